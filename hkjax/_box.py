@@ -1,0 +1,120 @@
+"""The domain: an axis-aligned box."""
+
+import dataclasses
+import math
+import numbers
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hkjax._checks import as_count, as_real_array, is_concrete
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass(frozen=True, eq=False)
+class Box:
+    """The inputs x with `lower <= x <= upper`; a pytree.
+
+    Wherever a domain is expected, an integer d stands for the unit cube [0, 1]^d.
+
+    Args:
+        lower: the lower corner, shaped like one input. A scalar is broadcast.
+        upper: the upper corner. A side of zero width is allowed, and adds no variation.
+
+    Example:
+        >>> import hkjax
+        >>> hkjax.Box([0, -1], [2, 1]).width
+        array([2., 2.])
+    """
+
+    lower: Any
+    upper: Any
+
+    def __post_init__(self) -> None:
+        lower, upper = as_real_array("lower", self.lower), as_real_array("upper", self.upper)
+        if lower.shape != upper.shape and lower.ndim and upper.ndim:
+            raise ValueError(
+                f"lower has shape {lower.shape} but upper has shape {upper.shape}. "
+                "Shape both like one input, or make one a scalar."
+            )
+        concrete = is_concrete(lower, upper)
+        if concrete and (lower > upper).any():
+            first = tuple(np.argwhere(lower > upper)[0].tolist())
+            raise ValueError(f"lower exceeds upper, first at index {first}. Swap the bounds there.")
+        xp: Any = np if concrete else jnp
+        shape = lower.shape or upper.shape
+        # A scalar bound takes the precision of the array beside it.
+        dtype = np.result_type(*(bound.dtype for bound in (lower, upper) if bound.shape == shape))
+        dtype = dtype if concrete else jax.dtypes.canonicalize_dtype(dtype)
+        object.__setattr__(self, "lower", xp.broadcast_to(xp.asarray(lower, dtype), shape))
+        object.__setattr__(self, "upper", xp.broadcast_to(xp.asarray(upper, dtype), shape))
+
+    @classmethod
+    def from_data(cls, x: Any) -> Self:
+        """The smallest box that holds the examples `x`, which lie along the first axis."""
+        data = as_real_array("x", x)
+        if data.ndim == 0:
+            raise ValueError("x is a single number. Pass examples along the first axis.")
+        return cls(data.min(axis=0), data.max(axis=0))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape of one input."""
+        return self.lower.shape
+
+    @property
+    def dim(self) -> int:
+        """The number of coordinates in one input."""
+        return math.prod(self.shape)
+
+    @property
+    def width(self) -> Any:
+        """The side lengths, `upper - lower`."""
+        return self.upper - self.lower
+
+    def tree_flatten(self) -> tuple[tuple[Any, Any], None]:
+        """The pytree protocol."""
+        return (self.lower, self.upper), None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, corners: tuple[Any, Any]) -> Self:
+        """The pytree protocol. It skips validation, since JAX rebuilds trees around placeholders."""
+        box = object.__new__(cls)
+        object.__setattr__(box, "lower", corners[0])
+        object.__setattr__(box, "upper", corners[1])
+        return box
+
+
+def as_box(domain: Any, name: str = "domain") -> Box:
+    """A Box as it is, or the unit cube of an integer dimension."""
+    if isinstance(domain, Box):
+        return domain
+    if isinstance(domain, numbers.Integral):
+        dim = as_count(name, domain)
+        return Box(np.zeros(dim), np.ones(dim))
+    raise TypeError(
+        f"{name} must be a hkjax.Box or an integer dimension, got {type(domain).__name__}. "
+        "Use Box(lower, upper) or Box.from_data(x)."
+    )
+
+
+def working_dtype(box: Box) -> np.dtype:
+    """The precision of computations on the box: its own, as far as JAX's x64 setting allows."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(box.lower.dtype))
+
+
+def check_inside(name: str, points: Any, box: Box) -> None:
+    """Refuse points (inputs, with any leading axes) outside the box, where both can be read."""
+    if not is_concrete(points, box):
+        return
+    lower, upper = np.asarray(box.lower), np.asarray(box.upper)
+    # Compared in the coarser precision, so that a float32 copy of the box's own data is inside.
+    dtype = min(points.dtype, lower.dtype, key=lambda dtype: dtype.itemsize)
+    outside = (points.astype(dtype) < lower.astype(dtype)) | (points.astype(dtype) > upper.astype(dtype))
+    if outside.any():
+        first = tuple(np.argwhere(outside)[0].tolist())
+        raise ValueError(
+            f"{name} lies outside the box, first at index {first}. Widen the box; Box.from_data fits one."
+        )
