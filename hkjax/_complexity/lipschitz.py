@@ -1,0 +1,159 @@
+"""Upper bounds on the Lipschitz constant of a network and of its loss."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hkjax._box import Box, as_box
+from hkjax._checks import as_real_array, is_concrete
+from hkjax._complexity.losses import Loss, Ranges, as_loss
+from hkjax._complexity.operators import chain_lipschitz, safe_norm
+from hkjax._networks.layers import Layer, network_function, read_layers, run_layers
+from hkjax._networks.parameters import is_weights_only
+
+# Outputs are enclosed by their values at the centres of at most this many cells.
+_MOST_CELLS = 4096
+
+
+def lipschitz_bound(
+    network: Any,
+    *,
+    loss: str | None = None,
+    domain: Any = None,
+    teacher: Any = None,
+    teacher_lipschitz: Any = None,
+    input_shape: Any = None,
+    activation: Any = None,
+) -> jax.Array:
+    """An upper bound on the Euclidean Lipschitz constant of a network, or of its loss.
+
+    For the network f it is L = Π spectral norms × Π the activations' constants. With a `loss` whose
+    gradient is at most a in the prediction and b in the label, it is that of
+
+    - x ↦ loss(f(x), teacher(x)), if there is a `teacher`: a L + b L_teacher;
+    - (x, y) ↦ loss(f(x), y), if `domain` holds x followed by y: sqrt(a² L² + b²);
+    - x ↦ loss(f(x), y) for any fixed valid label y, otherwise: a L.
+
+    Args:
+        network: see `hkjax.complexity`, also for `input_shape` and `activation`.
+        loss: summed over the outputs p: "squared" (p − y)², "absolute", "huber" (threshold 1),
+            "hinge" max(0, 1 − y p), "logistic" softplus(p) − y p, or "cross_entropy" logsumexp(p) − y·p.
+        domain: a Box or a dimension. Needed wherever a or b depends on the range of the outputs.
+        teacher: a network that gives the labels, or any function if `teacher_lipschitz` is given.
+        teacher_lipschitz: an upper bound on the teacher's Lipschitz constant.
+
+    Example:
+        >>> from hkjax import complexity
+        >>> network = [([[3.0, 0.0], [0.0, 1.0]], None), ([[0.0], [2.0]], None)]
+        >>> float(complexity.lipschitz_bound(network))
+        6.0
+        >>> float(complexity.lipschitz_bound(network, loss="absolute", teacher=network))
+        12.0
+    """
+    box = None if domain is None else as_box(domain)
+    if (
+        input_shape is None
+        and box is not None
+        and (teacher is not None or loss is None or len(box.shape) > 1)
+    ):
+        input_shape = box.shape
+    layers = read_layers(network, input_shape=input_shape, activation=activation)
+    if teacher is None and teacher_lipschitz is not None:
+        raise ValueError("teacher_lipschitz was given without a teacher. Pass the teacher too.")
+    if loss is None:
+        if teacher is not None:
+            raise ValueError("teacher was given without a loss. Name one, such as loss='squared'.")
+        return chain_lipschitz(layers)
+    rule = as_loss(loss)
+    if teacher is None:
+        return _against_labels(layers, rule, box, is_softmax=loss == "cross_entropy")
+    shape = (layers[0].sizes[0],) if input_shape is None else input_shape
+    shared_activation = activation if is_weights_only(teacher) else None
+    target = _read_teacher(teacher, teacher_lipschitz, shape, shared_activation)
+    return _against_teacher(layers, rule, box, *target)
+
+
+def _read_teacher(
+    teacher: Any, constant: Any, shape: Any, activation: Any
+) -> tuple[Callable[[Any], Any], Any]:
+    if constant is None:
+        layers = read_layers(teacher, input_shape=shape, activation=activation, name="teacher")
+        return (lambda x: run_layers(layers, x)), chain_lipschitz(layers)
+    constant = as_real_array("teacher_lipschitz", constant)
+    if constant.ndim or (is_concrete(constant) and constant < 0):
+        raise ValueError(f"teacher_lipschitz must be one number of at least 0, got {constant}.")
+    f = network_function(teacher, activation, "teacher")
+    return (lambda x: jnp.ravel(f(x.reshape(shape)))), constant
+
+
+def _against_teacher(
+    layers: list[Layer], loss: Loss, box: Box | None, teacher: Callable[[Any], Any], teacher_constant: Any
+) -> jax.Array:
+    constant, (inputs, outputs) = chain_lipschitz(layers), _sizes(layers)
+    if (labels := jax.eval_shape(teacher, jnp.zeros(inputs)).size) != outputs:
+        raise ValueError(f"teacher has {labels} outputs but network has {outputs}. Make them equal.")
+    if box is None:
+        _require_bounded_slopes(loss, (-math.inf, math.inf), "Pass domain, the box of the inputs.")
+        ranges = _unbounded(outputs, -math.inf, math.inf)
+    else:
+        centres, radius = _cells(box.lower.ravel(), box.upper.ravel())
+        p, y = jax.vmap(lambda x: (run_layers(layers, x), teacher(x)))(centres)
+        ranges = Ranges(
+            prediction=jnp.abs(p).max(0) + constant * radius,
+            label_low=y.min(0) - teacher_constant * radius,
+            label_high=y.max(0) + teacher_constant * radius,
+            residual=jnp.abs(p - y).max(0) + (constant + teacher_constant) * radius,
+        )
+    in_prediction, in_label = map(safe_norm, loss.slopes(ranges))
+    return in_prediction * constant + in_label * teacher_constant
+
+
+def _against_labels(layers: list[Layer], loss: Loss, box: Box | None, is_softmax: bool) -> jax.Array:
+    constant, (inputs, outputs) = chain_lipschitz(layers), _sizes(layers)
+    if box is None or box.dim == inputs:
+        fix = f"Pass a domain of {inputs + outputs} coordinates (x, then y), or a teacher and a domain."
+        _require_bounded_slopes(loss, loss.labels, fix, count=1)
+        slope = safe_norm(loss.slopes(_unbounded(outputs, *loss.labels))[0])
+        # Two probability vectors are at most √2 apart.
+        return constant * (jnp.minimum(slope, math.sqrt(2)) if is_softmax else slope)
+    if box.dim != inputs + outputs:
+        raise ValueError(
+            f"domain has {box.dim} coordinates, but network has {inputs} inputs and {outputs} outputs. "
+            f"Pass the box of x ({inputs}) or of x followed by y ({inputs + outputs})."
+        )
+    lower, upper = box.lower.ravel(), box.upper.ravel()
+    centres, radius = _cells(lower[:inputs], upper[:inputs])
+    p = jax.vmap(lambda x: run_layers(layers, x))(centres)
+    low, high = p.min(0) - constant * radius, p.max(0) + constant * radius
+    residual = jnp.maximum(high - lower[inputs:], upper[inputs:] - low)
+    ranges = Ranges(jnp.maximum(-low, high), lower[inputs:], upper[inputs:], residual)
+    in_prediction, in_label = map(safe_norm, loss.slopes(ranges))
+    return safe_norm(jnp.stack([in_prediction * constant, in_label]))
+
+
+def _sizes(layers: list[Layer]) -> tuple[int, int]:
+    inputs = layers[0].sizes[0]
+    return inputs, jax.eval_shape(lambda x: run_layers(layers, x), jnp.zeros(inputs)).size
+
+
+def _unbounded(outputs: int, label_low: float, label_high: float) -> Ranges:
+    return Ranges(*(jnp.full(outputs, float(end)) for end in (math.inf, label_low, label_high, math.inf)))
+
+
+def _require_bounded_slopes(loss: Loss, labels: tuple[float, float], fix: str, count: int = 2) -> None:
+    with jax.ensure_compile_time_eval():
+        if not np.isfinite(loss.slopes(_unbounded(1, *labels))[:count]).all():
+            raise ValueError(f"loss has no Lipschitz constant unless its arguments are bounded. {fix}")
+
+
+def _cells(lower: Any, upper: Any) -> tuple[jax.Array, jax.Array]:
+    """The centres of a regular grid of cells, and the distance from a centre to its corners."""
+    dim = len(lower)
+    side = int(_MOST_CELLS ** (1 / dim) + 1e-9)
+    indices = np.indices((side,) * dim).reshape(dim, -1).T if side > 1 else np.zeros((1, dim))
+    width = jnp.asarray(upper - lower) / side
+    return jnp.asarray(lower) + (indices + 0.5) * width, safe_norm(width) / 2

@@ -1,0 +1,64 @@
+"""Norms of one layer's linear map."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from hkjax._networks.layers import Layer
+
+
+def safe_power(x: Any, exponent: float) -> jax.Array:
+    """`x ** exponent` for x >= 0, with gradient zero instead of NaN at zero."""
+    is_zero = x == 0
+    return jnp.where(is_zero, 0, jnp.where(is_zero, 1, x) ** exponent)
+
+
+def safe_norm(x: Any, axis: int | None = None) -> jax.Array:
+    """The Euclidean norm, with gradient zero at zero."""
+    return safe_power(jnp.sum(jnp.square(x), axis=axis), 0.5)
+
+
+def exact_norm(layer: Layer) -> jax.Array:
+    """The largest singular value."""
+    return jnp.linalg.svd(jnp.asarray(layer.kernel), compute_uv=False)[0]
+
+
+def norm_bound(layer: Layer) -> jax.Array:
+    """The exact norm where the layer can be written out as a matrix, otherwise an upper bound."""
+    if layer.has_kernel:
+        return exact_norm(layer)
+    return jnp.asarray(math.prod(step.norm_bound() for step in layer.steps))
+
+
+def power_norm(layer: Layer, key: jax.Array, num_steps: int) -> jax.Array:
+    """A lower estimate of the norm by power iteration, which never forms a convolution's matrix."""
+    start = jax.random.normal(key, (layer.sizes[0],))
+    _, pull_back = jax.vjp(layer.linear, start)
+
+    def unit(x: jax.Array) -> jax.Array:
+        return x / jnp.maximum(jnp.linalg.norm(x), jnp.finfo(x.dtype).tiny)
+
+    def step(_: int, x: jax.Array) -> jax.Array:
+        # The norm is stationary in the top singular vector, so its gradient need not pass through the loop.
+        return jax.lax.stop_gradient(unit(pull_back(unit(layer.linear(x)))[0]))
+
+    return safe_norm(layer.linear(jax.lax.fori_loop(0, num_steps, step, start)))
+
+
+def activation_constants(layers: Sequence[Layer]) -> list[Any]:
+    """The Lipschitz constant of the activation after each layer."""
+    for index, layer in enumerate(layers):
+        if layer.activation.lipschitz is None:
+            raise ValueError(
+                f"network's activation after layer {index} has no known Lipschitz constant. Use one from "
+                "jax.nn, or multiply hkjax.complexity.spectral_norms by constants of your own."
+            )
+    return [layer.activation.lipschitz for layer in layers]
+
+
+def chain_lipschitz(layers: Sequence[Layer]) -> jax.Array:
+    """The product of the layers' norms and the activations' constants."""
+    return jnp.asarray(math.prod([*activation_constants(layers), *map(norm_bound, layers)]))

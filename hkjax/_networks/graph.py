@@ -1,0 +1,169 @@
+"""A function's computation, cut into blocks that each take one array and give one array."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend.core import Literal
+
+from hkjax._checks import is_concrete
+
+# Primitives that only wrap another computation, by the parameter that holds it.
+_CALLS = {
+    "jit": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+    "checkpoint": "jaxpr",
+    "remat2": "jaxpr",
+}
+_COPIES = {"copy", "copy_p", "stop_gradient", "name", "sharding_constraint"}
+_RESHAPES = {"reshape", "squeeze", "broadcast_in_dim"}
+
+
+class UnsupportedArchitectureError(ValueError):
+    """The network is not a chain of layers."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Constant:
+    """An operand that does not depend on the input. An array of one known number is kept as that number."""
+
+    value: Any
+    aval: Any
+
+    @property
+    def number(self) -> float | None:
+        """The number in every entry, if it is known before tracing."""
+        return self.value if isinstance(self.value, int | float) else None
+
+    @property
+    def array(self) -> Any:
+        """The operand itself."""
+        return self.value if self.number is None else np.full(self.aval.shape, self.value, self.aval.dtype)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Node:
+    """A value that depends on the input, with the operation that makes it."""
+
+    aval: Any
+    primitive: Any = None
+    params: dict[str, Any] = dataclasses.field(default_factory=dict)
+    operands: tuple["Node | Constant", ...] = ()
+
+    @property
+    def name(self) -> str:
+        """The primitive's name."""
+        return self.primitive.name
+
+    @property
+    def size(self) -> int:
+        """The number of entries."""
+        return math.prod(self.aval.shape)
+
+    @property
+    def parents(self) -> list["Node"]:
+        """The operands that depend on the input."""
+        return [operand for operand in self.operands if isinstance(operand, Node)]
+
+    @property
+    def is_identity(self) -> bool:
+        """Whether the flattened value equals its operand's, up to rounding."""
+        if self.name == "convert_element_type":
+            return all(jnp.issubdtype(node.aval.dtype, jnp.floating) for node in (self, *self.parents))
+        if self.name in _RESHAPES:
+            transposes = self.name == "reshape" and self.params["dimensions"] is not None
+            return self.size == self.parents[0].size and not transposes
+        return self.name in _COPIES
+
+
+@dataclasses.dataclass(frozen=True)
+class Block:
+    """The operations between two values through which all of the dependence on the input passes."""
+
+    source: Node
+    nodes: tuple[Node, ...]
+
+    def __call__(self, flat: jax.Array) -> jax.Array:
+        """Run the block on a flattened value."""
+        values = {self.source: flat.reshape(self.source.aval.shape).astype(self.source.aval.dtype)}
+        for node in self.nodes:
+            operands = [values[x] if isinstance(x, Node) else x.array for x in node.operands]
+            values[node] = node.primitive.bind(*operands, **node.params)
+        return values[self.nodes[-1]].ravel().astype(flat.dtype)
+
+
+def trace_blocks(f: Callable[[Any], Any], input_shape: Sequence[int]) -> list[Block]:
+    """The blocks of `f`, in the order in which they run, less those that only reshape."""
+    example = jax.ShapeDtypeStruct(tuple(input_shape), jnp.result_type(float))
+    # A fresh callable, since tracing caches on identity and would return stale weights.
+    closed = jax.make_jaxpr(lambda x: f(x))(example)
+    source = Node(example)
+    nodes: list[Node] = []
+    outputs = _inline(closed, [source], nodes)
+    if len(outputs) != 1 or not isinstance(outputs[0], Node):
+        raise UnsupportedArchitectureError(
+            "network must return one array that depends on its input. Wrap it in a function that does."
+        )
+    blocks = _cut(source, _ancestors(outputs[0], nodes))
+    return [block for block in blocks if not all(node.is_identity for node in block.nodes)]
+
+
+def _inline(closed: Any, arguments: Sequence[Any], nodes: list[Node]) -> list[Any]:
+    """Evaluate what is constant, append the rest to `nodes`, and return the outputs."""
+    jaxpr = getattr(closed, "jaxpr", closed)
+    consts = getattr(closed, "consts", ())
+    env: dict[Any, Any] = {v: _constant(c, v.aval) for v, c in zip(jaxpr.constvars, consts, strict=True)}
+    env.update(zip(jaxpr.invars, arguments, strict=True))
+
+    def read(var: Any) -> Any:
+        return _constant(var.val, var.aval) if isinstance(var, Literal) else env[var]
+
+    for eqn in jaxpr.eqns:
+        env.update(zip(eqn.outvars, _apply(eqn, [read(v) for v in eqn.invars], nodes), strict=True))
+    return [read(var) for var in jaxpr.outvars]
+
+
+def _apply(eqn: Any, operands: list[Any], nodes: list[Node]) -> list[Any]:
+    name = eqn.primitive.name
+    if name in _CALLS:
+        return _inline(eqn.params[_CALLS[name]], operands, nodes)
+    if any(isinstance(operand, Node) for operand in operands):
+        made = [Node(var.aval, eqn.primitive, eqn.params, tuple(operands)) for var in eqn.outvars]
+        nodes.extend(made)
+        return made
+    if name in {*_COPIES, *_RESHAPES, "convert_element_type"} and operands[0].number is not None:
+        aval = eqn.outvars[0].aval
+        return [Constant(np.asarray(operands[0].number).astype(aval.dtype).item(), aval)]
+    results = eqn.primitive.bind(*(operand.array for operand in operands), **eqn.params)
+    results = results if eqn.primitive.multiple_results else [results]
+    return [_constant(result, var.aval) for result, var in zip(results, eqn.outvars, strict=True)]
+
+
+def _constant(value: Any, aval: Any) -> Constant:
+    is_number = aval.shape == () and jnp.issubdtype(aval.dtype, jnp.number) and is_concrete(value)
+    return Constant(np.asarray(value).item() if is_number else value, aval)
+
+
+def _ancestors(output: Node, nodes: list[Node]) -> list[Node]:
+    needed = {output}
+    for node in reversed(nodes):
+        if node in needed:
+            needed.update(node.parents)
+    return [node for node in nodes if node in needed]
+
+
+def _cut(source: Node, nodes: list[Node]) -> list[Block]:
+    last_use = {parent: index for index, node in enumerate(nodes) for parent in node.parents}
+    blocks, start, needed_until = [], 0, last_use.get(source, 0)
+    for index, node in enumerate(nodes):
+        if needed_until <= index:
+            blocks.append(Block(source, tuple(nodes[start : index + 1])))
+            source, start = node, index + 1
+        needed_until = max(needed_until, last_use.get(node, 0))
+    return blocks

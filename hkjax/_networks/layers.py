@@ -1,0 +1,236 @@
+"""A network as a chain of layers, each an affine map followed by an activation.
+
+`read_layers` is the entry point. Values between layers are flattened, so that
+
+    for layer in read_layers(network):
+        x = layer.activation.apply(x @ layer.kernel + layer.bias)
+
+computes the network on `x.ravel()`.
+"""
+
+import dataclasses
+import functools
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hkjax._checks import as_count
+from hkjax._networks.activations import IDENTITY, Activation, compose
+from hkjax._networks.adapters import as_function, is_linen_module
+from hkjax._networks.graph import UnsupportedArchitectureError, trace_blocks
+from hkjax._networks.parameters import is_weights_only, named_kernels, read_pairs
+from hkjax._networks.steps import Affine, dense_step, read_steps
+
+# The most entries for which a convolution is written out as a matrix.
+MATRIX_LIMIT = 2**22
+
+
+@dataclasses.dataclass(frozen=True)
+class Layer:
+    """One dense or convolutional map, with the fixed rescalings around it and the activation after it."""
+
+    steps: tuple[Affine, ...]
+    activation: Activation
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        """The numbers of inputs and outputs."""
+        return self.steps[0].sizes[0], self.steps[-1].sizes[1]
+
+    @property
+    def weights(self) -> Any:
+        """The trained array as the model holds it, or None for a layer that only rescales."""
+        return self._core.weights
+
+    @property
+    def has_kernel(self) -> bool:
+        """Whether `kernel` is affordable: always for a dense layer, and for small convolutions."""
+        return self._core.matrix is not None or math.prod(self.sizes) <= MATRIX_LIMIT
+
+    @functools.cached_property
+    def kernel(self) -> Any:
+        """The (in, out) matrix of the whole affine map, with rescalings such as BatchNorm folded in."""
+        if not self.has_kernel:
+            raise ValueError(
+                f"network has a layer from {self.sizes[0]} to {self.sizes[1]} units with shared weights, "
+                f"too large to write out as a matrix (the limit is {MATRIX_LIMIT} entries). "
+                "Use a smaller input_shape; for spectral norms, method='upper_bound' or 'power' also work."
+            )
+        if self._core.matrix is None:
+            jacobian = jax.jacfwd if self.sizes[0] <= self.sizes[1] else jax.jacrev
+            return jacobian(self.linear)(jnp.zeros(self.sizes[0])).T
+        index = next(index for index, step in enumerate(self.steps) if step is self._core)
+        matrix = self._core.matrix
+        for step in (step for step in self.steps[index + 1 :] if step.kind != "shift"):
+            matrix = jax.vmap(step.linear)(matrix)
+        for step in (step for step in reversed(self.steps[:index]) if step.kind != "shift"):
+            pull_back = jax.vjp(step.linear, jnp.zeros(step.sizes[0], matrix.dtype))[1]
+            (matrix,) = jax.vmap(pull_back, in_axes=1, out_axes=1)(matrix)
+        return matrix
+
+    @functools.cached_property
+    def bias(self) -> Any:
+        """The affine map's value at zero, shaped (out,)."""
+        bias = None
+        for step in self.steps:
+            bias = step.shift if bias is None else step(_broadcast(bias, step.sizes[0]))
+        return np.zeros(self.sizes[1], np.float32) if bias is None else _broadcast(bias, self.sizes[1])
+
+    def linear(self, x: Any) -> Any:
+        """`x @ kernel`, without forming the kernel."""
+        return functools.reduce(lambda y, step: step.linear(y), self.steps, x)
+
+    def squared(self, x: Any) -> Any:
+        """The linear map with each weight squared."""
+        return functools.reduce(lambda y, step: step.squared(y), self.steps, x)
+
+    def __call__(self, x: Any) -> Any:
+        """The layer, activation included, on one flattened example."""
+        return self.activation.apply(functools.reduce(lambda y, step: step(y), self.steps, x))
+
+    @property
+    def _core(self) -> Affine:
+        return next((step for step in self.steps if step.kind == "weights"), self.steps[0])
+
+
+def read_layers(
+    network: Any, *, input_shape: Any = None, activation: Any = None, name: str = "network"
+) -> list[Layer]:
+    """The layers of a network, in the order in which they run. Works under jit, grad and vmap.
+
+    Args:
+        network: an NNX, bound Linen or Equinox module or a function of one example, which is read
+            from its computation; or Linen variables or a list of (kernel, bias) pairs, which are
+            taken as a plain MLP with no activation after the last layer (see `is_weights_only`).
+        input_shape: the shape of one example. Needed for functions and convolutions.
+        activation: for variables and lists only, a function or a name in `jax.nn`; ReLU by default.
+        name: the argument's name in error messages.
+
+    Raises:
+        UnsupportedArchitectureError: a ValueError, if the network is not a chain of layers.
+    """
+    shape = None if input_shape is None else _as_shape(input_shape)
+    if is_weights_only(network):
+        return _assumed_layers(network, shape, activation, name)
+    f = network_function(network, activation, name)
+    if shape is None:
+        return _layers_at_inferred_width(f, named_kernels(network, name), name)
+    try:
+        blocks = trace_blocks(f, shape)
+    except TypeError as error:
+        raise ValueError(
+            f"{name} fails on one example of shape {shape} ({error}). Check that shape."
+        ) from error
+    return _assemble(read_steps(blocks), math.prod(shape), name)
+
+
+def network_function(network: Any, activation: Any = None, name: str = "network") -> Callable[[Any], Any]:
+    """Any network as a function of one example."""
+    if is_weights_only(network):
+        layers = _assumed_layers(network, None, activation, name)
+        return lambda x: run_layers(layers, x)
+    if activation is not None:
+        raise ValueError(f"activation is for lists and Linen variables; {name} has its own. Leave it out.")
+    if is_linen_module(network) and network.scope is None:
+        raise TypeError(f"{name} is a Linen module without weights. Pass module.bind(variables).")
+    if not callable(network):
+        raise TypeError(
+            f"{name} must be an NNX module, Linen variables, a list of (kernel, bias) pairs or a function; "
+            f"got {type(network).__name__}."
+        )
+    return as_function(network, name)
+
+
+def run_layers(layers: Sequence[Layer], x: Any) -> Any:
+    """The flattened output for one example."""
+    if jnp.size(x) != layers[0].sizes[0]:
+        raise ValueError(
+            f"x has examples of shape {jnp.shape(x)}, but the network takes {layers[0].sizes[0]} inputs."
+        )
+    return functools.reduce(lambda y, layer: layer(y), layers, jnp.ravel(x))
+
+
+def _broadcast(vector: Any, size: int) -> Any:
+    xp: Any = np if isinstance(vector, np.ndarray) else jnp
+    return vector if vector.shape == (size,) else xp.broadcast_to(vector, (size,))
+
+
+def _as_shape(input_shape: Any) -> tuple[int, ...]:
+    sides = (input_shape,) if isinstance(input_shape, numbers.Number) else input_shape
+    return tuple(as_count("input_shape", side) for side in sides)
+
+
+def _assumed_layers(network: Any, shape: tuple[int, ...] | None, activation: Any, name: str) -> list[Layer]:
+    pairs = read_pairs(network, name)
+    if shape is not None and math.prod(shape) != len(pairs[0][0]):
+        raise ValueError(f"{name} takes {len(pairs[0][0])} inputs, not examples of shape {shape}.")
+    hidden = _read_activation("relu" if activation is None else activation)
+    layers = []
+    for index, (kernel, bias) in enumerate(pairs):
+        step = dataclasses.replace(dense_step(kernel), shift=bias)
+        layers.append(Layer((step,), hidden if index < len(pairs) - 1 else IDENTITY))
+    return layers
+
+
+def _read_activation(activation: Any) -> Activation:
+    function = getattr(jax.nn, activation, None) if isinstance(activation, str) else activation
+    if not callable(function):
+        raise ValueError(f"activation must be a function or the name of one in jax.nn, got {activation!r}.")
+    # One unit would hide a softmax; two show it.
+    steps = read_steps(trace_blocks(function, (2,)))
+    return dataclasses.replace(_between_layers(steps), apply=function, count_paths=IDENTITY.count_paths)
+
+
+def _between_layers(steps: Sequence[Affine | Activation]) -> Activation:
+    return compose([step if isinstance(step, Activation) else step.as_activation() for step in steps])
+
+
+def _layers_at_inferred_width(
+    f: Callable[[Any], Any], kernels: dict[str, Any] | None, name: str
+) -> list[Layer]:
+    """Try the sides of the kernels as the input's width."""
+    shapes = [kernel.shape for kernel in (kernels or {}).values()]
+    widths = [shape[side] for side in (0, 1) for shape in shapes] if all(len(s) == 2 for s in shapes) else []
+    refusal = None
+    for width in dict.fromkeys(widths):
+        try:
+            return _assemble(read_steps(trace_blocks(f, (width,))), width, name)
+        except UnsupportedArchitectureError as error:
+            refusal = refusal or error
+        except Exception:  # Each library has an error of its own for a wrong width.
+            continue
+    raise refusal or ValueError(
+        f"The input shape of {name} does not follow from its weights, as for a convolution or a plain "
+        "function. Pass input_shape, the shape of one example."
+    )
+
+
+def _assemble(steps: Sequence[Affine | Activation], input_size: int, name: str) -> list[Layer]:
+    """Group steps into layers. An affine step joins the nearest weights that no activation parts it from."""
+    layers: list[Layer] = []
+    affine: list[Affine] = []
+    for step in steps:
+        has_weights = any(earlier.kind == "weights" for earlier in affine)
+        if isinstance(step, Affine):
+            if step.kind == "weights" and has_weights:
+                layers.append(Layer(tuple(affine), IDENTITY))
+                affine = []
+            affine.append(step)
+            continue
+        if has_weights or (affine and not layers):
+            layers.append(Layer(tuple(affine), step))
+        elif layers:
+            layers[-1] = Layer(layers[-1].steps, _between_layers([layers[-1].activation, *affine, step]))
+        else:
+            layers.append(Layer((Affine("shift", (input_size, input_size)),), step))
+        affine = []
+    if affine:
+        layers.append(Layer(tuple(affine), IDENTITY))
+    if not layers:
+        raise UnsupportedArchitectureError(f"{name} has no layers: it returns its input.")
+    return layers

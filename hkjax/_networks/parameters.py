@@ -1,0 +1,122 @@
+"""Weights without their computation: lists of pairs, Linen variables, and a module's parameters."""
+
+import itertools
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import jax
+
+from hkjax._checks import as_real_array
+from hkjax._networks.adapters import is_linen_module, is_nnx_module
+from hkjax._networks.graph import UnsupportedArchitectureError
+
+Pair = tuple[Any, Any]
+_MOST_LAYERS_TO_ORDER = 16
+_PASS_THE_MODULE = "Pass module.bind(variables), so that the layers are read from the computation."
+
+
+def is_weights_only(network: Any) -> bool:
+    """Whether the network is a list or Linen variables, whose architecture has to be assumed."""
+    return isinstance(network, Mapping | list | tuple)
+
+
+def read_pairs(network: Any, name: str = "network") -> list[Pair]:
+    """The (kernel, bias) pairs of a list or of Linen variables, in order. A missing bias is None."""
+    pairs = _linen_pairs(network, name) if isinstance(network, Mapping) else _listed_pairs(network, name)
+    for index in range(1, len(pairs)):
+        given, taken = pairs[index - 1][0].shape[1], pairs[index][0].shape[0]
+        if given != taken:
+            raise ValueError(
+                f"{name}: layer {index - 1} has {given} outputs but layer {index} takes {taken} inputs. "
+                "List the layers in order, with kernels shaped (in, out)."
+            )
+    return pairs
+
+
+def named_kernels(network: Any, name: str = "network") -> dict[str, Any] | None:
+    """The parameters of two or more axes other than biases, by path; None if the network hides them."""
+    if isinstance(network, list | tuple):
+        return {f"[{index}]": kernel for index, (kernel, _) in enumerate(read_pairs(network, name))}
+    if is_nnx_module(network):
+        from flax import nnx
+
+        network = nnx.to_pure_dict(nnx.state(network, nnx.Param))
+    elif is_linen_module(network) and network.scope is not None:
+        network = network.variables
+    if isinstance(network, Mapping):
+        network = network.get("params", network)
+    leaves = {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(network)}
+    kernels = {path: leaf for path, leaf in leaves.items() if getattr(leaf, "ndim", 0) >= 2}
+    return {path: leaf for path, leaf in kernels.items() if not re.search(r"\bbias\b", path)} or None
+
+
+def _listed_pairs(network: Sequence[Any], name: str) -> list[Pair]:
+    if not network:
+        raise ValueError(f"{name} has no layers. Pass at least one (kernel, bias) pair.")
+    for index, layer in enumerate(network):
+        if not (isinstance(layer, list | tuple) and len(layer) == 2):
+            raise TypeError(f"{name}[{index}] is not a (kernel, bias) pair. Use None for a missing bias.")
+    return [_checked_pair(f"{name}[{index}]", *layer) for index, layer in enumerate(network)]
+
+
+def _checked_pair(name: str, kernel: Any, bias: Any) -> Pair:
+    kernel = as_real_array(f"{name}'s kernel", kernel)
+    if kernel.ndim != 2:
+        raise UnsupportedArchitectureError(
+            f"{name}'s kernel has shape {kernel.shape}, not (in, out). Weights alone do not give a "
+            "convolution's strides and padding: pass the module (for Linen, module.bind(variables)) "
+            "and input_shape."
+        )
+    if bias is not None:
+        bias = as_real_array(f"{name}'s bias", bias)
+        if bias.shape not in ((), kernel.shape[1:]):
+            raise ValueError(
+                f"{name}'s bias has shape {bias.shape} but its kernel has {kernel.shape[1]} outputs. "
+                "Shape kernels (in, out) and biases (out,)."
+            )
+    return kernel, bias
+
+
+def _linen_pairs(variables: Mapping[str, Any], name: str) -> list[Pair]:
+    pairs = dict(_dense_entries(variables.get("params", variables), name))
+    if not pairs:
+        raise ValueError(f"{name} has no layers. Pass what module.init returns.")
+    numbered = sorted(pairs, key=lambda path: [int(part) for part in re.findall(r"\d+", path)])
+    is_one_series = len({re.sub(r"\d+", "#", path) for path in pairs}) == 1
+    sizes = {path: kernel.shape for path, (kernel, _) in pairs.items()}
+    if is_one_series and all(sizes[a][1] == sizes[b][0] for a, b in itertools.pairwise(numbered)):
+        return [pairs[path] for path in numbered]
+    return [pairs[path] for path in _only_chain(sizes, name)]
+
+
+def _dense_entries(tree: Any, path: str) -> Iterator[tuple[str, Pair]]:
+    if not isinstance(tree, Mapping):
+        raise UnsupportedArchitectureError(f"{path} is not part of a Dense layer. {_PASS_THE_MODULE}")
+    if "kernel" in tree and set(tree) <= {"kernel", "bias"}:
+        # Partitioning metadata boxes an array.
+        kernel, bias = (tree.get(part) for part in ("kernel", "bias"))
+        yield path, _checked_pair(path, getattr(kernel, "value", kernel), getattr(bias, "value", bias))
+    else:
+        for key, subtree in tree.items():
+            yield from _dense_entries(subtree, f"{path}[{key!r}]")
+
+
+def _only_chain(sizes: dict[str, tuple[int, int]], name: str) -> list[str]:
+    """The one order in which the layers' sizes fit together, where their names give none."""
+    # Two layers of one shape could be swapped; ruling that out first also keeps the search small.
+    is_searchable = len(set(sizes.values())) == len(sizes) <= _MOST_LAYERS_TO_ORDER
+    chains = list(itertools.islice(_chains([], sizes), 2)) if is_searchable else []
+    if len(chains) != 1:
+        raise UnsupportedArchitectureError(
+            f"{name}: neither the names nor the sizes of the layers give one order. {_PASS_THE_MODULE}"
+        )
+    return chains[0]
+
+
+def _chains(start: list[str], sizes: dict[str, tuple[int, int]]) -> Iterator[list[str]]:
+    if len(start) == len(sizes):
+        yield start
+    for path, (inputs, _) in sizes.items():
+        if path not in start and (not start or sizes[start[-1]][1] == inputs):
+            yield from _chains([*start, path], sizes)

@@ -1,0 +1,222 @@
+"""What each block of a computation is: weights, a fixed affine map, an activation, or not covered."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hkjax._networks.activations import Activation, recognise
+from hkjax._networks.convolutions import convolution_norm_bound, convolve
+from hkjax._networks.graph import Block, Constant, Node, UnsupportedArchitectureError
+
+_WEIGHTED = {"dot_general", "conv_general_dilated"}
+_MOVES = {"transpose", "slice", "dynamic_slice", "gather", "pad", "rev", "concatenate", "reshape"}
+_MOVES |= {"broadcast_in_dim"}
+_SUM_POOLS = {"reduce_window_sum", "reduce_sum"}
+_MAX_POOLS = {"reduce_window_max", "reduce_max"}
+_ELEMENTWISE = set(
+    "abs add and asinh atan cbrt ceil clamp convert_element_type cos cosh div eq erf erfc exp exp2 expm1 "  # noqa: SIM905
+    "floor ge gt integer_pow le log log1p logistic lt max min mul ne neg not or pow round rsqrt select_n "
+    "sign sin sinh sqrt square sub tanh".split()
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Affine:
+    """One affine map on flattened values, `linear(x) + shift`.
+
+    Attributes:
+        squared: the linear map with each of its coefficients squared.
+        norm_bound: computes an upper bound on the linear map's norm.
+        weights: the trained array, for a dense or convolutional step.
+        matrix: the (in, out) matrix, if the step is one dense product.
+        kind: "weights", "shift", "scale", or "move" (each output is a copy of one input, or zero).
+    """
+
+    kind: str
+    sizes: tuple[int, int]
+    linear: Callable[[Any], Any] = lambda x: x
+    squared: Callable[[Any], Any] = lambda x: x
+    norm_bound: Callable[[], Any] = lambda: 1.0
+    shift: Any = None
+    weights: Any = None
+    matrix: Any = None
+
+    def __call__(self, x: Any) -> Any:
+        """Apply the map."""
+        return self.linear(x) if self.shift is None else self.linear(x) + self.shift
+
+    def as_activation(self) -> Activation:
+        """The same map, as a part of what lies between two layers."""
+        return Activation(self.kind, self, self.norm_bound(), count_paths=self.squared)
+
+
+def dense_step(matrix: Any) -> Affine:
+    """The product with an (in, out) matrix."""
+    return Affine(
+        "weights",
+        matrix.shape,
+        lambda x: jnp.matmul(x, matrix, precision="highest"),
+        lambda x: jnp.matmul(x, jnp.square(matrix), precision="highest"),
+        lambda: jnp.linalg.norm(matrix, 2),
+        weights=matrix,
+        matrix=matrix,
+    )
+
+
+def read_steps(blocks: list[Block]) -> list[Affine | Activation]:
+    """The blocks as affine maps and activations."""
+    return [_read(block) for block in blocks]
+
+
+def _read(block: Block) -> Affine | Activation:
+    nodes = [node for node in block.nodes if not node.is_identity]
+    names = {node.name for node in nodes}
+    if names <= _MOVES and all(_moves_by_fixed_indices(node) for node in nodes):
+        return _counting_step("move", block)
+    if len(block.nodes) == 1 and len(nodes[0].parents) == 1 and (step := _read_single(block)) is not None:
+        return step
+    if names <= _ELEMENTWISE and all(node.aval.shape == block.source.aval.shape for node in block.nodes):
+        return recognise(block)
+    raise UnsupportedArchitectureError(
+        f"network is not a chain of layers, which this formula needs: {_reason(nodes)}."
+    )
+
+
+def _moves_by_fixed_indices(node: Node) -> bool:
+    return all(jnp.issubdtype(parent.aval.dtype, jnp.floating) for parent in node.parents)
+
+
+def _reason(nodes: list[Node]) -> str:
+    names = {node.name for node in nodes}
+    if names & {"scan", "while", "cond"}:
+        return "it runs layers inside lax control flow. Write the loop in Python"
+    if names & _WEIGHTED:
+        return (
+            "it has a skip connection, parallel branches or a product of activations (as in attention). "
+            "Measure each plain part by itself"
+        )
+    if names & {"reduce_sum", "reduce_max"}:
+        return (
+            "it normalises across units (LayerNorm, softmax or the like). "
+            "If that is the last step, pass the network that returns the logits"
+        )
+    return f"it uses {', '.join(sorted(names))}, which is neither a layer nor an activation"
+
+
+def _read_single(block: Block) -> Affine | Activation | None:
+    (node,) = block.nodes
+    if node.name == "dot_general":
+        return _product_step(node)
+    if node.name == "conv_general_dilated" and isinstance(node.operands[1], Constant):
+        return _convolution_step(node, _widen(node.operands[1].array))
+    if node.name in _SUM_POOLS:
+        return dataclasses.replace(_counting_step("pool", block).as_activation(), name="sum_pool")
+    if node.name in _MAX_POOLS:
+        return _max_pool(block)
+    if node.name in {"add", "sub", "mul", "div", "neg"} and node.size == block.source.size:
+        return _arithmetic_step(node)
+    return None
+
+
+def _widen(array: Any) -> Any:
+    return jnp.asarray(array, jnp.promote_types(array.dtype, jnp.result_type(float)))
+
+
+def _arithmetic_step(node: Node) -> Affine | None:
+    sizes, input_is_first = (node.size, node.size), isinstance(node.operands[0], Node)
+    other = [operand.array for operand in node.operands if isinstance(operand, Constant)]
+    constant = _widen(other[0]) if other else jnp.asarray(-1.0)
+    if constant.size not in (1, node.size):
+        constant = jnp.broadcast_to(constant, node.aval.shape)
+    constant = constant.ravel()
+    if node.name == "div" and not input_is_first:
+        return None
+    if node.name == "sub" and not input_is_first:
+        return Affine("scale", sizes, jnp.negative, shift=constant)
+    if node.name in {"add", "sub"}:
+        return Affine("shift", sizes, shift=constant if node.name == "add" else -constant)
+    scale = 1 / constant if node.name == "div" else constant
+    return Affine("scale", sizes, lambda x: x * scale, lambda x: x * scale**2, lambda: jnp.abs(scale).max())
+
+
+def _product_step(node: Node) -> Affine | None:
+    side = int(isinstance(node.operands[1], Constant))
+    (source,), constant = node.parents, node.operands[side]
+    contracted, batched = node.params["dimension_numbers"]
+    if batched[0] or not isinstance(constant, Constant):
+        return None
+    weights, axes = _widen(constant.array), tuple(contracted[side])
+    free = tuple(axis for axis in range(weights.ndim) if axis not in axes)
+    matrix = weights.transpose(axes + free).reshape(math.prod(weights.shape[axis] for axis in axes), -1)
+    if source.size == len(matrix) and list(contracted[1 - side]) == sorted(contracted[1 - side]):
+        return dense_step(matrix)
+
+    def product(x: Any, w: Any) -> Any:
+        x = x.reshape(source.aval.shape).astype(w.dtype)
+        return jnp.tensordot(*((x, w) if side else (w, x)), contracted, precision="highest").ravel()
+
+    return _shared_weights_step(node, weights, product, lambda: jnp.linalg.norm(matrix, 2))
+
+
+def _convolution_step(node: Node, weights: Any) -> Affine | None:
+    shape = node.parents[0].aval.shape
+    if node.params["batch_group_count"] != 1:
+        return None
+    return _shared_weights_step(
+        node,
+        weights,
+        lambda x, w: convolve(x.reshape(shape), w, node.params).ravel(),
+        lambda: convolution_norm_bound(shape, weights, node.params),
+    )
+
+
+def _shared_weights_step(
+    node: Node, weights: Any, apply: Callable[[Any, Any], Any], norm_bound: Callable[[], Any]
+) -> Affine:
+    sizes = (node.parents[0].size, node.size)
+    return Affine(
+        "weights",
+        sizes,
+        lambda x: apply(x, weights),
+        lambda x: apply(x, weights**2),
+        norm_bound,
+        None,
+        weights,
+    )
+
+
+def _counting_step(kind: str, block: Block) -> Affine:
+    """A map whose coefficients are all 0 or 1."""
+    sizes = (block.source.size, block.nodes[-1].size)
+
+    def linear(x: Any) -> Any:
+        return jax.jvp(block, (jnp.zeros_like(x),), (x,))[1]
+
+    def norm_bound() -> Any:
+        # Schur's test: the norm is at most the geometric mean of the largest row and column sums.
+        return jnp.sqrt(linear(jnp.ones(sizes[0])).max() * _most_uses(linear, sizes[0]))
+
+    return Affine(kind, sizes, linear, linear, norm_bound, block(jnp.zeros(sizes[0])))
+
+
+def _most_uses(linear: Callable[[Any], Any], size: int) -> Any:
+    """The largest number of outputs that one input enters."""
+    return jax.grad(lambda x: linear(x).sum())(jnp.ones(size)).max()
+
+
+def _max_pool(block: Block) -> Activation:
+    (node,), shape = block.nodes, block.source.aval.shape
+
+    def sum_pool(x: Any) -> Any:
+        if node.name == "reduce_max":
+            return x.reshape(shape).sum(node.params["axes"]).ravel()
+        return jax.lax.reduce_window(
+            x.reshape(shape), np.zeros((), x.dtype), jax.lax.add, **node.params
+        ).ravel()
+
+    return Activation("max_pool", block, jnp.sqrt(_most_uses(sum_pool, block.source.size)), None, sum_pool)
