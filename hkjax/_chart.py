@@ -1,0 +1,62 @@
+"""A box of coordinates laid over a function's input: the input itself, or a line or plane in it."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from hkjax._box import Box, as_box
+from hkjax._checks import as_real_array, is_concrete
+
+
+@dataclasses.dataclass(frozen=True)
+class Chart:
+    """The inputs `origin + t @ directions` for t in the box, or the box itself without an origin."""
+
+    box: Box
+    origin: Any
+    directions: Any  # shaped (box.dim, origin.size)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one input."""
+        return self.box.shape if self.origin is None else self.origin.shape
+
+    def input_at(self, coordinates: Any) -> Any:
+        """The input at one flat vector of coordinates."""
+        if self.origin is None:
+            return coordinates.reshape(self.box.shape)
+        return self.origin + (coordinates @ self.directions).reshape(self.origin.shape)
+
+
+def as_chart(domain: Any, origin: Any, directions: Any) -> Chart:
+    """Validate the `domain`, `origin` and `directions` arguments together."""
+    box = as_box(domain)
+    if origin is None and directions is None:
+        return Chart(box, None, None)
+    if origin is None or directions is None:
+        raise ValueError("origin and directions define a line or plane together. Pass both, or neither.")
+    origin, directions = as_real_array("origin", origin), as_real_array("directions", directions)
+    shapes = [(box.dim, *origin.shape), *([origin.shape] if box.dim == 1 else [])]
+    if directions.shape not in shapes:
+        raise ValueError(
+            f"directions has shape {directions.shape}, but needs {shapes[0]}: one direction, shaped like "
+            f"origin, for each of the {box.dim} coordinates of domain."
+        )
+    directions = directions.reshape(box.dim, -1)
+    if is_concrete(directions) and not directions.any(axis=1).all():
+        raise ValueError("directions holds a zero vector. Pass a direction in which the input moves.")
+    return Chart(box, origin, directions)
+
+
+def as_wave_vectors(k: Any, dim: int) -> Any:
+    """Angular frequencies, with the coordinates on a last axis; in one dimension any array will do."""
+    k = as_real_array("k", k)
+    if dim == 1:
+        return k[..., np.newaxis]
+    if k.shape[-1:] != (dim,):
+        raise ValueError(
+            f"k has shape {k.shape} but the domain has {dim} coordinates. Pass vectors along the last axis; "
+            "numpy.outer(sizes, direction) gives those along a direction."
+        )
+    return k

@@ -1,0 +1,1 @@
+"""The geometry of piecewise-linear nets, behind `hkjax.relu`."""

@@ -1,0 +1,73 @@
+"""A piecewise-linear net around one input, in any dimension."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+import scipy.linalg
+
+from hkjax._checks import as_real_array, is_concrete
+from hkjax._relu.net import linearise, pattern, read_stages
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class AffineMap:
+    """The map `x.ravel() @ kernel + bias` that a net equals exactly on one region; a pytree.
+
+    Example:
+        >>> from hkjax import relu
+        >>> ridge = [([[1.0], [0.0]], [-1.0]), ([[2.0]], [0.0])]  # 2 relu(x0 - 1)
+        >>> abs(relu.local_affine(ridge, [3.0, 0.0]).invariant_directions())
+        array([[0., 1.]])
+    """
+
+    kernel: Any
+    bias: Any
+
+    def __call__(self, x: Any) -> Any:
+        """The flattened output for one example."""
+        x = as_real_array("x", x)
+        if x.size != len(self.kernel):
+            raise ValueError(f"x has shape {x.shape}. Pass one example with {len(self.kernel)} coordinates.")
+        with jax.default_matmul_precision("highest"):
+            return x.ravel() @ self.kernel + self.bias
+
+    def invariant_directions(self) -> np.ndarray:
+        """Orthonormal rows that span the directions in which no output changes, within the region."""
+        if not is_concrete(self.kernel):
+            raise TypeError("The number of invariant directions depends on values. Ask outside jit and vmap.")
+        return scipy.linalg.null_space(np.asarray(self.kernel).T).T
+
+
+def activation_pattern(network: Any, x: Any, *, activation: Any = None) -> tuple[Any, ...]:
+    """Which units are positive at one example: a flat boolean array for each layer with an activation.
+
+    It works under `jit` and `vmap`. The other arguments are as in `linear_regions`.
+
+    Example:
+        >>> from hkjax import relu
+        >>> relu.activation_pattern([([[1.0, -1.0]], None), ([[1.0], [1.0]], None)], [2.0])
+        (array([ True, False]),)
+    """
+    x = as_real_array("x", x)
+    with jax.default_matmul_precision("highest"):
+        return pattern(read_stages(network, x.shape, activation), x.ravel())
+
+
+def local_affine(network: Any, x: Any, *, activation: Any = None) -> AffineMap:
+    """The affine map of the region that holds one example.
+
+    Its kernel is the product of the layers' kernels, with each unit that is not positive scaled by
+    the activation's negative slope. It works under `jit`, `grad` and `vmap`.
+
+    Example:
+        >>> from hkjax import relu
+        >>> relu.local_affine([([[1.0, -1.0]], None), ([[1.0], [3.0]], [1.0])], [-2.0])
+        AffineMap(kernel=array([[-3.]]), bias=array([1.]))
+    """
+    x = as_real_array("x", x)
+    with jax.default_matmul_precision("highest"):
+        (value,), (kernel,) = linearise(read_stages(network, x.shape, activation), x.reshape(1, -1))
+        return AffineMap(kernel, value - x.ravel() @ kernel)

@@ -1,0 +1,78 @@
+"""A piecewise-linear net as plain arrays. The arithmetic serves NumPy and traced arrays alike."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from hkjax._checks import is_concrete
+from hkjax._networks.layers import read_layers
+
+
+class Stage(NamedTuple):
+    """The affine map z = x @ kernel + bias, then z where z > 0 and slope × z elsewhere."""
+
+    kernel: Any
+    bias: Any
+    slope: Any  # None where no activation follows
+
+    @property
+    def has_kink(self) -> bool:
+        return self.slope is not None
+
+    @property
+    def steepest(self) -> Any:
+        return 1.0 if self.slope is None else np.maximum(1, np.abs(self.slope))
+
+    def slopes_at(self, z: Any) -> Any:
+        return 1.0 if self.slope is None else (z > 0) + (z <= 0) * self.slope
+
+
+def read_stages(network: Any, input_shape: tuple[int, ...], activation: Any) -> list[Stage]:
+    """The layers of a ReLU or leaky-ReLU net, in float64 wherever they can be read."""
+    stages = []
+    for index, layer in enumerate(read_layers(network, input_shape=input_shape, activation=activation)):
+        name, slope = layer.activation.name, layer.activation.negative_slope
+        if slope is None:
+            raise ValueError(
+                f"network's activation after layer {index} is {name}, but hkjax.relu needs ReLU, leaky ReLU "
+                "or abs. For other nets, use hkjax.hardy_krause and hkjax.spectral."
+            )
+        stage = Stage(layer.kernel, layer.bias, None if name == "identity" else slope)
+        stages.append(jax.tree.map(lambda a: np.asarray(a, np.float64) if is_concrete(a) else a, stage))
+    if is_concrete(stages) and not all(np.isfinite(array).all() for array in jax.tree.leaves(stages)):
+        raise ValueError("network has NaN or infinite weights. Use a checkpoint from before they diverged.")
+    return stages
+
+
+def compose(kernel: Any, bias: Any, stages: Sequence[Stage]) -> list[Stage]:
+    """The net applied after the affine map t ↦ t @ kernel + bias."""
+    first = stages[0]
+    return [Stage(kernel @ first.kernel, bias @ first.kernel + first.bias, first.slope), *stages[1:]]
+
+
+def evaluate(stages: Sequence[Stage], x: Any) -> tuple[Any, list[Any]]:
+    """The outputs for the rows of x, and each layer's pre-activations."""
+    preactivations = []
+    for stage in stages:
+        z = x @ stage.kernel + stage.bias
+        preactivations.append(z)
+        x = z * stage.slopes_at(z)
+    return x, preactivations
+
+
+def pattern(stages: Sequence[Stage], x: Any) -> tuple[Any, ...]:
+    """Which units are positive, for each layer that has an activation."""
+    return tuple(z > 0 for stage, z in zip(stages, evaluate(stages, x)[1], strict=True) if stage.has_kink)
+
+
+def linearise(stages: Sequence[Stage], x: Any) -> tuple[Any, Any]:
+    """The outputs for the rows of x, and the Jacobians there, shaped (rows, inputs, outputs)."""
+    outputs, preactivations = evaluate(stages, x)
+    # Inputs come first, so that each layer is one matrix product.
+    jacobians = (stages[0].kernel[:, None] + 0 * preactivations[0]) * stages[0].slopes_at(preactivations[0])
+    for stage, z in zip(stages[1:], preactivations[1:], strict=True):
+        product = jacobians.reshape(-1, len(stage.kernel)) @ stage.kernel
+        jacobians = product.reshape(-1, *z.shape) * stage.slopes_at(z)
+    return outputs, jacobians.swapaxes(0, 1)

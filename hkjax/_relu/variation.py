@@ -1,0 +1,70 @@
+"""The exact variation of a function that is continuous, and affine on each face of a mesh."""
+
+import dataclasses
+
+import numpy as np
+
+from hkjax._relu.mesh import OUTSIDE, Mesh
+
+
+@dataclasses.dataclass(frozen=True)
+class ExactVariation:
+    """A variation that is exact up to float64 rounding. `float()` gives its value.
+
+    Attributes:
+        by_subset: the Vitali variation of each set of coordinates, such as `(0, 1)`.
+
+    Example:
+        >>> from hkjax import relu
+        >>> ridge = [([[1.0], [1.0]], [-1.0]), ([[1.0]], [0.0])]  # relu(x0 + x1 - 1)
+        >>> relu.linear_regions(ridge, 2).hardy_krause().by_order
+        {1: 2.0, 2: 1.0}
+    """
+
+    by_subset: dict[tuple[int, ...], float]
+
+    @property
+    def value(self) -> float:
+        """The sum over all subsets."""
+        return sum(self.by_subset.values())
+
+    @property
+    def by_order(self) -> dict[int, float]:
+        """The sum over the subsets of each size."""
+        orders = sorted({len(subset) for subset in self.by_subset})
+        return {k: sum(v for subset, v in self.by_subset.items() if len(subset) == k) for k in orders}
+
+    @property
+    def kind(self) -> str:
+        """What kind of number this is: "exact"."""
+        return "exact"
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __repr__(self) -> str:
+        return f"ExactVariation({self.value:.6g}, exact)"
+
+
+def variation_on_line(mesh: Mesh, values: np.ndarray, axis: int, level: float) -> float:
+    """The total variation along `axis`, where the other coordinate equals `level`."""
+    height = mesh.points[:, 1 - axis] - level
+    crossed = np.sign(height[mesh.tail]) * np.sign(height[mesh.head]) < 0
+    tail, head = mesh.tail[crossed], mesh.head[crossed]
+    fraction = (height[tail] / (height[tail] - height[head]))[:, None]
+    table = np.column_stack([mesh.points[:, axis], values])
+    knots = np.concatenate([table[height == 0], table[tail] + fraction * (table[head] - table[tail])])
+    return float(np.abs(np.diff(knots[np.argsort(knots[:, 0]), 1:], axis=0)).sum())
+
+
+def mean_slope(mesh: Mesh, gradients: np.ndarray, axis: int) -> float:
+    """∫ |∂f/∂x_axis| over the whole square."""
+    return float(mesh.areas() @ np.abs(gradients[:, axis]).sum(axis=1))
+
+
+def mixed_variation(mesh: Mesh, gradients: np.ndarray) -> float:
+    """The mass of ∂²f/∂x0∂x1, which sits on the edges: Σ |jump of ∂f/∂x0| × extent in x0."""
+    inner = mesh.right != OUTSIDE
+    jumps = gradients[mesh.left[inner], 0] - gradients[mesh.right[inner], 0]
+    extents = mesh.points[mesh.head[inner], 0] - mesh.points[mesh.tail[inner], 0]
+    return float(np.abs(extents) @ np.abs(jumps).sum(axis=1))
