@@ -10,8 +10,9 @@ import numpy as np
 from hkjax._box import Box, check_inside
 from hkjax._chart import as_chart, as_wave_vectors
 from hkjax._checks import as_count, as_real_array, check_choice, is_concrete
+from hkjax._relu.cutting import cut_square
 from hkjax._relu.fourier import transform_on_square
-from hkjax._relu.mesh import Mesh, cut_square
+from hkjax._relu.mesh import Mesh
 from hkjax._relu.net import Stage, compose, evaluate, linearise, pattern, read_stages
 from hkjax._relu.variation import ExactVariation, mean_slope, mixed_variation, variation_on_line
 
@@ -177,7 +178,7 @@ def linear_regions(
     origin: Any = None,
     directions: Any = None,
     activation: Any = None,
-    max_regions: int = 200_000,
+    max_regions: int = 100_000,
 ) -> LinearRegions:
     """Find every region of an interval or a rectangle on which a ReLU or leaky-ReLU net is affine.
 
