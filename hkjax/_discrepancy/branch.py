@@ -1,0 +1,119 @@
+"""Depth-first branch and bound over cells of the grid, a batch of cells at a time."""
+
+import contextlib
+from typing import Any
+
+import jax
+import numpy as np
+
+from hkjax._discrepancy.budget import Budget
+from hkjax._discrepancy.envelopes import PARTS, WORD, Verdict, examine, part_ends, tabulate
+from hkjax._discrepancy.grid import Counts, Found, Problem, better
+
+TABLE_BYTES = 2**27
+# A cell that can beat the best corner by no more than rounding is dropped.
+_ROUNDING = 1e-14
+_WORDS_PER_BATCH = 2**19
+_MAX_BATCH = 512
+_BATCH_OVERHEAD = 5e5
+# Compiling takes about a second, so a search starts in NumPy and compiles once it proves long.
+_OPERATIONS_BEFORE_COMPILING = 1e9
+
+_examine_compiled = jax.jit(examine)
+
+
+def affordable_levels(problem: Problem) -> int:
+    """How many indices an axis may have for the bit sets to fit in memory."""
+    return TABLE_BYTES // (8 * len(problem.top) * _words(problem))
+
+
+def _words(problem: Problem) -> int:
+    terms = (problem.plus, problem.minus)
+    return sum(-(-term.ranks.shape[1] // WORD) for term in terms if isinstance(term, Counts))
+
+
+class Brancher:
+    """Proves that no corner exceeds a threshold, raising `best` whenever it meets a better corner."""
+
+    def __init__(self, problem: Problem, budget: Budget) -> None:
+        dim, words = len(problem.top), _words(problem)
+        # Rounded up, so that similar problems share their compiled code.
+        levels = -(-(int(problem.top.max()) + 1) // WORD) * WORD
+        self.best = Found(0.0, np.zeros_like(problem.top))
+        self._budget = budget
+        self._tables = tabulate(problem.plus, levels), tabulate(problem.minus, levels)
+        self._device_tables: Any = None
+        self._offsets = levels * np.arange(dim, dtype=np.int32)[:, None]
+        self._root = np.stack([self._offsets, self._offsets + problem.top[:, None].astype(np.int32)])
+        self._batch = int(np.clip(_WORDS_PER_BATCH // (PARTS * dim * words), 1, _MAX_BATCH))
+        self._cell_cost = PARTS * dim * (40 + 4 * words)
+        self._spent = 0.0
+
+    def prove(self, threshold: float, operations: float) -> bool:
+        """Whether the maximum was shown, within `operations`, to be at most max(threshold, best)."""
+        stop = self._spent + operations
+        stack = [self._root]  # each entry is shaped (lo and hi, axis, cell), and holds rows of the tables
+        while stack:
+            if self._spent >= stop:
+                return False
+            cells = _pop(stack, self._batch)
+            children = self._expand(cells, max(threshold, self.best.value) + _ROUNDING)
+            if children.size:
+                stack.append(children)
+            cost = _BATCH_OVERHEAD + cells.shape[-1] * self._cell_cost
+            self._spent += cost
+            self._budget.spend(cost)
+        return True
+
+    def _expand(self, cells: np.ndarray, threshold: float) -> np.ndarray:
+        lo, hi = cells
+        verdict = self._examine(lo, hi, threshold)
+        for corners, values in ((lo, verdict.at_lo), (hi, verdict.at_hi)):
+            index = values.argmax()
+            self.best = better(
+                self.best, Found(float(values[index]), corners[:, index] - self._offsets[:, 0])
+            )
+        alive = np.flatnonzero((verdict.bound > threshold) & (lo < hi).any(axis=0))
+        lo, hi, first, last = (each.take(alive, axis=1) for each in (lo, hi, verdict.first, verdict.last))
+        narrowed = np.stack([part_ends(np, lo, hi, first)[0], part_ends(np, lo, hi, last)[1]])
+        # A cell that has just lost much of its volume is examined again before it is split.
+        kept = ((narrowed[1] - narrowed[0] + 1) / (hi - lo + 1)).prod(axis=0)
+        return _split(narrowed, np.flatnonzero(kept > 0.5), self._offsets)
+
+    def _examine(self, lo: np.ndarray, hi: np.ndarray, threshold: float) -> Verdict:
+        if self._spent < _OPERATIONS_BEFORE_COMPILING or lo.shape[1] < self._batch:
+            return examine(*self._tables, lo, hi, threshold)
+        # The context lets the search run while a caller is being traced.
+        with jax.enable_x64(True), jax.core.eval_context():
+            if self._device_tables is None:
+                self._device_tables = jax.device_put(self._tables, _host_device())
+            return Verdict(*map(np.asarray, _examine_compiled(*self._device_tables, lo, hi, threshold)))
+
+
+def _host_device() -> Any:
+    """The CPU if JAX has it: the batches are too small to repay a trip to an accelerator."""
+    with contextlib.suppress(RuntimeError):
+        return jax.local_devices(backend="cpu")[0]
+    return None
+
+
+def _pop(stack: list[np.ndarray], count: int) -> np.ndarray:
+    taken = []
+    while stack and count:
+        cells = stack.pop()
+        if cells.shape[-1] > count:
+            stack.append(cells[..., :-count])
+        taken.append(cells[..., -count:])
+        count -= taken[-1].shape[-1]
+    return np.concatenate(taken[::-1], axis=-1)
+
+
+def _split(cells: np.ndarray, chosen: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Halve the chosen cells where their relative width, which drives the bound's error, is largest."""
+    halves = cells.take(chosen, axis=-1)
+    lo, hi = halves
+    axis, each = ((hi - lo) / (hi - offsets + 1)).argmax(axis=0), np.arange(len(chosen))
+    middle = (lo[axis, each] + hi[axis, each]) // 2
+    cells[1, axis, chosen] = middle
+    lo[axis, each] = middle + 1
+    return np.concatenate([cells, halves], axis=-1)

@@ -1,0 +1,188 @@
+"""L2 discrepancies: distances between measures in the norm of a product kernel."""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from hkjax._box import Box
+from hkjax._checks import as_real_array, is_concrete
+from hkjax._discrepancy.local import anchor_sign, as_known_measure
+from hkjax._discrepancy.measures import Empirical, Product, as_examples, required_domain
+from hkjax._discrepancy.tails import Tails, tabulate_tails
+
+_PAIRS_PER_CHUNK = 2**16
+_MAX_UNROLLED_AXES = 24
+
+
+def l2_discrepancy(points: Any, measure: Any = None, *, anchor: str = "lower") -> Any:
+    """Warnock's L2-star discrepancy, (∫ Δ(t)² dt)^½ over the domain mapped to the unit cube.
+
+    The value is rooted, and equals SciPy's "L2-star". It is the top-order term of
+    `weighted_l2_discrepancy`, and so does not bound an integration error by itself.
+
+    It works under jit, grad and vmap, takes n²d time and linear memory, and is summed in float64 whatever
+    JAX's x64 setting. The result is a float64 number for concrete points, and has their dtype if traced.
+
+    Args:
+        points: the sample, examples along the first axis. Traced points cannot be checked; any that
+            leave the domain are reflected back into it, which keeps the value a discrepancy.
+        measure: a `Box` or an integer dimension (uniform; None is the unit cube), or an `Empirical` or
+            bounded `Product` measure. A `Product`'s CDFs are interpolated linearly, on 16,384 cells that
+            follow both its mass and its domain.
+        anchor: the corner that the boxes share: "lower" for [a, t], "upper" for [t, b].
+
+    Example:
+        >>> import hkjax
+        >>> print(f"{hkjax.l2_discrepancy([[0.5]]) ** 2:.6f}")  # 1/12
+        0.083333
+    """
+    return _discrepancy(as_examples("points", points), measure, anchor, 0.0, 1.0)
+
+
+def weighted_l2_discrepancy(
+    points: Any, measure: Any = None, *, anchor: str = "lower", input_weights: Any = 1.0
+) -> Any:
+    """The L2 discrepancy over all subsets u of the coordinates, (Σ_u Π_{j∈u} γ_j ∫ Δ(t_u, 1)² dt_u)^½.
+
+    It is the maximum mean discrepancy for the kernel Π_j (1 + γ_j (1 − max(x_j, y_j))), and the factor
+    in the L2 form of `koksma_hlawka`. In all else it is like `l2_discrepancy`.
+
+    Args:
+        points: the sample, examples along the first axis.
+        measure: as for `l2_discrepancy`.
+        anchor: the corner that the boxes share: "lower" for [a, t], "upper" for [t, b].
+        input_weights: γ ≥ 0, one number or one per coordinate.
+
+    Example:
+        >>> import hkjax, jax, jax.numpy as jnp
+        >>> x = jnp.array([[0.1, 0.2], [0.3, 0.1]])
+        >>> step = x - 0.1 * jax.grad(hkjax.weighted_l2_discrepancy)(x)
+        >>> bool(hkjax.weighted_l2_discrepancy(step) < hkjax.weighted_l2_discrepancy(x))
+        True
+    """
+    points = as_examples("points", points)
+    return _discrepancy(points, measure, anchor, 1.0, as_input_weights(input_weights, points))
+
+
+def as_input_weights(input_weights: Any, points: Any) -> Any:
+    """One non-negative weight for each coordinate of a point."""
+    weights = as_real_array("input_weights", input_weights)
+    if weights.ndim and weights.size != points[0].size:
+        raise ValueError(
+            f"input_weights has {weights.size} entries for {points[0].size} coordinates. Pass one each."
+        )
+    if is_concrete(weights) and (weights < 0).any():
+        raise ValueError("input_weights has negative entries. Use 0 to leave a coordinate out.")
+    return weights.ravel()
+
+
+def _discrepancy(points: Any, measure: Any, anchor: str, offset: float, weights: Any) -> Any:
+    measure, sign = as_known_measure(measure, points), anchor_sign(anchor)
+    box = required_domain(measure, points)
+    target: Any = None
+    if isinstance(measure, Empirical):
+        target = measure.points.reshape(len(measure.points), -1)
+    elif isinstance(measure, Product):
+        target = tabulate_tails(measure, sign)
+    arguments = (points.reshape(len(points), -1), box, target, weights)
+    with jax.enable_x64(True):
+        if is_concrete(arguments):
+            with jax.core.eval_context():
+                return np.asarray(_distance(*arguments, sign=sign, offset=offset))[()]
+    dtype = jax.dtypes.canonicalize_dtype(points.dtype)
+    return _traced_distance(functools.partial(_distance, sign=sign, offset=offset), arguments, dtype)
+
+
+def _traced_distance(distance: Any, arguments: Any, dtype: Any) -> jax.Array:
+    """The distance, with float64 confined to the inside of its value and of its gradient."""
+    leaves, tree = jax.tree.flatten(arguments)
+    traced = [index for index, leaf in enumerate(leaves) if not is_concrete(leaf)]
+
+    def rounded(inputs: list[jax.Array]) -> jax.Array:
+        replaced = dict(zip(traced, inputs, strict=True))
+        filled = [replaced.get(index, leaf) for index, leaf in enumerate(leaves)]
+        return distance(*jax.tree.unflatten(tree, filled)).astype(dtype)
+
+    @jax.custom_jvp
+    def value(inputs: list[jax.Array]) -> jax.Array:
+        with jax.enable_x64(True):
+            return rounded(inputs)
+
+    # JAX would otherwise transpose the float64 operations later, outside the context.
+    @value.defjvp
+    def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+        with jax.enable_x64(True):
+            result, gradients = jax.value_and_grad(rounded)(*primals)
+        pairs = zip(gradients, *tangents, strict=True)
+        return result, jnp.stack([(slope * step).sum().astype(dtype) for slope, step in pairs]).sum()
+
+    return value([leaves[index] for index in traced])
+
+
+class _Kernel(NamedTuple):
+    """K(x, y) = Π_j (offset + weights_j · min(x_j, y_j)), in distances from the far faces."""
+
+    offset: jax.Array
+    weights: jax.Array
+
+    def product(self, factors: jax.Array) -> jax.Array:
+        return (self.offset + self.weights * factors).prod(axis=-1)
+
+    def mean(self, x: jax.Array, y: jax.Array) -> jax.Array:
+        """The mean over all pairs, a chunk of x at a time so that memory stays linear."""
+        left, right = self.offset + self.weights * x, (self.offset + self.weights * y).T
+
+        @jax.checkpoint
+        def row(point: jax.Array) -> jax.Array:
+            if len(point) > _MAX_UNROLLED_AXES:
+                return jnp.minimum(point[:, None], right).prod(axis=0).sum()
+            return functools.reduce(jnp.multiply, map(jnp.minimum, point, right)).sum()
+
+        rows = min(max(_PAIRS_PER_CHUNK // len(y), 1), len(x))
+        return lax.map(row, left, batch_size=rows).mean() / len(y)
+
+
+@functools.partial(jax.jit, static_argnames=("sign", "offset"))
+def _distance(points: Any, box: Box, target: Any, weights: Any, *, sign: int, offset: float) -> jax.Array:
+    points, box, target, weights = jax.tree.map(
+        lambda leaf: jnp.asarray(leaf, jnp.float64), (points, box, target, weights)
+    )
+    x, dim = _from_far_faces(points, box, sign), points.shape[1]
+    # The kernel is scaled so that its largest value is near 1, or high dimensions would under- and overflow.
+    spread = jnp.concatenate([x, jnp.full((1, dim), 1 / 3)])
+    scale = lax.stop_gradient(jnp.exp(jnp.log(offset + weights * spread).mean(axis=1).max()))
+    if isinstance(target, jax.Array):
+        target = _from_far_faces(target, box, sign)
+        scale = jnp.maximum(
+            scale, lax.stop_gradient(jnp.exp(jnp.log(offset + weights * target).mean(1).max()))
+        )
+    kernel = _Kernel(offset / scale, weights / scale)
+    cross, own = _target_terms(kernel, x, target, box.width.ravel() > 0)
+    square = kernel.mean(x, x) - 2 * cross + own
+    positive = ~(square <= 0)  # so that NaN input stays NaN
+    return jnp.where(
+        positive, jnp.exp((jnp.log(jnp.where(positive, square, 1)) + dim * jnp.log(scale)) / 2), 0
+    )
+
+
+def _target_terms(kernel: _Kernel, x: jax.Array, target: Any, wide: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The kernel's mean between the points and the measure, and within the measure."""
+    if target is None:  # uniform, and an atom along a side of zero width
+        return kernel.product(jnp.where(wide, x - x**2 / 2, 1)).mean(), kernel.product(
+            jnp.where(wide, 1 / 3, 1)
+        )
+    if isinstance(target, Tails):
+        return kernel.product(target.integral(x)).mean(), kernel.product(target.square_integral())
+    return kernel.mean(x, target), kernel.mean(target, target)
+
+
+def _from_far_faces(points: jax.Array, box: Box, sign: int) -> jax.Array:
+    """Each coordinate's distance from the face opposite the anchor, as a share of the side."""
+    lower, upper, width = box.lower.ravel(), box.upper.ravel(), box.width.ravel()
+    share = (upper - points if sign > 0 else points - lower) / jnp.where(width > 0, width, 1)
+    reflected = jnp.where((share >= 0) & (share <= 1), share, 1 - jnp.abs(share % 2 - 1))
+    return jnp.where(width > 0, reflected, 1)

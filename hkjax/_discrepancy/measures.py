@@ -1,0 +1,268 @@
+"""The probability measures that a point set is compared with."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from hkjax._box import Box, as_box, check_inside
+from hkjax._checks import as_real_array, is_concrete
+
+_CDF_TOLERANCE = 1e-12
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Product:
+    """Independent coordinates with the given marginals: μ(x ≤ t) = Π F_j(t_j). Atoms are allowed.
+
+    Args:
+        marginals: for each coordinate, a `scipy.stats` distribution or a CDF. A plain CDF is called
+            on float64 arrays, and its left limits are read at the next float below.
+        domain: a box that holds all the mass. By default the distributions' support, if it is bounded.
+
+    Example:
+        >>> import hkjax.measures, scipy.stats
+        >>> hkjax.measures.Product([scipy.stats.beta(2, 5), scipy.stats.binom(3, 0.5)]).domain.upper
+        array([1., 3.])
+    """
+
+    marginals: Sequence[Any]
+    domain: Any = None
+
+    def __post_init__(self) -> None:
+        marginals = tuple(self.marginals) if isinstance(self.marginals, Sequence) else ()
+        if not marginals or not all(hasattr(each, "cdf") or callable(each) for each in marginals):
+            raise TypeError(
+                f"marginals must list a CDF or a scipy.stats distribution per coordinate, got {self.marginals!r}."
+            )
+        object.__setattr__(self, "marginals", marginals)
+        if self.domain is None:
+            object.__setattr__(self, "domain", _bounded_support(marginals))
+        else:
+            object.__setattr__(self, "domain", _as_concrete_box(self.domain))
+            self._check_mass_inside()
+
+    def _check_mass_inside(self) -> None:
+        if self.domain.dim != len(self.marginals):
+            raise ValueError(
+                f"domain has {self.domain.dim} coordinates but there are {len(self.marginals)} marginals."
+            )
+        for axis, ends in enumerate(zip(*flat_corners(self.domain), strict=True)):
+            inside = marginal_cdf(self, axis, ends[1], True) - marginal_cdf(self, axis, ends[0], False)
+            if inside < 1 - _CDF_TOLERANCE:
+                raise ValueError(
+                    f"domain holds only {inside:.12g} of marginal {axis}'s mass. Widen it or truncate the marginal."
+                )
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class _Reference:
+    """A measure known through a finite sample."""
+
+    points: Any
+    domain: Any = None
+
+    def __post_init__(self) -> None:
+        points = as_examples("points", self.points, concrete=True)
+        if self.domain is not None:
+            object.__setattr__(self, "domain", _as_concrete_box(self.domain))
+            _check_fit("points", points, self.domain)
+        object.__setattr__(self, "points", points)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self.points)} points, domain={self.domain})"
+
+
+class Empirical(_Reference):
+    """A finite population: mass 1/N on each of the N reference points.
+
+    Args:
+        points: the population, examples along the first axis.
+        domain: a box that holds it. By default the smallest around it and the points it is compared with.
+
+    Example:
+        >>> import hkjax, hkjax.measures
+        >>> hkjax.star_discrepancy([0, 1], hkjax.measures.Empirical([0, 1, 2, 3])).upper
+        0.5
+    """
+
+
+class HeldOut(_Reference):
+    """An unknown measure, of which the N reference points R are an iid sample.
+
+    With probability 1 − δ over R, D*(S, μ) ≤ D*(S, R) + sqrt(ln(1/δ) / (2N)). The points S
+    may be any design, provided that they were chosen without looking at R.
+
+    Args:
+        points: the held-out sample, examples along the first axis.
+        domain: a box that holds the whole measure, not only the sample. `koksma_hlawka` needs it.
+
+    Example:
+        >>> import hkjax, hkjax.measures, numpy as np
+        >>> held_out = hkjax.measures.HeldOut(np.random.default_rng(0).random(5000))
+        >>> hkjax.star_discrepancy([0.25, 0.75], held_out, delta=0.01).confidence
+        0.99
+    """
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Unknown:
+    """An unknown measure, of which the points themselves are an iid sample.
+
+    With probability 1 − δ, D* ≤ min_m (d−1)/m + sqrt(((d−1) ln m + ln(2/δ)) / (2n)).
+
+    Args:
+        domain: a box that holds the whole measure, not only the sample. `koksma_hlawka` needs it.
+
+    Example:
+        >>> import hkjax, hkjax.measures, numpy as np
+        >>> x = np.random.default_rng(0).normal(size=(200, 2))
+        >>> round(hkjax.star_discrepancy(x, hkjax.measures.Unknown()).upper, 3)
+        0.154
+    """
+
+    domain: Any = None
+
+    def __post_init__(self) -> None:
+        if self.domain is not None:
+            object.__setattr__(self, "domain", _as_concrete_box(self.domain))
+
+
+# A Box stands for the uniform measure on it.
+Measure = Box | Product | Empirical | HeldOut | Unknown
+
+
+def as_examples(name: str, value: Any, *, concrete: bool = False) -> Any:
+    """Examples along the first axis."""
+    if concrete and not is_concrete(value):
+        raise TypeError(f"{name} is traced, but its values are needed. Call this outside jit, grad and vmap.")
+    examples = as_real_array(name, value)
+    if examples.ndim == 0:
+        raise ValueError(f"{name} is a single number. Pass examples along the first axis.")
+    return examples
+
+
+def as_measure(measure: Any, points: Any) -> Measure:
+    """The measure, checked against the points. None is uniform on the unit cube."""
+    dim = points[0].size
+    if measure is None or isinstance(measure, numbers.Integral):
+        measure = as_box(dim if measure is None else measure, "measure")
+    if not isinstance(measure, Measure):
+        raise TypeError(
+            f"measure must be a Box or a dimension (uniform), or one of hkjax.measures; got {type(measure).__name__}. "
+            "Wrap distributions in Product, and a sample in Empirical or HeldOut."
+        )
+    if isinstance(measure, Product):
+        _check_dim("points", dim, len(measure.marginals))
+    if isinstance(measure, _Reference):
+        _check_dim("points", dim, measure.points[0].size)
+    if (domain := stated_domain(measure)) is not None:
+        _check_fit("points", points, domain)
+    return measure
+
+
+def stated_domain(measure: Measure) -> Box | None:
+    """The box that is known to hold the measure, if there is one."""
+    return measure if isinstance(measure, Box) else measure.domain
+
+
+def required_domain(measure: Measure, points: Any) -> Box:
+    """A box that holds both the measure and the points."""
+    if (domain := stated_domain(measure)) is not None:
+        return domain
+    if isinstance(measure, Empirical) and is_concrete(points):
+        return Box.from_data(np.concatenate([points, measure.points.reshape(-1, *points.shape[1:])]))
+    raise ValueError(
+        f"measure has no domain. Pass {type(measure).__name__}(..., domain=Box(lower, upper)) with a box that "
+        "holds the whole measure, not only the sample; truncate an unbounded distribution."
+    )
+
+
+def flat_corners(box: Box) -> tuple[np.ndarray, np.ndarray]:
+    """A concrete box's corners as float64 vectors."""
+    box = _as_concrete_box(box)
+    return np.asarray(box.lower, np.float64).ravel(), np.asarray(box.upper, np.float64).ravel()
+
+
+def flat_examples(examples: np.ndarray) -> np.ndarray:
+    """Concrete examples as a float64 matrix, one a row."""
+    return examples.reshape(len(examples), -1).astype(np.float64)
+
+
+def marginal_cdf(measure: Box | Product, axis: int, at: Any, closed: bool) -> np.ndarray:
+    """P(X_axis ≤ at) if closed, and P(X_axis < at) otherwise. Infinite arguments are allowed."""
+    at = np.asarray(at, np.float64)
+    if isinstance(measure, Box):
+        lower, upper = (corner[axis] for corner in flat_corners(measure))
+        if lower == upper:
+            return (at >= lower if closed else at > lower).astype(np.float64)
+        return np.clip((at - lower) / (upper - lower), 0, 1)
+    # A plain CDF need only be right on the domain, as x ↦ x² is on [0, 1].
+    lower, upper = -np.inf, np.inf
+    if measure.domain is not None:
+        lower, upper = (corner[axis] for corner in flat_corners(measure.domain))
+    values = np.array(at > upper if np.isfinite(upper) else at == np.inf, np.float64)
+    inside = np.isfinite(at) & (lower <= at) & (at <= upper)
+    if inside.any():
+        values[inside] = _checked_cdf(measure.marginals[axis], axis, at[inside], closed)
+    return values
+
+
+def _checked_cdf(marginal: Any, axis: int, at: np.ndarray, closed: bool) -> np.ndarray:
+    with jax.enable_x64(True):  # for CDFs written in JAX
+        values = _cdf(marginal, at, closed)
+    rising = values[np.argsort(at)]
+    if not (np.diff(rising, prepend=0, append=1) >= -_CDF_TOLERANCE).all():
+        raise ValueError(
+            f"marginals[{axis}] is not a CDF at the points: it must rise from 0 to 1, without NaN. "
+            "Check its parameters, and clip it outside its support."
+        )
+    return np.clip(values, 0, 1)
+
+
+def _cdf(marginal: Any, at: np.ndarray, closed: bool) -> np.ndarray:
+    if hasattr(marginal, "pmf"):
+        # SciPy's newer discrete classes interpolate their CDF between the integers.
+        on_integers = hasattr(marginal, "icdf") and marginal.pmf(marginal.median()) > 0
+        values = marginal.cdf(np.floor(at) if on_integers else at)
+        return values if closed else values - marginal.pmf(at)
+    if not closed:
+        # XLA would flush the subnormal number below zero back to zero.
+        at = np.minimum(np.nextafter(at, -np.inf), at - np.finfo(np.float64).tiny)
+    return _call_elementwise(getattr(marginal, "cdf", marginal), at)
+
+
+def _call_elementwise(function: Callable[[Any], Any], at: np.ndarray) -> np.ndarray:
+    try:
+        return np.asarray(function(at), np.float64).reshape(at.shape)
+    except (TypeError, ValueError):  # written for one number, with `math` or `if`
+        return np.array([function(value) for value in at], np.float64)
+
+
+def _bounded_support(marginals: Sequence[Any]) -> Box | None:
+    if not all(callable(getattr(each, "support", None)) for each in marginals):
+        return None
+    ends = np.array([each.support() for each in marginals], np.float64)
+    return Box(*ends.T) if np.isfinite(ends).all() else None
+
+
+def _as_concrete_box(domain: Any) -> Box:
+    if not is_concrete(domain):
+        raise TypeError("The measure's box is traced, but its values are needed. Build it outside jit.")
+    return as_box(domain)
+
+
+def _check_dim(name: str, dim: int, expected: int) -> None:
+    if dim != expected:
+        raise ValueError(
+            f"{name} has {dim} coordinates per example, but the measure has {expected}. "
+            "Put examples along the first axis."
+        )
+
+
+def _check_fit(name: str, points: Any, box: Box) -> None:
+    _check_dim(name, points[0].size, box.dim)
+    check_inside(name, points.reshape(len(points), *box.shape), box)

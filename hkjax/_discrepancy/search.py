@@ -1,0 +1,101 @@
+"""Local search for a bad box: a population of annealed chains, each moving along one whole axis at a time."""
+
+import numpy as np
+
+from hkjax._discrepancy.budget import Budget
+from hkjax._discrepancy.grid import Counts, Found, Masses, Problem, better
+
+_ENTRIES_PER_STEP = 2**15
+_MAX_CHAINS = 64
+_STEP_OVERHEAD = 7e4
+# Temperatures, in units of the mass between neighbouring indices.
+_HOT, _COLD = 1.0, 0.03
+
+
+class _CountLines:
+    """The counts along an axis through each chain's corner."""
+
+    def __init__(self, term: Counts, corners: np.ndarray) -> None:
+        self.ranks = term.ranks.astype(np.int32)
+        # On how many axes each point is beyond each chain's corner.
+        self.misses = np.zeros((corners.shape[1], self.ranks.shape[1]), np.int32)
+        for ranks, ends in zip(self.ranks, corners, strict=True):
+            self.misses += ranks > ends[:, None]
+
+    def lift(self, corners: np.ndarray, axis: int, size: int) -> np.ndarray:
+        self.misses -= self.ranks[axis] > corners[axis, :, None]
+        chain, point = np.divmod(np.flatnonzero(self.misses == 0), self.ranks.shape[1])
+        # The extra level holds the reference points that are beyond the grid.
+        counts = np.bincount(
+            chain * (size + 1) + self.ranks[axis, point], minlength=len(self.misses) * (size + 1)
+        )
+        return counts.reshape(-1, size + 1)[:, :size].cumsum(axis=1) * (1 / self.ranks.shape[1])
+
+    def drop(self, corners: np.ndarray, axis: int) -> None:
+        self.misses += self.ranks[axis] > corners[axis, :, None]
+
+    def select(self, chains: np.ndarray) -> None:
+        self.misses = self.misses[chains]
+
+
+class _MassLines:
+    """The masses along an axis through each chain's corner."""
+
+    def __init__(self, term: Masses, corners: np.ndarray) -> None:
+        self.cdf = term.cdf
+        self.factors = np.take_along_axis(term.cdf, corners, axis=1)
+
+    def lift(self, corners: np.ndarray, axis: int, size: int) -> np.ndarray:
+        self.factors[axis] = 1
+        return self.factors.prod(axis=0)[:, None] * self.cdf[axis, :size]
+
+    def drop(self, corners: np.ndarray, axis: int) -> None:
+        self.factors[axis] = self.cdf[axis, corners[axis]]
+
+    def select(self, chains: np.ndarray) -> None:
+        self.factors = self.factors[:, chains]
+
+
+def _num_chains(problem: Problem) -> int:
+    return int(np.clip(_ENTRIES_PER_STEP // problem.num_points, 2, _MAX_CHAINS))
+
+
+def round_cost(problem: Problem) -> float:
+    """The operations in one round, which moves each chain along each axis."""
+    entries = 8 * problem.num_points + 12 * int(problem.top.max())
+    return len(problem.top) * (_STEP_OVERHEAD + _num_chains(problem) * entries)
+
+
+def search(problem: Problem, rounds: int, rng: np.random.Generator, budget: Budget) -> Found:
+    """The best corner met while cooling over the given number of rounds."""
+    dim, chains = len(problem.top), np.arange(_num_chains(problem))
+    # Boxes start with volumes spread over (0, 1), since a uniform corner has almost none.
+    corners = np.ceil(problem.top[:, None] * rng.random((dim, len(chains))) ** (1 / dim)).astype(np.int32)
+    plus, minus = (
+        _CountLines(term, corners) if isinstance(term, Counts) else _MassLines(term, corners)
+        for term in (problem.plus, problem.minus)
+    )
+    levels = int(problem.top.max()) + 1
+    noise = rng.gumbel(size=(len(chains) + 8) * levels) / levels
+    replaced = len(chains) // 8  # after each round, the worst chains restart from the best
+    best = Found(0.0, np.zeros_like(problem.top))
+    for temperature in np.geomspace(_HOT, _COLD, rounds):
+        for axis in rng.permutation(dim):
+            size = problem.top[axis] + 1
+            values = plus.lift(corners, axis, size) - minus.lift(corners, axis, size)
+            chain, index = divmod(values.argmax(), size)
+            if values[chain, index] > best.value:
+                best = Found(float(values[chain, index]), corners[:, chain].copy())
+                best.corner[axis] = index
+            # Adding Gumbel noise and maximising draws from the Gibbs distribution along the axis.
+            shifted = noise[rng.integers(8 * levels) :][: values.size].reshape(values.shape)
+            corners[axis] = (values + temperature * shifted).argmax(axis=1)
+            plus.drop(corners, axis)
+            minus.drop(corners, axis)
+        ranking = np.argsort(-values[chains, corners[axis]])
+        ranking[len(chains) - replaced :] = ranking[:replaced]
+        corners = corners[:, ranking]
+        plus.select(ranking)
+        minus.select(ranking)
+        budget.spend(round_cost(problem))
+    return best

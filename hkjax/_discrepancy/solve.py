@@ -1,0 +1,129 @@
+"""Choosing a method, and sharing the budget between the lower and the upper bound."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from hkjax._discrepancy.branch import Brancher, affordable_levels
+from hkjax._discrepancy.budget import Budget
+from hkjax._discrepancy.grid import Found, Grid, Problem, better
+from hkjax._discrepancy.search import round_cost, search
+from hkjax._discrepancy.sweep import MAX_SLAB, corner_cost, sweep, sweep_cost
+
+_CHEAP_SWEEP = 3e6  # operations; below this nothing else is worth setting up
+_FIRST_ROUNDS = 3
+_ROUNDS_PER_RESTART = 40
+_MAX_RESTARTS = 30
+_MIN_LEVELS = 8  # a coarser grid proves nothing
+
+
+class Bracket(NamedTuple):
+    """The worst box found, and a number that no box exceeds."""
+
+    lower: float
+    upper: float
+    corner: np.ndarray  # in reflected coordinates
+    closed: bool
+
+
+def solve(grid: Grid, budget: Budget) -> Bracket:
+    """Bracket the larger of the two problems' maxima."""
+    solver = _Solver(grid, budget)
+    solver.run()
+    closed = solver.found[0].value >= solver.found[1].value
+    corner = solver.found[not closed].corner
+    lower = max(solver.problems[not closed].at(corner), 0.0)
+    upper = lower if solver.upper <= solver.lower else max(solver.upper, lower)
+    return Bracket(lower, upper, grid.coordinates(corner, closed), closed)
+
+
+class _Solver:
+    def __init__(self, grid: Grid, budget: Budget) -> None:
+        self.problems = [grid.too_many, grid.too_few]
+        self.budget = budget
+        origin = np.zeros_like(grid.too_many.top)
+        self.found = [Found(problem.at(origin), origin) for problem in self.problems]
+        self.upper = 1.0
+        self.rng = np.random.default_rng(0)
+
+    @property
+    def lower(self) -> float:
+        return max(found.value for found in self.found)
+
+    def run(self) -> None:
+        problem = self.problems[0]
+        dim, levels = len(problem.top), affordable_levels(problem)
+        cost, fits = 2 * sweep_cost(problem), problem.top.max() < levels
+        if dim == 1 or cost <= _CHEAP_SWEEP or (not fits and cost < self.budget.left):
+            self.found = [sweep(problem, self.budget) for problem in self.problems]
+            self.upper = self.lower
+        elif fits:
+            self._branch()
+        else:
+            self._search(self.budget.left / 4)
+            if dim <= 4:
+                self._sweep_relaxed()
+            elif levels >= _MIN_LEVELS:
+                self._descend([Brancher(each.relaxed(levels), self.budget) for each in self.problems])
+
+    def _branch(self) -> None:
+        branchers = [Brancher(problem, self.budget) for problem in self.problems]
+        self._search(min(2 * _FIRST_ROUNDS * round_cost(self.problems[0]), self.budget.left / 4))
+        if self._prove(branchers, self.lower, self.budget.left / 3):
+            self.upper = self.lower
+        else:
+            self._collect(branchers)
+            self._search(self.budget.left / 3)
+            self._descend(branchers)
+        self._collect(branchers)
+
+    def _collect(self, branchers: list[Brancher]) -> None:
+        self.found = [better(found, each.best) for found, each in zip(self.found, branchers, strict=True)]
+
+    def _search(self, operations: float) -> None:
+        affordable = operations / (2 * round_cost(self.problems[0]))
+        rounds = max(round(min(affordable, _ROUNDS_PER_RESTART * _MAX_RESTARTS)), 1)
+        restarts = max(rounds // _ROUNDS_PER_RESTART, 1)
+        for _ in range(restarts):
+            for side, problem in enumerate(self.problems):
+                found = search(problem, rounds // restarts, self.rng, self.budget)
+                self.found[side] = better(self.found[side], found)
+            self.budget.show(self.lower, self.upper)
+
+    def _prove(self, branchers: list[Brancher], threshold: float, operations: float) -> bool:
+        """Try to lower `upper` to the threshold, or to the best corner met above it."""
+        stop = self.budget.spent + operations
+        for brancher in branchers:
+            if not brancher.prove(threshold, stop - self.budget.spent):
+                return False
+            threshold = max(threshold, brancher.best.value)
+        self.upper = min(self.upper, threshold)
+        self.budget.show(self.lower, self.upper)
+        return True
+
+    def _descend(self, branchers: list[Brancher]) -> None:
+        """Prove ever lower thresholds. A depth-first search that is cut short proves nothing."""
+        power = 4.0  # cost ≈ threshold^−power, refitted after each pass
+        threshold, previous = 0.9, None
+        while True:
+            threshold, start = max(threshold, self.lower), self.budget.spent
+            if not self._prove(branchers, threshold, self.budget.left):
+                return
+            if self.upper <= max(self.lower, *(each.best.value for each in branchers)):
+                return
+            cost = self.budget.spent - start
+            if previous is not None:
+                power = max(math.log(cost / previous[1]) / math.log(previous[0] / threshold), power * 0.8, 2)
+            # The last pass is sized to use most of what is left, and the earlier ones to stay cheap.
+            affordable = 0.6 * self.budget.left / cost
+            if affordable < 1.1:
+                return
+            previous = threshold, cost
+            threshold *= max((affordable if affordable < 10 else 4) ** (-1 / power), 0.7)
+
+    def _sweep_relaxed(self) -> None:
+        dim = len(self.problems[0].top)
+        corners = self.budget.left / (2 * corner_cost(dim))
+        levels = max(int(min(corners ** (1 / dim), MAX_SLAB ** (1 / (dim - 1)))), 1)
+        self.upper = max(sweep(each.relaxed(levels), self.budget).value for each in self.problems)

@@ -1,0 +1,162 @@
+"""The star discrepancy in the supremum norm."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from hkjax._checks import as_positive
+from hkjax._discrepancy.budget import Budget
+from hkjax._discrepancy.grid import build_grid
+from hkjax._discrepancy.local import anchor_sign, signed_discrepancies
+from hkjax._discrepancy.measures import (
+    HeldOut,
+    Measure,
+    Unknown,
+    as_examples,
+    as_measure,
+    flat_corners,
+    flat_examples,
+    stated_domain,
+)
+from hkjax._discrepancy.solve import solve
+
+DEFAULT_BUDGET = 10.0
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class StarDiscrepancy:
+    """Bounds on a star discrepancy, true up to float64 rounding.
+
+    Attributes:
+        lower: a lower bound. It is 0 when the measure is `HeldOut` or `Unknown`.
+        upper: an upper bound, equal to `lower` when the value is exact.
+        confidence: the probability that `upper` holds; 1 unless the measure is `HeldOut` or `Unknown`.
+        anchor: the corner that all the boxes share.
+        corner: the opposite corner of the worst box found, shaped like one point; None for `Unknown`.
+            An infinite entry leaves that coordinate unrestricted.
+        closed: True if that box includes its faces at `corner` and holds too many points; False if it
+            leaves them out and holds too few.
+
+    Example:
+        >>> import hkjax
+        >>> s = hkjax.star_discrepancy([[0.5, 0.25]])
+        >>> s.exact, s.corner, s.closed
+        (True, array([0.5 , 0.25]), True)
+    """
+
+    lower: float
+    upper: float
+    confidence: float
+    anchor: str
+    corner: np.ndarray | None
+    closed: bool
+
+    @property
+    def exact(self) -> bool:
+        """Whether the two bounds meet."""
+        return self.lower == self.upper
+
+    def __repr__(self) -> str:
+        if self.exact:
+            return f"StarDiscrepancy({self.upper:.6g}, exact)"
+        if self.confidence < 1:
+            return f"StarDiscrepancy(at most {self.upper:.6g} with probability {self.confidence:.6g})"
+        return f"StarDiscrepancy(between {self.lower:.6g} and {self.upper:.6g})"
+
+
+def star_discrepancy(
+    points: Any,
+    measure: Any = None,
+    *,
+    anchor: str = "lower",
+    delta: float = 0.05,
+    budget: float = DEFAULT_BUDGET,
+    progress: bool = True,
+) -> StarDiscrepancy:
+    """The star discrepancy D* = sup_t |P_S([a, t]) − μ([a, t])|: exact, or bracketed when the budget ends.
+
+    It is computed in float64 whatever JAX's x64 setting, and cannot be traced or differentiated.
+
+    Args:
+        points: the sample S, examples along the first axis.
+        measure: μ. A `Box` or an integer dimension means uniform on it, and None uniform on the unit
+            cube. `hkjax.measures` has the others.
+        anchor: the corner that the boxes share: "lower" for [a, t], "upper" for [t, b]. A variation
+            anchored at one corner pairs with the boxes anchored at the other.
+        delta: the probability that `upper` fails, when the measure is `HeldOut` or `Unknown`.
+        budget: the work allowed, roughly in seconds of one core. Operations are counted, not timed, so
+            the result does not depend on the machine's speed. `math.inf` removes the limit.
+        progress: whether runs longer than two seconds show a progress bar.
+
+    Example:
+        >>> import hkjax
+        >>> hkjax.star_discrepancy([[0.25, 0.25], [0.75, 0.75]])
+        StarDiscrepancy(0.4375, exact)
+    """
+    points = as_examples("points", points, concrete=True)
+    measure = as_measure(measure, points)
+    axes = range(points[0].size)
+    result = projected_discrepancy(
+        points, measure, axes, anchor, as_delta(delta), as_budget(budget), progress
+    )
+    if result.corner is None:
+        return result
+    corner = _prefer_finite(result, flat_examples(points), measure)
+    return dataclasses.replace(result, corner=corner.reshape(points.shape[1:]))
+
+
+def projected_discrepancy(
+    points: np.ndarray,
+    measure: Measure,
+    axes: Sequence[int],
+    anchor: str,
+    delta: float,
+    units: float,
+    progress: bool,
+) -> StarDiscrepancy:
+    """The star discrepancy of the projection on `axes`, from checked arguments."""
+    sign = anchor_sign(anchor)
+    if isinstance(measure, Unknown):
+        return StarDiscrepancy(0.0, iid_bound(len(points), len(axes), delta), 1 - delta, anchor, None, True)
+    grid = build_grid(flat_examples(points), measure, sign, axes)
+    budget = Budget(units, progress)
+    with budget.bar:
+        lower, upper, corner, closed = solve(grid, budget)
+    if isinstance(measure, HeldOut):
+        # The worst box depends on S and μ alone, so one-sided Hoeffding covers it without a union bound.
+        upper = min(upper + math.sqrt(math.log(1 / delta) / (2 * len(measure.points))), 1.0)
+        return StarDiscrepancy(0.0, upper, 1 - delta, anchor, sign * corner, closed)
+    return StarDiscrepancy(lower, upper, 1.0, anchor, sign * corner, closed)
+
+
+def iid_bound(n: int, dim: int, delta: float) -> float:
+    """A bound on D* for n iid points of any measure: m brackets on all axes but one, and DKW on that one."""
+    brackets = np.unique(np.geomspace(1, 100 * dim * math.sqrt(n), 4000).round())
+    deviation = np.sqrt(((dim - 1) * np.log(brackets) + math.log(2 / delta)) / (2 * n))
+    return min(float(((dim - 1) / brackets + deviation).min()), 1.0)
+
+
+def as_budget(budget: Any) -> float:
+    """A positive budget, which may be infinite."""
+    return budget if isinstance(budget, float) and budget == math.inf else as_positive("budget", budget)
+
+
+def as_delta(delta: Any) -> float:
+    """A probability of failure."""
+    delta = as_positive("delta", delta)
+    if delta >= 1:
+        raise ValueError(f"delta must lie in (0, 1), got {delta}. For 95% confidence pass 0.05.")
+    return delta
+
+
+def _prefer_finite(result: StarDiscrepancy, points: np.ndarray, measure: Measure) -> np.ndarray:
+    """The corner moved from infinity to the domain's faces, unless something lies on them."""
+    assert result.corner is not None
+    if (domain := stated_domain(measure)) is None:
+        return result.corner
+    corners = np.stack([result.corner, np.clip(result.corner, *flat_corners(domain))])
+    values = signed_discrepancies(points, corners, measure, anchor_sign(result.anchor), result.closed)
+    return corners[int(values[0] == values[1])]

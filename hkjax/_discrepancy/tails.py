@@ -1,0 +1,62 @@
+"""The integrals of a product measure's marginals that the L2 discrepancies need."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hkjax._discrepancy.grid import interval_mass
+from hkjax._discrepancy.measures import Product, flat_corners
+
+_EVEN_CELLS = 2**13
+_QUANTILES = 2**12
+_BISECTIONS = 30
+
+
+class Tails(NamedTuple):
+    """For each axis, the piecewise linear G(s): the mass at least s from the far face, in unit coordinates.
+
+    Both integrals are exact for G, so the result is the discrepancy from a measure very close to the
+    true one, and cancellation between its terms does not magnify the difference.
+    """
+
+    knots: Any  # (d, cells + 1)
+    values: Any
+
+    def integral(self, x: jax.Array) -> jax.Array:
+        """∫_0^x G for each coordinate of the (n, d) points."""
+        return jax.vmap(_integral, in_axes=(0, 0, 1), out_axes=1)(self.knots, self.values, x)
+
+    def square_integral(self) -> jax.Array:
+        """∫_0^1 G² for each axis."""
+        left, right = self.values[:, :-1], self.values[:, 1:]
+        return (jnp.diff(self.knots) * (left**2 + left * right + right**2)).sum(axis=1) / 3
+
+
+def _integral(knots: jax.Array, values: jax.Array, x: jax.Array) -> jax.Array:
+    areas = jnp.cumulative_sum(jnp.diff(knots) * (values[1:] + values[:-1]) / 2, include_initial=True)
+    cell = jnp.clip(jnp.searchsorted(knots, x, side="right") - 1, 0, len(knots) - 2)
+    return areas[cell] + (x - knots[cell]) * (values[cell] + jnp.interp(x, knots, values)) / 2
+
+
+def tabulate_tails(measure: Product, sign: int) -> Tails:
+    """Tabulate each marginal on even cells, and tightly around its quantiles, which finds its atoms."""
+    tables = [_tabulate_axis(measure, axis, sign) for axis in range(len(measure.marginals))]
+    return Tails(*map(np.stack, zip(*tables, strict=True)))
+
+
+def _tabulate_axis(measure: Product, axis: int, sign: int) -> tuple[np.ndarray, np.ndarray]:
+    near, far = sorted(sign * corner[axis] for corner in flat_corners(measure.domain))
+
+    def tail(distance: np.ndarray) -> np.ndarray:
+        return interval_mass(measure, axis, sign, np.maximum(far - distance * (far - near), near), True)
+
+    levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    left, right = np.zeros(_QUANTILES), np.ones(_QUANTILES)
+    for _ in range(_BISECTIONS):
+        middle = (left + right) / 2
+        above = tail(middle) >= levels
+        left, right = np.where(above, middle, left), np.where(above, right, middle)
+    knots = np.sort(np.concatenate([left, right, np.linspace(0, 1, _EVEN_CELLS + 1)]))
+    return knots, tail(knots)
