@@ -1,0 +1,49 @@
+"""Everything that depends on the JAX version or on the names of JAX's own functions."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+from jax.extend import core
+
+_JAX_DIRECTORY = os.path.dirname(jax.__file__) + os.sep
+
+
+def is_jaxpr(value: Any) -> bool:
+    """Whether a primitive's parameter is a nested program."""
+    return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
+
+
+def open_jaxpr(jaxpr: Any) -> tuple[Any, list[Any]]:
+    """A jaxpr and its constants. Before JAX 0.11 these came as two classes."""
+    return (jaxpr.jaxpr, list(jaxpr.consts)) if hasattr(jaxpr, "consts") else (jaxpr, [])
+
+
+def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
+    """How many of a scan's operands are constants, and how many are carried."""
+    if "num_consts" in params:
+        return params["num_consts"], params["num_carry"]
+    consts, carry, _ = params["ft_in"].unpack()
+    return len(consts), len(carry)
+
+
+def binder(primitive: Any, params: Mapping[str, Any]) -> Callable[..., list[Any]]:
+    """A function that applies the primitive and returns a list of results."""
+
+    def bind(*operands: Any) -> list[Any]:
+        results = primitive.bind(*operands, **primitive.get_bind_params(dict(params)))
+        return list(results) if primitive.multiple_results else [results]
+
+    return bind
+
+
+def rule_source(params: Mapping[str, Any]) -> str:
+    """Where the function behind a `custom_jvp` call is defined, as "name at file:line"."""
+    return open_jaxpr(params["call_jaxpr"])[0].debug_info.func_src_info
+
+
+def library_function(params: Mapping[str, Any]) -> str | None:
+    """The name of a `custom_jvp` function if it is JAX's own; a user's namesake gives None."""
+    name, _, location = rule_source(params).partition(" at ")
+    return name if location.startswith(_JAX_DIRECTORY) else None

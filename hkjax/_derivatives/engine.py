@@ -1,0 +1,52 @@
+"""Chooses between nested forward mode and the subset algebra, and sizes their batches."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from hkjax._derivatives import algebra
+from hkjax._derivatives.graph import Graph, Program
+
+MAX_ORDER = 12
+# Nested forward mode runs faster, but its program doubles with each order.
+_MAX_NESTED_ORDER = 4
+
+
+def partials(
+    program: Program, points: jax.Array, directions: jax.Array, orders: tuple[int, ...]
+) -> jax.Array:
+    """For each j in `orders`, the partial along the first j directions, shaped (order, point, *output).
+
+    `points` is shaped (point, *input) and `directions` (direction, point, *input). Where the function
+    is not finite the result is NaN: log(x) has a finite derivative at x < 0, but no value.
+    """
+    if len(directions) > _MAX_NESTED_ORDER:
+        value, *results = algebra.partials(program, points, directions, (0, *(2**j - 1 for j in orders)))
+    else:
+        chain = jax.vmap(lambda x, v: nested_partials(program, x, v), (0, 1))(points, directions)
+        value, results = chain[0], [chain[j] for j in orders]
+    return jnp.where(jnp.isfinite(value), jnp.stack(results), jnp.nan)
+
+
+def nested_partials(f: Callable[[jax.Array], Any], x: jax.Array, directions: Any) -> list[Any]:
+    """f(x), then its partials along the first direction, the first two, and so on."""
+    if len(directions) == 0:
+        return [f(x)]
+    chain, tangents = jax.jvp(lambda y: nested_partials(f, y, directions[:-1]), (x,), (directions[-1],))
+    return [*chain, tangents[-1]]
+
+
+def points_per_chunk(graph: Graph, order: int, platform: str) -> int:
+    """How many points to differentiate at once, a power of two: a cache's worth, or a device's."""
+    is_algebra = order > _MAX_NESTED_ORDER
+    copies = 3**order if is_algebra and algebra.contracts_jets(graph) else 2**order
+    if platform != "cpu":
+        points = 2**26 // (graph.width * max(copies, 3**order // 4 if is_algebra else 0))
+    elif is_algebra:
+        # Rows long enough to outweigh the loop over terms, unless that takes too much memory.
+        points = min(2**11 // graph.width, 2**22 // (graph.width * copies))
+    else:
+        points = max(2**18 // (graph.width * copies), min(16, 2**22 // (graph.width * copies)))
+    return 1 << (max(points, 1).bit_length() - 1)

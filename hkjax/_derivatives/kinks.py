@@ -1,0 +1,189 @@
+"""Finds the kinks and jumps that lie between a graph's input and its output.
+
+The analysis errs on one side only: a smooth function may be flagged, which costs accuracy,
+but what it passes has no kink made by a primitive.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+
+from hkjax._derivatives import shifts
+from hkjax._derivatives.graph import Block, Graph, Step, Values, evaluate, scan_operands
+from hkjax._derivatives.primitives import SMOOTH
+from hkjax._derivatives.ranges import Range, literal_range, step_range
+
+_CONTINUOUS = frozenset({"max", "min", "abs", "relu", "clamp", "reduce_max", "reduce_min"})
+# Causes under which autodiff's answer is not even a part of the true derivative.
+MISLEADING = frozenset({"stop_gradient", "custom_jvp"})
+# Causes that forward mode cannot pass at all.
+NOT_FORWARD = frozenset({"custom_vjp", "pure_callback", "io_callback"})
+
+
+@dataclasses.dataclass(frozen=True)
+class _Fact:
+    varies: bool = False
+    kinks: frozenset[str] = frozenset()
+    range: Range = Range()  # noqa: RUF009 (a tuple)
+    shift: shifts.Shift | None = None
+
+    @property
+    def causes(self) -> frozenset[str]:
+        return self.kinks | (self.shift.causes if self.shift else frozenset())
+
+
+def _merge(*facts: _Fact, causes: Sequence[str] = ()) -> _Fact:
+    return _Fact(any(fact.varies for fact in facts), frozenset(causes).union(*(f.causes for f in facts)))
+
+
+@functools.lru_cache(maxsize=64)
+def find_kinks(graph: Graph) -> tuple[str, ...]:
+    """The names of the non-smooth operations that the input passes through on its way to the output."""
+    return tuple(sorted(_Analysis(graph).run(graph.main, [_Fact(varies=True)])[0].causes))
+
+
+def check_forward_mode(kinks: Sequence[str], way_out: str) -> None:
+    """Refuse a function that forward-mode differentiation cannot pass through."""
+    if blocked := sorted(NOT_FORWARD.intersection(kinks)):
+        raise TypeError(
+            f"f passes its input through {blocked[0]}, which has no forward-mode derivative. "
+            f"Give that function a jax.custom_jvp rule instead, or {way_out}."
+        )
+
+
+class _Analysis:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.producers = {slot: step for step in graph.main.all_steps() for slot in step.outputs}
+        self.constants = dict.fromkeys(graph.weights, _Fact())
+        self.constants |= {slot: _Fact(range=literal_range(x)) for slot, x in graph.literals.items()}
+
+    def run(self, block: Block, facts: Sequence[_Fact], outer: Values | None = None) -> list[_Fact]:
+        return block.run(outer or self.constants, facts, self._apply)
+
+    def _apply(self, step: Step, values: Values) -> list[_Fact]:
+        facts = [values[slot] for slot in step.inputs]
+        bounds = step_range(step, [fact.range for fact in facts], self.graph, self.producers)
+        is_nan_test = step.name == "ne" and step.inputs[0] == step.inputs[1]
+        if not step.outputs or is_nan_test or not any(fact.varies for fact in facts):
+            return [_Fact(range=bounds)] * len(step.outputs)
+        if step.name == "dynamic_slice" and step.inputs[0] in self.graph.main.inputs:
+            self._check_index(step, facts)
+        if step.name == "cond":
+            branches = zip(*(self.run(body, [], values) for body in step.bodies), strict=True)
+            return [_merge(facts[0], *results) for results in branches]
+        if step.name == "scan":
+            return self._loop(step.bodies[0], [], *scan_operands(step, facts), values)
+        if step.name == "while":
+            return self._while(step, facts)
+        if step.name == "custom_jvp_call":
+            return self._custom_rule(step, facts)
+        merged, shape = _merge(*facts), self.graph.slots[step.outputs[0]].shape
+        if step.name == "custom_linear_solve":  # the solution does not depend on how the rows were pivoted
+            merged = _Fact(True, merged.kinks - {"lu"})
+        if not self._is_smooth(step, [fact.range for fact in facts]):
+            causes = merged.kinks | {step.name.removesuffix("_call")}
+            elements = np.arange(math.prod(shape)).reshape(shape)
+            if len(step.outputs) == 1:
+                return [_Fact(True, range=bounds, shift=shifts.Shift(step.outputs[0], elements, causes))]
+            merged = _Fact(True, causes)
+        elif any(fact.shift for fact in facts):
+            is_zero = [fact.range == (0, 0) for fact in facts]
+            if shift := shifts.follow(step, [fact.shift for fact in facts], is_zero, shape):
+                kinks = frozenset().union(*(fact.kinks for fact in facts))
+                return [_Fact(True, kinks, bounds, shift if shift.power else None)]
+        return [dataclasses.replace(merged, range=bounds)] * len(step.outputs)
+
+    def _is_smooth(self, step: Step, ranges: Sequence[Range]) -> bool:
+        name, first, last = step.name, ranges[0], ranges[-1]
+        if name in ("abs", "relu"):
+            return first.low >= 0 or first.high <= 0
+        if name in ("max", "min"):
+            return first.low >= last.high or last.low >= first.high
+        if name in ("sqrt", "cbrt", "pow"):  # sqrt(x²) is |x|
+            is_whole = name == "pow" and last.low == last.high and last.low.is_integer()
+            return is_whole or first.low != 0
+        if name in ("asin", "acos"):  # acos(cos(x)) is a sawtooth
+            return first.low != -1 and first.high != 1
+        if name == "convert_element_type":
+            return self.graph.slots[step.outputs[0]].is_float or not self.graph.slots[step.inputs[0]].is_float
+        return name in SMOOTH
+
+    def _check_index(self, step: Step, facts: Sequence[_Fact]) -> None:
+        # JAX clamps an index that is out of range, which would give another function's variation.
+        shape = self.graph.input.shape
+        for start, size, length in zip(facts[1:], step.params["slice_sizes"], shape, strict=True):
+            if start.range.low + size > length:
+                raise ValueError(
+                    f"f reads index {start.range.low:.0f} of an input of shape {shape}. "
+                    "Give domain (or x) the input width that f expects."
+                )
+
+    def _loop(
+        self, body: Block, fixed: list[_Fact], carry: list[_Fact], xs: list[_Fact], outer: Values | None
+    ) -> list[_Fact]:
+        carry, xs = [_merge(fact) for fact in carry], [_merge(fact) for fact in xs]
+        while True:
+            results = self.run(body, [*fixed, *carry, *xs], outer)
+            grown = [_merge(old, new) for old, new in zip(carry, results, strict=False)]
+            if grown == carry:
+                return [*carry, *map(_merge, results[len(carry) :])]
+            carry = grown
+
+    def _while(self, step: Step, facts: list[_Fact]) -> list[_Fact]:
+        start = step.params["cond_nconsts"]
+        stop = start + step.params["body_nconsts"]
+        carry = self._loop(step.bodies[1], facts[start:stop], facts[stop:], [], None)
+        (test,) = self.run(step.bodies[0], [*facts[:start], *carry])
+        return [_merge(fact, test) for fact in carry]
+
+    def _custom_rule(self, step: Step, facts: list[_Fact]) -> list[_Fact]:
+        """A custom rule is trusted if it is smooth and matches the function, whose code may have kinks."""
+        clean = [_Fact(fact.varies, range=fact.range) for fact in facts]
+        if len(step.bodies) == 1:  # a call from within a rule
+            results = self.run(step.bodies[0], clean)
+            return [_merge(*facts, causes=sorted(r.causes - _CONTINUOUS)) for r in results]
+        body, rule = (_merge(*self.run(block, clean)).kinks for block in step.bodies)
+        causes = (body | rule) if (body - _CONTINUOUS) or rule else frozenset()
+        if not self._rule_matches(step):
+            causes = body | rule | {"custom_jvp"}
+        return [_merge(*facts, causes=sorted(causes))] * len(step.outputs)
+
+    def _rule_matches(self, step: Step) -> bool:
+        """Compare the rule with the derivative of the function's code, at random points of three scales."""
+        body = step.bodies[0]
+        used = {slot for inner in body.all_steps() for slot in inner.inputs}
+        slots = [self.graph.slots[slot] for slot in step.inputs]
+        moving = [i for i, slot in enumerate(step.inputs) if slots[i].is_float and slot in self.graph.varying]
+        rng = np.random.default_rng(0)
+
+        def draw(i: int, scale: float) -> np.ndarray:
+            return np.asarray(scale * rng.normal(size=slots[i].shape), slots[i].dtype)
+
+        def both(operands: list[np.ndarray], tangents: list[np.ndarray]) -> list[jax.Array]:
+            def call(*moved: jax.Array) -> list[jax.Array]:
+                inputs = list((dict(enumerate(operands)) | dict(zip(moving, moved, strict=True))).values())
+                results = [*step.bind(*inputs), *body.run(self.graph.literals, inputs, evaluate)]
+                return [result.astype(np.float32) for result in results]
+
+            return jax.jvp(call, [operands[i] for i in moving], tangents)[1]
+
+        if not used.isdisjoint(self.graph.weights) or any(s.name in NOT_FORWARD for s in body.all_steps()):
+            return (
+                not used.isdisjoint(self.graph.weights)
+                and not _merge(*self.run(body, [_Fact(True)] * len(slots))).kinks
+            )
+        compare, count = jax.jit(both), len(step.outputs)
+        for scale in np.repeat([0.3, 3.0, 30.0], 4):
+            with jax.ensure_compile_time_eval():
+                operands = [draw(i, scale) for i in range(len(slots))]
+                slopes = [np.asarray(x) for x in compare(operands, [draw(i, 1.0) for i in moving])]
+            for claimed, actual in zip(slopes[:count], slopes[count:], strict=True):
+                known = np.isfinite(claimed) & np.isfinite(actual)
+                if not np.allclose(claimed[known], actual[known], rtol=1e-2, atol=1e-4):
+                    return False
+        return True

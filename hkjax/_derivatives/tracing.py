@@ -1,0 +1,189 @@
+"""From a Python function to a `Program`: trace it, inline its calls, and widen half precision."""
+
+import contextlib
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from hkjax._derivatives import compat
+from hkjax._derivatives.graph import Block, Graph, Program, Slot, Step
+
+_CALLS = {"jit", "pjit", "closed_call", "core_call", "remat2", "checkpoint"}
+# JAX's own custom rules. The first kind only saves work; the second has rules here by name.
+_SAFE_TO_INLINE = {"_softmax", "_logsumexp_impl"}
+_NAMED_FUNCTIONS: dict[str, Callable[..., Any]] = {"logaddexp": jnp.logaddexp, "relu": jax.nn.relu}
+_HALF_PRECISION = (np.dtype(jnp.bfloat16), np.dtype(np.float16))
+
+
+def trace(f: Callable[[Any], Any], example: Any, *, origin: str, full_precision: bool = True) -> Program:
+    """Trace `f` on inputs like `example`, whose shape came from the argument called `origin`."""
+
+    # A new function each time: JAX caches traces by identity, and would return stale weights.
+    def as_real_output(x: jax.Array) -> jax.Array:
+        result = f(x)
+        if not isinstance(result, jax.Array | np.ndarray | np.generic | int | float):
+            raise TypeError(f"it returned {type(result).__name__}; make it return a scalar or one array")
+        result = jnp.asarray(result)
+        if jnp.iscomplexobj(result) or result.size == 0:
+            raise TypeError(f"it returned {result.dtype}{list(result.shape)}; make it return real numbers")
+        return result if jnp.issubdtype(result.dtype, jnp.floating) else result.astype(x.dtype)
+
+    with jax.default_matmul_precision("highest") if full_precision else contextlib.nullcontext():
+        try:
+            jaxpr = jax.make_jaxpr(as_real_output)(example)
+        except jax.errors.JAXTypeError as error:
+            raise TypeError(
+                "f cannot be traced by JAX: it uses NumPy or Python control flow on its input. "
+                "Write it with jax.numpy, and branch with jnp.where or lax.cond."
+            ) from error
+        except Exception as error:
+            kind = TypeError if isinstance(error, TypeError) and "it returned" in str(error) else ValueError
+            raise kind(
+                f"f failed on one example of shape {example.shape}, the shape that {origin} gives: {error}. "
+                f"Check that {origin} has the input width that f expects."
+            ) from error
+        builder = _Builder()
+        main = builder.block(jaxpr)
+    graph = Graph(main, tuple(builder.slots), tuple(builder.weights), tuple(builder.literals))
+    return Program(tuple(builder.weights.values()), graph)
+
+
+def _widen_dtype(value: Any) -> Any:
+    return np.dtype(np.float32) if isinstance(value, np.dtype) and value in _HALF_PRECISION else value
+
+
+def _cast(value: Any, dtype: Any) -> Any:
+    return value if value.dtype == dtype else value.astype(dtype)
+
+
+def _fingerprint(value: Any) -> Hashable:
+    """A hashable stand-in for a parameter. Nested jaxprs are compared as blocks instead."""
+    if compat.is_jaxpr(value):
+        return None
+    if isinstance(value, tuple | list):
+        return tuple(map(_fingerprint, value))
+    if isinstance(value, np.ndarray | jax.Array):
+        return value.shape, value.dtype, np.asarray(value).tobytes()
+    try:
+        hash(value)
+    except TypeError:
+        return object()
+    return value
+
+
+class _Builder:
+    """Numbers the values of a jaxpr and of all the jaxprs inside it."""
+
+    def __init__(self) -> None:
+        self.slots: list[Slot] = []
+        self.weights: dict[int, Any] = {}
+        self.literals: list[tuple[int, bytes]] = []
+        self.inside_rule = False
+
+    def block(self, jaxpr: Any, shared: Sequence[int] = ()) -> Block:
+        """The jaxpr as a block whose leading inputs are the existing slots `shared`."""
+        inputs = tuple(self._slot(var.aval) for var in compat.open_jaxpr(jaxpr)[0].invars[len(shared) :])
+        steps: list[Step] = []
+        outputs = self._inline(jaxpr, (*shared, *inputs), steps)
+        return Block(inputs, tuple(steps), outputs)
+
+    def _slot(self, aval: Any) -> int:
+        self.slots.append(Slot(tuple(aval.shape), _widen_dtype(aval.dtype)))
+        return len(self.slots) - 1
+
+    def _inline(self, jaxpr: Any, inputs: Sequence[int], steps: list[Step]) -> tuple[int, ...]:
+        jaxpr, consts = compat.open_jaxpr(jaxpr)
+        names = dict(zip(jaxpr.invars, inputs, strict=True))
+        for var, const in zip(jaxpr.constvars, consts, strict=True):
+            names[var] = slot = self._slot(var.aval)
+            weight = const if isinstance(const, jax.Array) else np.asarray(const)
+            self.weights[slot] = _cast(weight, self.slots[slot].dtype)
+
+        def read(atom: Any) -> int:
+            if not isinstance(atom, core.Literal):
+                return names[atom]
+            slot = self._slot(atom.aval)
+            self.literals.append((slot, np.asarray(atom.val).astype(self.slots[slot].dtype).tobytes()))
+            return slot
+
+        for eqn in jaxpr.eqns:
+            names.update(zip(eqn.outvars, self._add(eqn, tuple(map(read, eqn.invars)), steps), strict=True))
+        return tuple(map(read, jaxpr.outvars))
+
+    def _add(self, eqn: Any, inputs: tuple[int, ...], steps: list[Step]) -> tuple[int, ...]:
+        name, params = eqn.primitive.name, eqn.params
+        function = compat.library_function(params) if name == "custom_jvp_call" else None
+        if name in _CALLS or function in _SAFE_TO_INLINE:
+            return self._inline(next(filter(compat.is_jaxpr, params.values())), inputs, steps)
+        outputs = tuple(self._slot(var.aval) for var in eqn.outvars)
+        bodies: tuple[Block, ...] = ()
+        if function in _NAMED_FUNCTIONS:
+            name, params, bind = function, {}, _as_list(_NAMED_FUNCTIONS[function])
+        elif name == "cond":
+            bodies = tuple(self.block(branch, inputs[1:]) for branch in params["branches"])
+            params, bind = {}, compat.binder(eqn.primitive, params)
+        elif name == "scan":
+            consts, carry = compat.scan_counts(params)
+            bodies, bind = (
+                (self.block(params["jaxpr"], inputs[:consts]),),
+                compat.binder(eqn.primitive, params),
+            )
+            params = {key: params[key] for key in ("length", "reverse")}
+            params |= {"num_consts": consts, "num_carry": carry}
+        elif nested := list(core.jaxprs_in_params(params)):
+            params, bodies, bind = self._opaque(eqn, nested)
+        else:
+            params = {key: _widen_dtype(value) for key, value in params.items()}
+            bind = compat.binder(eqn.primitive, params)
+        steps.append(Step(name, inputs, outputs, _fingerprint(sorted(params.items())), bodies, params, bind))
+        return outputs
+
+    def _opaque(self, eqn: Any, nested: list[Any]) -> tuple[Mapping[str, Any], tuple[Block, ...], Any]:
+        """A step that runs its nested jaxprs as they are; its blocks serve analysis and comparison."""
+        original = compat.binder(eqn.primitive, eqn.params)
+        dtypes = [var.aval.dtype for var in eqn.invars]
+
+        def bind(*operands: Any) -> list[Any]:
+            results = original(*map(_cast, operands, dtypes))
+            return [_cast(result, _widen_dtype(result.dtype)) for result in results]
+
+        params = dict(eqn.params)
+        nested = [value for value in params.values() if compat.is_jaxpr(value)] or nested
+        if eqn.primitive.name == "while":
+            nested = [params["cond_jaxpr"], params["body_jaxpr"]]
+        outside, known = self.inside_rule, len(self.weights)
+        if eqn.primitive.name == "custom_jvp_call":
+            params = {"source": compat.rule_source(eqn.params)}
+            # A rule usually calls its own function, so only the outermost one is traced.
+            nested += [] if outside else [_trace_rule(original, eqn)]
+            self.inside_rule = True
+        bodies = tuple(self.block(jaxpr) for jaxpr in nested)
+        self.inside_rule = outside
+        # `bind` has these arrays built in, so other values must give another graph.
+        params["built_in"] = _fingerprint(list(self.weights.values())[known:])
+        return params, bodies, bind
+
+
+def _as_list(function: Callable[..., Any]) -> Callable[..., list[Any]]:
+    return lambda *operands: [function(*operands)]
+
+
+def _trace_rule(bind: Callable[..., list[Any]], eqn: Any) -> Any:
+    """The jaxpr of a custom rule's tangents, as a function of the call's operands."""
+    operands = [jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype) for var in eqn.invars]
+    first = eqn.params["num_consts"]
+    moving = [i for i, x in enumerate(operands) if i >= first and jnp.issubdtype(x.dtype, jnp.inexact)]
+
+    def tangents(*operands: Any) -> list[Any]:
+        def call(*moved: Any) -> list[Any]:
+            results = bind(*(dict(enumerate(operands)) | dict(zip(moving, moved, strict=True))).values())
+            return [result for result in results if jnp.issubdtype(result.dtype, jnp.inexact)]
+
+        primals = [operands[i] for i in moving]
+        return jax.jvp(call, primals, [jnp.ones_like(x) for x in primals])[1]
+
+    return jax.make_jaxpr(tangents)(*operands)

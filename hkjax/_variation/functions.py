@@ -1,0 +1,194 @@
+"""`hardy_krause`, `vitali` and `mixed_partial`, for functions and models alike."""
+
+import dataclasses
+import functools
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.sharding import Mesh
+
+from hkjax._box import Box, as_box, working_dtype
+from hkjax._checks import as_key, is_concrete
+from hkjax._derivatives import mixed_partial as derivatives
+from hkjax._derivatives.engine import MAX_ORDER
+from hkjax._derivatives.tracing import trace
+from hkjax._networks.adapters import as_function
+from hkjax._variation import grid, sampled
+from hkjax._variation.planning import Options, make_plan
+from hkjax._variation.problem import Problem, as_faces, as_input_weights, as_order_weights
+from hkjax._variation.result import Variation
+from hkjax._variation.subsets import Group, as_orders, group_of_order
+from hkjax._variation.terms import Plan, summarise
+
+
+def mixed_partial(f: Any, subset: Any) -> Callable[..., jax.Array]:
+    """The function x -> ∂^k f / ∂x[i1] ... ∂x[ik], for `subset` = (i1, ..., ik).
+
+    Like `jax.grad` it gives the derivative away from kinks, and passes further arguments on to `f`.
+
+    Args:
+        f: maps one example to a scalar or an array, or is an NNX or Equinox module.
+        subset: up to 12 indices into the flattened input. They may repeat, and may be traced.
+
+    Example:
+        >>> import hkjax, jax.numpy as jnp
+        >>> float(hkjax.mixed_partial(lambda x: x[0] * x[1] * x[2] ** 2, (0, 2))(jnp.array([1.0, 2.0, 3.0])))
+        12.0
+    """
+    return derivatives.differentiate(as_function(f), subset)
+
+
+def hardy_krause(
+    f: Any,
+    domain: Box | int,
+    key: Any = None,
+    anchor: Any = "upper",
+    orders: Any = None,
+    num_samples: int | None = None,
+    *,
+    method: str = "auto",
+    norm: str = "l1",
+    order_weights: Any = None,
+    input_weights: Any = None,
+    rtol: float | None = None,
+    sampler: str = "sobol",
+    num_replicates: int | None = None,
+    grid_size: int | None = None,
+    mesh: Mesh | None = None,
+) -> Variation:
+    """The Hardy–Krause variation, V = Σ_u ∫ |∂_u f(x_u, anchor)| dx_u over the non-empty subsets u.
+
+    A smooth function's partials are integrated by randomised quasi-Monte Carlo. If the input passes
+    through a kink or a jump, corner differences are summed on grids instead, which gives a lower bound.
+
+    Args:
+        f: maps one example to a scalar, or to an array whose entries' variations are added.
+            An NNX or Equinox module may be passed as it is.
+        domain: a `Box`, or an integer d for the unit cube.
+        key: a JAX random key; None is a fixed one.
+        anchor: where the coordinates outside u sit: "upper", "lower", a point, or None to average
+            them over the box (the unanchored variation).
+        orders: the subset sizes to include; None is all, for at most 12 inputs. An order with more
+            than 1,024 subsets is estimated from random ones, without bias.
+        num_samples: points for each subset, rounded up to a power of two in each replicate.
+            None picks a count that takes about a second. Grids use `grid_size` instead.
+        method: "autodiff", "grid", or "auto" to choose by looking for kinks.
+        norm: "l2" gives sqrt(Σ_u ∫ (∂_u f)²) in unit-cube coordinates, summed over f's entries too.
+        order_weights: {order: weight}, or one weight for each order. It multiplies that order's terms.
+        input_weights: shaped like one input. A term is multiplied by the weights of its coordinates.
+        rtol: add points where they help most, until `stderr <= rtol * value` or the work has grown
+            1,000-fold. It has no gradient. Outside jit it also refines grids until they settle that far.
+        sampler: "sobol", "halton" or "uniform".
+        num_replicates: independent randomisations; 8 by default, or 16 for under 16 subsets.
+        grid_size: cells per axis; None picks one for each order.
+        mesh: a device mesh to spread the points over. The result is the same on every device.
+
+    Example:
+        >>> import hkjax, jax, jax.numpy as jnp
+        >>> round(float(hkjax.hardy_krause(jnp.prod, 3).value), 3)
+        7.0
+        >>> v = hkjax.hardy_krause(lambda x: jax.nn.relu(x[0] + x[1] - 1), 2)
+        >>> round(float(v.value), 3), v.kind
+        (3.0, 'lower_bound')
+    """
+    box = as_box(domain)
+    options = Options(num_samples, method, norm, rtol, sampler, num_replicates, grid_size, mesh)
+    orders = as_orders(orders, box.dim)
+    weights = as_order_weights(order_weights, orders), as_input_weights(input_weights, box)
+    groups = [group_of_order(box.dim, order) for order in orders]
+    return _variation(f, box, key, anchor, groups, options, weights, is_whole=len(orders) == box.dim)
+
+
+def vitali(
+    f: Any,
+    domain: Box | int,
+    key: Any = None,
+    *,
+    subset: Sequence[int] | None = None,
+    anchor: Any = "upper",
+    num_samples: int | None = None,
+    method: str = "auto",
+    norm: str = "l1",
+    rtol: float | None = None,
+    sampler: str = "sobol",
+    num_replicates: int | None = None,
+    grid_size: int | None = None,
+    mesh: Mesh | None = None,
+) -> Variation:
+    """The Vitali variation ∫ |∂_u f(x_u, anchor)| dx_u: one term of the Hardy–Krause variation.
+
+    `subset` is u, as indices into the flattened input; by default it is all of them, and then the
+    anchor plays no part. The other arguments are those of `hardy_krause`.
+
+    Example:
+        >>> import hkjax, jax.numpy as jnp
+        >>> round(float(hkjax.vitali(lambda x: jnp.sin(x[0]) * x[1], 2).value), 3)  # sin 1
+        0.841
+    """
+    box = as_box(domain)
+    options = Options(num_samples, method, norm, rtol, sampler, num_replicates, grid_size, mesh)
+    chosen = _as_subset(subset, box.dim)
+    return _variation(f, box, key, anchor, [Group((len(chosen),), (chosen,))], options, (None, None), True)
+
+
+def _as_subset(subset: Any, dim: int) -> tuple[int, ...]:
+    if subset is None:
+        if dim > MAX_ORDER:
+            raise ValueError(
+                f"subset=None asks for order {dim}, at 2^{dim} evaluations of f a sample; the limit is "
+                f"{MAX_ORDER}. Pass a smaller subset, or use hardy_krause with orders=(1, 2, 3)."
+            )
+        return tuple(range(dim))
+    if not is_concrete(subset):
+        raise TypeError("subset must be known before tracing. Pass a tuple of Python ints.")
+    indices = derivatives.as_indices(subset)
+    derivatives.check_in_range(indices, dim)
+    chosen = tuple(sorted({int(index) % dim for index in indices}))
+    if not chosen or len(chosen) < len(indices):
+        raise ValueError(f"subset {subset!r} is empty or repeats a coordinate. Name each coordinate once.")
+    return chosen
+
+
+def _variation(
+    f: Any,
+    box: Box,
+    key: Any,
+    anchor: Any,
+    groups: list[Group],
+    options: Options,
+    weights: Any,
+    is_whole: bool,
+) -> Variation:
+    faces, key = as_faces(box, anchor), as_key(key)
+    program = trace(as_function(f), jax.ShapeDtypeStruct(box.shape, working_dtype(box)), origin="domain")
+    plan = make_plan(program.graph, groups, options, faces.anchor is not None, is_whole)
+    problem = Problem(program, faces, key, *weights)
+    result = _compute(problem, plan)
+    if not is_concrete(result):
+        return result
+    if plan.method == "grid" and plan.rtol:
+        return _refine_grid(problem, plan, result)
+    if plan.method == "autodiff" and not result.reliable and math.isfinite(result.value):
+        warnings.warn(f"The variation's error bar is {result._remarks()[0]}.", stacklevel=3)
+    return result
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def _compute(problem: Problem, plan: Plan) -> Variation:
+    return summarise(problem, plan, (grid if plan.method == "grid" else sampled).estimate(problem, plan))
+
+
+def _refine_grid(problem: Problem, plan: Plan, result: Variation) -> Variation:
+    """Double the top order's grid until the sums settle, diverge, or reach the limit on size."""
+    top = plan.groups[-1]
+    faces = grid.num_faces(top, problem.faces.anchor is not None, plan.num_replicates)
+    values_per_point = faces * math.prod(problem.program.graph.output.shape)
+    while not (result.reliable or result.diverges or math.isnan(result.value)):
+        size = 2 * max(result.grid_sums[top.order])
+        if values_per_point * (size + 1) ** top.order > grid.MAX_FACE_VALUES:
+            break
+        result = _compute(problem, dataclasses.replace(plan, grid_size=size))
+    return result

@@ -1,0 +1,160 @@
+"""From a caller's options to a plan: the method, the sample counts, and which orders share a program."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from jax.sharding import Mesh
+
+from hkjax import _sequences
+from hkjax._checks import as_count, as_positive, check_choice
+from hkjax._derivatives.graph import Graph
+from hkjax._derivatives.kinks import MISLEADING, check_forward_mode, find_kinks
+from hkjax._variation import devices, grid
+from hkjax._variation.subsets import MAX_LISTED, Group
+from hkjax._variation.terms import Plan
+
+MAX_EVALUATIONS = 2**38
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The options of `hardy_krause` that need no function to check."""
+
+    num_samples: Any
+    method: str
+    norm: str
+    rtol: Any
+    sampler: str
+    num_replicates: Any
+    grid_size: Any
+    mesh: Mesh | None
+
+    def __post_init__(self) -> None:
+        check_choice("method", self.method, ("auto", "autodiff", "grid"))
+        check_choice("norm", self.norm, ("l1", "l2"))
+        check_choice("sampler", self.sampler, _sequences.SAMPLERS)
+        devices.check_mesh(self.mesh)
+        for name in ("num_samples", "num_replicates", "grid_size", "rtol"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, (as_positive if name == "rtol" else as_count)(name, value))
+        if self.rtol and self.num_replicates == 1:
+            raise ValueError(
+                "rtol needs a standard error, which num_replicates=1 cannot give. Use 2 or more."
+            )
+        if (self.num_samples or 0) > _sequences.MAX_POINTS:
+            raise ValueError(
+                f"num_samples is {self.num_samples}, above the limit of 2^24. Average over keys."
+            )
+
+
+def make_plan(
+    graph: Graph, groups: Sequence[Group], options: Options, is_anchored: bool, is_whole: bool
+) -> Plan:
+    """`is_whole` says whether the groups hold every term of the quantity asked for."""
+    dim, kinks = math.prod(graph.input.shape), find_kinks(graph)
+    method = options.method if options.method != "auto" else "grid" if kinks else "autodiff"
+    # Few subsets pool few degrees of freedom, so they need more replicates for a sound error bar.
+    replicates = options.num_replicates or (16 if sum(len(g.term_orders) for g in groups) < 16 else 8)
+    if method == "autodiff":
+        check_forward_mode(kinks, 'pass method="grid"')
+        cost = sum(map(_cost, groups))
+        asked = options.num_samples or _default_samples(graph, cost, options)
+        replicates = options.num_replicates or min(replicates, max(asked, 2))
+        num_samples = replicates << (-(-asked // replicates) - 1).bit_length()
+        _check_work(cost * num_samples, "num_samples")
+        groups = _share_programs(groups, spare=max(cost // 20, 2**24 // (graph.size * num_samples)))
+    else:
+        num_samples, replicates = 0, options.num_replicates or 8
+        check_grid(graph, groups, options.grid_size, is_anchored, replicates)
+    return Plan(
+        tuple(groups),
+        method,
+        options.norm,
+        options.sampler,
+        num_samples,
+        replicates,
+        options.grid_size,
+        options.rtol,
+        options.mesh,
+        devices.platform_of(options.mesh),
+        kind="estimate" if is_whole and method == "autodiff" and not kinks else "lower_bound",
+        notes=_notes(groups, dim, method, kinks, is_whole),
+    )
+
+
+def check_grid(
+    graph: Graph, groups: Sequence[Group], size: int | None, is_anchored: bool, replicates: int
+) -> None:
+    """Refuse grids that would not fit in memory or in time."""
+    if size is None:
+        return
+    order = groups[-1].order
+    if (values := (size + 1) ** order * math.prod(graph.output.shape)) > grid.MAX_FACE_VALUES:
+        raise ValueError(
+            f"grid_size={size} puts {values:.1e} values on one face of order {order}, above the limit of "
+            f"{grid.MAX_FACE_VALUES:.1e}. Lower grid_size, leave it out, or choose lower orders."
+        )
+    _check_work(
+        sum(grid.num_faces(g, is_anchored, replicates) * (size + 1) ** g.order for g in groups), "grid_size"
+    )
+
+
+def _cost(group: Group) -> int:
+    """Evaluations of f for one sample of each subset."""
+    return (len(group.listed) or MAX_LISTED) * 2**group.order
+
+
+def _default_samples(graph: Graph, cost: int, options: Options) -> int:
+    """As many as about a second of work allows, or few to start from when refining."""
+    if options.rtol:
+        return 128
+    affordable = max(2**30 // (cost * max(graph.size, 64)), 1)
+    return min(max(1 << (affordable.bit_length() - 1), 64), 2**16)
+
+
+def _check_work(evaluations: int, option: str) -> None:
+    if evaluations > MAX_EVALUATIONS:
+        raise ValueError(
+            f"{option} and orders ask for {evaluations:.1e} evaluations of f, above the limit of "
+            f"{MAX_EVALUATIONS:.1e}. Lower {option}, or choose lower orders."
+        )
+
+
+def _share_programs(groups: Sequence[Group], spare: int) -> list[Group]:
+    """Run lower orders through the next order's program, while that wastes at most `spare` work."""
+    shared = [groups[0]]
+    for group in groups[1:]:
+        last = shared[-1]
+        waste = len(last.listed) * (2**group.order - 2**last.order)
+        if last.listed and group.listed and waste <= spare:
+            shared[-1], spare = Group(last.orders + group.orders, last.listed + group.listed), spare - waste
+        else:
+            shared.append(group)
+    return shared
+
+
+def _notes(
+    groups: Sequence[Group], dim: int, method: str, kinks: Sequence[str], is_whole: bool
+) -> tuple[str, ...]:
+    notes = []
+    if kinks:
+        through = f"the input passes through {', '.join(kinks)}"
+        if method == "grid":
+            notes.append(f"{through}, so corner differences are summed on a grid")
+        elif MISLEADING.isdisjoint(kinks):
+            notes.append(f"{through}; autodiff leaves out the variation at kinks and jumps")
+        else:
+            notes.append(f"{through}, so these derivatives are not f's own and may err either way")
+    if not is_whole:
+        notes.append(
+            f"only orders {', '.join(str(k) for g in groups for k in g.orders)} of 1 to {dim} are included"
+        )
+    notes += [
+        f"order {group.order} is estimated from a random sample of its {math.comb(dim, group.order):,} subsets, "
+        "which can miss a rare interaction"
+        for group in groups
+        if not group.listed
+    ]
+    return tuple(notes)

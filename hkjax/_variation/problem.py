@@ -1,0 +1,134 @@
+"""A traced function on a box with its anchor: the arrays that every estimator works from."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hkjax._box import Box, check_inside, working_dtype
+from hkjax._checks import as_real_array, is_concrete
+from hkjax._derivatives.graph import Program
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Faces:
+    """The box and the anchor as vectors. Derivatives are taken in unit-cube coordinates."""
+
+    lower: Any
+    upper: Any
+    anchor: Any
+
+    @property
+    def dim(self) -> int:
+        return len(self.lower)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.lower.dtype
+
+    def place(self, unit: Any) -> jax.Array:
+        """The points at these unit-cube coordinates; 0 and 1 land exactly on the sides."""
+        return jnp.clip(self.lower * (1 - unit) + self.upper * unit, self.lower, self.upper)
+
+    def on_face(self, subsets: jax.Array, unit: jax.Array, background: Any) -> jax.Array:
+        """Points whose coordinates `subsets` are at `unit`, and whose others are at `background`."""
+        selected = [
+            subsets[..., j, None] == np.arange(self.dim, dtype=np.int32) for j in range(unit.shape[-1])
+        ]
+        spread = sum(jnp.where(is_j, unit[..., j, None], 0) for j, is_j in enumerate(selected))
+        return jnp.where(jnp.stack(selected).any(axis=0), self.place(spread), background)
+
+    def directions(self, subsets: jax.Array) -> jax.Array:
+        """The box's edges along the coordinates (point, order), shaped (order, point, dim)."""
+        return jnp.where(
+            subsets.T[..., None] == np.arange(self.dim, dtype=np.int32), self.upper - self.lower, 0
+        )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """`order_weights` is indexed by order. Either kind of weight may be None."""
+
+    program: Program
+    faces: Faces
+    key: jax.Array
+    order_weights: Any = None
+    input_weights: Any = None
+
+    def as_inputs(self, vectors: jax.Array) -> jax.Array:
+        return vectors.reshape(*vectors.shape[:-1], *self.program.graph.input.shape)
+
+    def values(self, points: jax.Array) -> jax.Array:
+        """f at points shaped (point, dim), shaped (point, output)."""
+        return jax.vmap(self.program)(self.as_inputs(points)).reshape(len(points), -1)
+
+    def weigh(self, terms: jax.Array, subsets: jax.Array) -> jax.Array:
+        """Multiply each term by the weight of its subset, a row of coordinates padded with `dim`."""
+        if self.order_weights is not None:
+            terms = terms * self.order_weights[(subsets < self.faces.dim).sum(axis=-1)].astype(terms.dtype)
+        if self.input_weights is not None:
+            terms = terms * jnp.append(self.input_weights, 1).astype(terms.dtype)[subsets].prod(axis=-1)
+        return terms
+
+
+def magnitude(x: jax.Array, norm: str = "l1") -> jax.Array:
+    """|x|, whose gradient is zero at zero, or x² for the L2 norm."""
+    return x * (jax.lax.stop_gradient(jnp.sign(x)) if norm == "l1" else x)
+
+
+def as_faces(box: Box, anchor: Any) -> Faces:
+    """Check the anchor, and flatten it and the box."""
+    if isinstance(anchor, str):
+        if anchor not in ("upper", "lower"):
+            raise ValueError(f"anchor must be 'upper', 'lower', a point in the box or None; got {anchor!r}.")
+        anchor = getattr(box, anchor)
+    elif anchor is not None:
+        anchor = _like_one_input("anchor", anchor, box)
+        check_inside("anchor", anchor, box)
+    dtype = working_dtype(box)
+    return Faces(
+        *(None if x is None else x.reshape(-1).astype(dtype) for x in (box.lower, box.upper, anchor))
+    )
+
+
+def as_input_weights(weights: Any, box: Box) -> Any:
+    """One non-negative weight for each coordinate, as a vector."""
+    if weights is None:
+        return None
+    return _non_negative("input_weights", _like_one_input("input_weights", weights, box)).reshape(-1)
+
+
+def as_order_weights(weights: Any, orders: tuple[int, ...]) -> Any:
+    """Weights indexed by order, from a mapping {order: weight} or one weight for each of `orders`."""
+    if weights is None:
+        return None
+    if isinstance(weights, Mapping):
+        if missing := [order for order in orders if order not in weights]:
+            raise ValueError(
+                f"order_weights has no weight for order {missing[0]}. Add one, or narrow orders."
+            )
+        weights = [weights[order] for order in orders]
+    weights = _non_negative("order_weights", as_real_array("order_weights", weights))
+    if weights.shape != (len(orders),):
+        raise ValueError(
+            f"order_weights has shape {weights.shape}. Give one weight for each of orders {orders}."
+        )
+    return weights[np.searchsorted(orders, np.arange(orders[-1] + 1))]
+
+
+def _like_one_input(name: str, value: Any, box: Box) -> Any:
+    array = as_real_array(name, value)
+    if array.shape not in ((), box.shape):
+        raise ValueError(f"{name} has shape {array.shape}. Shape it like one input: {box.shape}.")
+    return (np if is_concrete(array) else jnp).broadcast_to(array, box.shape)
+
+
+def _non_negative(name: str, weights: Any) -> Any:
+    if is_concrete(weights) and (weights < 0).any():
+        raise ValueError(f"{name} has a negative entry, which would cancel other terms. Use weights ≥ 0.")
+    return weights

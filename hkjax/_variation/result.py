@@ -1,0 +1,130 @@
+"""What `hardy_krause` and `vitali` return."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import numpy as np
+from scipy import special
+
+from hkjax._checks import as_count, as_positive, is_concrete
+
+
+def _static() -> Any:
+    return dataclasses.field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Variation:
+    """A variation, with what kind of number it is and where it comes from; a pytree.
+
+    With `norm="l2"` every part is a root, so the parts add in squares.
+
+    Attributes:
+        value: the variation.
+        stderr: its standard error from independent randomisations, plus an allowance for rounding.
+            It is infinite with one replicate. It does not cover what a lower bound leaves out.
+        by_input: shaped like one input; for each coordinate, the terms whose subset contains it.
+        num_samples: the points used for each subset, on average.
+        diverges: whether grid sums keep growing as the grid is refined.
+        reliable: false if the value is not finite, one sample dominates the error, a requested
+            `rtol` was not reached, or grid sums have not settled.
+        kind: "estimate", or "lower_bound" for a grid sum or when some orders are left out.
+        method: "autodiff" or "grid".
+        notes: remarks on how the value was computed.
+        num_replicates: the number of independent randomisations.
+
+    Example:
+        >>> import hkjax, jax.numpy as jnp
+        >>> v = hkjax.hardy_krause(lambda x: x[0] * x[1] + 2 * x[1] * x[2], 3)
+        >>> v.kind, round(float(v.by_order[2]), 3), list(v.strongest(2))
+        ('estimate', 3.0, [(1, 2), (0, 1)])
+    """
+
+    value: jax.Array
+    stderr: jax.Array
+    by_input: jax.Array
+    num_samples: jax.Array
+    diverges: jax.Array
+    reliable: jax.Array
+    _order_values: jax.Array
+    _order_errors: jax.Array
+    _subset_values: jax.Array
+    _grid_sums: dict[int, dict[int, jax.Array]]
+    kind: str = _static()
+    method: str = _static()
+    notes: tuple[str, ...] = _static()
+    num_replicates: int = _static()
+    _orders: tuple[int, ...] = _static()
+    _subsets: tuple[tuple[int, ...], ...] = _static()
+
+    @property
+    def by_order(self) -> dict[int, jax.Array]:
+        """For each order k, the terms whose subset has k coordinates."""
+        return {order: self._order_values[..., i] for i, order in enumerate(self._orders)}
+
+    @property
+    def stderr_by_order(self) -> dict[int, jax.Array]:
+        """The standard errors of `by_order`."""
+        return {order: self._order_errors[..., i] for i, order in enumerate(self._orders)}
+
+    @property
+    def by_subset(self) -> dict[tuple[int, ...], Any]:
+        """Each subset's term, keyed by coordinates of the flattened input; sampled orders are absent."""
+        values = np.asarray(self._subset_values) if is_concrete(self._subset_values) else self._subset_values
+        return {subset: values[..., i][()] for i, subset in enumerate(self._subsets)}
+
+    @property
+    def grid_sums(self) -> dict[int, dict[int, jax.Array]]:
+        """For each order, the grid sum by cells per axis; empty unless `method` is "grid"."""
+        return {order: dict(sums) for order, sums in self._grid_sums.items()}
+
+    def strongest(self, count: int = 5, *, min_order: int = 2) -> dict[tuple[int, ...], float]:
+        """The largest entries of `by_subset` with at least `min_order` coordinates, largest first."""
+        if not is_concrete(self) or np.ndim(self.value):
+            raise ValueError("strongest needs one concrete result. Call it outside jit and vmap.")
+        terms = [
+            (subset, float(value)) for subset, value in self.by_subset.items() if len(subset) >= min_order
+        ]
+        return dict(sorted(terms, key=lambda term: -term[1])[: as_count("count", count)])
+
+    def interval(self, confidence: float = 0.95) -> tuple[jax.Array, jax.Array]:
+        """A Student-t confidence interval for the quantity that `value` estimates."""
+        if as_positive("confidence", confidence) >= 1:
+            raise ValueError(f"confidence must be below 1, got {confidence}. Use 0.95 for 95%.")
+        radius = float(special.stdtrit(max(self.num_replicates - 1, 1), (1 + confidence) / 2)) * self.stderr
+        return self.value - radius, self.value + radius
+
+    def __float__(self) -> float:
+        return float(self.value)
+
+    def _remarks(self) -> list[str]:
+        """The notes, after those that depend on the numbers."""
+        if not np.isfinite(self.value):
+            found = "f or a derivative of it is NaN or infinite somewhere on the box"
+        elif self.diverges:
+            found = "the grid sums diverge: the variation is infinite, or has detail finer than the grid"
+        elif self.reliable:
+            return list(self.notes)
+        elif self.method == "grid":
+            found = "the grid sums have not settled, so the variation may be much larger"
+        else:
+            found = "unreliable: one sample dominates (f may be singular), or rtol was not reached"
+        return [found, *self.notes]
+
+    def __repr__(self) -> str:
+        head = f"Variation({self.kind.replace('_', ' ')} by {self.method}"
+        if not is_concrete(self) or np.ndim(self.value) or not hasattr(self.value, "dtype"):
+            return f"{head}, value={self.value}, stderr={self.stderr})"
+        sign = "≥ " if self.kind == "lower_bound" else ""
+        parts = zip(self._orders, np.asarray(self._order_values), np.asarray(self._order_errors), strict=True)
+        lines = [
+            f"{head}: {sign}{self.value:.5g} ± {self.stderr:.2g}, {int(self.num_samples)} points a subset)"
+        ]
+        lines += [f"  order {order}: {value:.5g} ± {error:.2g}" for order, value, error in parts]
+        if strongest := [
+            f"{subset}: {value:.3g}" for subset, value in self.strongest(3).items() if value > 0
+        ]:
+            lines.append(f"  strongest interactions: {', '.join(strongest)}")
+        return "\n".join([*lines, *(f"  note: {remark}" for remark in self._remarks())])

@@ -1,0 +1,90 @@
+"""Choosing subsets of coordinates: listed where they are few, drawn at random where they are not."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hkjax._checks import as_count
+from hkjax._derivatives.engine import MAX_ORDER
+
+MAX_LISTED = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Subsets that go through one compiled program. Each listed subset is one term of the result.
+
+    If `listed` is empty the group has one order and one term, and its subsets are drawn at random.
+    """
+
+    orders: tuple[int, ...]
+    listed: tuple[tuple[int, ...], ...]
+
+    @property
+    def order(self) -> int:
+        return self.orders[-1]
+
+    @property
+    def term_orders(self) -> list[int]:
+        return [len(subset) for subset in self.listed] or [self.order]
+
+    def table(self, dim: int) -> np.ndarray:
+        """The listed subsets as rows, padded with `dim`, which selects no coordinate."""
+        return np.array([(*subset, *[dim] * (self.order - len(subset))) for subset in self.listed], np.int32)
+
+
+def group_of_order(dim: int, order: int) -> Group:
+    """All the subsets of one order."""
+    is_few = math.comb(dim, order) <= MAX_LISTED
+    return Group((order,), tuple(itertools.combinations(range(dim), order)) if is_few else ())
+
+
+def as_orders(orders: Any, dim: int) -> tuple[int, ...]:
+    """The sorted orders that a box of this dimension has; None means all of them."""
+    if orders is None:
+        if dim > MAX_ORDER:
+            raise ValueError(
+                f"orders=None asks for all 2^{dim} - 1 subsets of {dim} inputs, at 3^{dim} (about "
+                f"10^{dim * math.log10(3):.0f}) evaluations of f a sample; the limit is {MAX_ORDER} inputs. "
+                "Choose low orders, such as orders=(1, 2, 3)."
+            )
+        return tuple(range(1, dim + 1))
+    is_sequence = isinstance(orders, Iterable) and np.shape(orders) != () or isinstance(orders, set)
+    asked = sorted({as_count("orders", order) for order in (orders if is_sequence else [orders])})
+    present = tuple(order for order in asked if order <= dim)
+    if not present:
+        raise ValueError(
+            f"orders {tuple(asked)} selects no subset of {dim} inputs. Use orders from 1 to {dim}."
+        )
+    if present[-1] > MAX_ORDER:
+        raise ValueError(
+            f"orders includes {present[-1]}, above the limit of {MAX_ORDER}: one sample costs "
+            f"2^{present[-1]} evaluations of f. Choose lower orders, such as orders=(1, 2, 3)."
+        )
+    return present
+
+
+def draw(fractions: jax.Array, dim: int) -> jax.Array:
+    """Distinct coordinates, uniformly at random, from 32-bit fractions shaped (..., order)."""
+    chosen: list[jax.Array] = []
+    ascending: list[jax.Array] = []
+    for j in range(fractions.shape[-1]):
+        index = _scale(fractions[..., j], dim - j)
+        for taken in ascending:
+            index += index >= taken
+        chosen.append(index)
+        for i, taken in enumerate(ascending):
+            ascending[i], index = jnp.minimum(taken, index), jnp.maximum(taken, index)
+        ascending.append(index)
+    return jnp.stack(chosen, axis=-1)
+
+
+def _scale(fraction: jax.Array, count: int) -> jax.Array:
+    """floor(fraction * count), which keeps the fractions' stratification."""
+    return jnp.minimum(fraction // np.uint32(min(2**32 // count, 2**32 - 1)), count - 1).astype(np.int32)

@@ -1,0 +1,110 @@
+"""What an estimator finds, and how its terms add up to a result."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.sharding import Mesh
+
+from hkjax._variation.problem import Problem
+from hkjax._variation.result import Variation
+from hkjax._variation.subsets import Group
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """Everything that is fixed before compiling, apart from the function."""
+
+    groups: tuple[Group, ...]
+    method: str
+    norm: str
+    sampler: str
+    num_samples: int
+    num_replicates: int
+    grid_size: int | None
+    rtol: float | None
+    mesh: Mesh | None
+    platform: str
+    kind: str
+    notes: tuple[str, ...]
+
+
+class Terms(NamedTuple):
+    """Each term of all the groups in turn. With the L2 norm these are still squares."""
+
+    values: jax.Array
+    errors: jax.Array
+    drawn_by_input: Any
+    num_samples: Any
+    reliable: Any
+    diverges: Any = False
+    grid_sums: dict[int, dict[int, jax.Array]] | None = None
+
+
+def mean_and_error(replicates: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The mean over the last axis and its standard error, which is infinite for one replicate."""
+    count, mean = replicates.shape[-1], replicates.mean(axis=-1)
+    if count == 1:
+        return mean, jnp.full_like(mean, jnp.inf)
+    return mean, root_sum_of_squares(replicates - mean[..., None]) / (count * (count - 1)) ** 0.5
+
+
+def root_sum_of_squares(errors: jax.Array) -> jax.Array:
+    """Over the last axis, scaled so that the squares neither overflow nor vanish; not differentiated."""
+    errors = jnp.abs(lax.stop_gradient(errors))
+    largest = errors.max(axis=-1)
+    scale = jnp.where((largest > 0) & jnp.isfinite(largest), largest, 1)
+    return scale * jnp.sqrt(jnp.square(errors / scale[..., None]).sum(axis=-1))
+
+
+def summarise(problem: Problem, plan: Plan, terms: Terms) -> Variation:
+    """Add the terms up in total, by order and by input."""
+    term_orders = np.concatenate([group.term_orders for group in plan.groups])
+    orders = np.unique(term_orders)
+    parts = np.vstack([orders[:, None] == term_orders, np.ones(len(term_orders), bool)])
+    values = jnp.where(parts, terms.values, 0).sum(axis=1)
+    errors = root_sum_of_squares(jnp.where(parts, terms.errors, 0))
+    errors += 4 * float(jnp.finfo(problem.program.graph.output.dtype).eps) * lax.stop_gradient(values)
+
+    is_listed = np.concatenate([[bool(group.listed)] * len(group.term_orders) for group in plan.groups])
+    subsets = tuple(subset for group in plan.groups for subset in group.listed)
+    by_subset = terms.values if is_listed.all() else terms.values[np.flatnonzero(is_listed)]
+    by_input = _by_input(subsets, by_subset, problem.faces.dim) + terms.drawn_by_input
+    grid_sums = terms.grid_sums or {}
+    if plan.norm == "l2":
+        values, by_subset, by_input, grid_sums = jax.tree.map(_root, (values, by_subset, by_input, grid_sums))
+        errors = jnp.where(values > 0, errors / (2 * lax.stop_gradient(values)), jnp.sqrt(errors))
+    return Variation(
+        value=values[-1],
+        stderr=errors[-1],
+        by_input=problem.as_inputs(by_input),
+        num_samples=jnp.asarray(terms.num_samples).astype(jnp.int32),
+        diverges=jnp.asarray(terms.diverges),
+        reliable=jnp.isfinite(values[-1]) & terms.reliable,
+        _order_values=values[:-1],
+        _order_errors=errors[:-1],
+        _subset_values=by_subset,
+        _grid_sums=grid_sums,
+        kind=plan.kind,
+        method=plan.method,
+        notes=plan.notes,
+        num_replicates=plan.num_replicates,
+        _orders=tuple(orders.tolist()),
+        _subsets=subsets,
+    )
+
+
+def _by_input(subsets: Sequence[tuple[int, ...]], values: jax.Array, dim: int) -> jax.Array:
+    pairs = np.array([(term, j) for term, subset in enumerate(subsets) for j in subset], np.int32).reshape(
+        -1, 2
+    )
+    return jax.ops.segment_sum(values[pairs[:, 0]], pairs[:, 1], dim)
+
+
+def _root(x: jax.Array) -> jax.Array:
+    """A square root whose gradient at zero is zero."""
+    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))

@@ -1,0 +1,68 @@
+"""Randomised point sets in the unit cube, made inside `jax.jit` from a JAX key.
+
+Every point is uniformly distributed and lies in (0, 1), so a mean over the points is an unbiased
+estimate of an integral, and independent keys give its standard error.
+"""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hkjax import _sequences
+from hkjax._checks import as_count, as_key
+
+__all__ = ["halton", "sobol", "uniform"]
+
+
+def sobol(key: Any, n: int, d: int) -> jax.Array:
+    """The first n Sobol points under a nested (Owen-style) scramble, shaped (n, d).
+
+    They are best balanced when n is a power of two. d is at most 21,201, and n at most 2^24.
+
+    Example:
+        >>> import jax, hkjax
+        >>> points = hkjax.qmc.sobol(jax.random.key(0), 8, 2)
+        >>> sorted((8 * points[:, 0]).astype(int).tolist())
+        [0, 1, 2, 3, 4, 5, 6, 7]
+    """
+    if as_count("d", d) > _sequences.MAX_SOBOL_DIM:
+        raise ValueError(f"d is {d}, above Sobol's limit of {_sequences.MAX_SOBOL_DIM}. Use qmc.uniform.")
+    return _checked("sobol", key, n, d)
+
+
+def halton(key: Any, n: int, d: int) -> jax.Array:
+    """The first n Halton points with scrambled digits, shaped (n, d). Any n is as good as another.
+
+    Example:
+        >>> import jax, hkjax
+        >>> points = hkjax.qmc.halton(jax.random.key(0), 3, 2)
+        >>> sorted((3 * points[:, 1]).astype(int).tolist())
+        [0, 1, 2]
+    """
+    return _checked("halton", key, n, d)
+
+
+def uniform(key: Any, n: int, d: int) -> jax.Array:
+    """n independent uniform points, shaped (n, d): plain Monte Carlo, for comparison.
+
+    Example:
+        >>> import jax, hkjax
+        >>> hkjax.qmc.uniform(jax.random.key(0), 5, 2).shape
+        (5, 2)
+    """
+    return _checked("uniform", key, n, d)
+
+
+def _checked(sampler: str, key: Any, n: int, d: int) -> jax.Array:
+    if as_count("n", n) > _sequences.MAX_POINTS:
+        raise ValueError(f"n is {n}, above the limit of 2^24 points. Draw several sets from separate keys.")
+    return _points(as_key(key), sampler, int(n), as_count("d", d))
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3))
+def _points(key: jax.Array, sampler: str, n: int, d: int) -> jax.Array:
+    fractions = _sequences.words(sampler, _sequences.seeds(key, 0), jnp.arange(n), d, n)
+    return _sequences.to_unit(fractions, np.dtype(jnp.result_type(float)))
