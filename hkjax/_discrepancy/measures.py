@@ -36,7 +36,8 @@ class Product:
         marginals = tuple(self.marginals) if isinstance(self.marginals, Sequence) else ()
         if not marginals or not all(hasattr(each, "cdf") or callable(each) for each in marginals):
             raise TypeError(
-                f"marginals must list a CDF or a scipy.stats distribution per coordinate, got {self.marginals!r}."
+                "marginals must be a list with a CDF or a scipy.stats distribution for each coordinate, "
+                f"got {self.marginals!r}."
             )
         object.__setattr__(self, "marginals", marginals)
         if self.domain is None:
@@ -54,7 +55,8 @@ class Product:
             inside = marginal_cdf(self, axis, ends[1], True) - marginal_cdf(self, axis, ends[0], False)
             if inside < 1 - _CDF_TOLERANCE:
                 raise ValueError(
-                    f"domain holds only {inside:.12g} of marginal {axis}'s mass. Widen it or truncate the marginal."
+                    f"domain holds only {inside:.12g} of marginal {axis}'s mass. "
+                    "Widen it, or truncate the marginal."
                 )
 
 
@@ -152,8 +154,9 @@ def as_measure(measure: Any, points: Any) -> Measure:
         measure = as_box(dim if measure is None else measure, "measure")
     if not isinstance(measure, Measure):
         raise TypeError(
-            f"measure must be a Box or a dimension (uniform), or one of hkjax.measures; got {type(measure).__name__}. "
-            "Wrap distributions in Product, and a sample in Empirical or HeldOut."
+            "measure must be a Box or a dimension (uniform), or one of hkjax.measures; "
+            f"got {type(measure).__name__}. Wrap distributions in Product, and a sample in Empirical "
+            "or HeldOut."
         )
     if isinstance(measure, Product):
         _check_dim("points", dim, len(measure.marginals))
@@ -176,8 +179,8 @@ def required_domain(measure: Measure, points: Any) -> Box:
     if isinstance(measure, Empirical) and is_concrete(points):
         return Box.from_data(np.concatenate([points, measure.points.reshape(-1, *points.shape[1:])]))
     raise ValueError(
-        f"measure has no domain. Pass {type(measure).__name__}(..., domain=Box(lower, upper)) with a box that "
-        "holds the whole measure, not only the sample; truncate an unbounded distribution."
+        f"measure has no domain. Pass {type(measure).__name__}(..., domain=Box(lower, upper)) with a box "
+        "that holds the whole measure, not only the sample; truncate an unbounded distribution."
     )
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hkjax._discrepancy.budget import Budget
-from hkjax._discrepancy.grid import Counts, Found, Masses, Problem, better
+from hkjax._discrepancy.grid import Counts, Found, Masses, Problem
 
 _ENTRIES_PER_STEP = 2**15
 _MAX_CHAINS = 64

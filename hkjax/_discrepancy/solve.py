@@ -7,7 +7,7 @@ import numpy as np
 
 from hkjax._discrepancy.branch import Brancher, affordable_levels
 from hkjax._discrepancy.budget import Budget
-from hkjax._discrepancy.grid import Found, Grid, Problem, better
+from hkjax._discrepancy.grid import Found, Grid, better
 from hkjax._discrepancy.search import round_cost, search
 from hkjax._discrepancy.sweep import MAX_SLAB, corner_cost, sweep, sweep_cost
 

@@ -1,0 +1,309 @@
+"""The Koksma–Hlawka inequality as a bound on the generalization gap."""
+
+import dataclasses
+import math
+from typing import Any
+
+import numpy as np
+
+from hkjax._checks import as_count, as_key, check_choice, is_concrete
+from hkjax._derivatives.engine import MAX_ORDER
+from hkjax._discrepancy.measures import as_examples, as_measure, flat_examples, required_domain
+from hkjax._discrepancy.star import DEFAULT_BUDGET, as_budget, as_delta
+from hkjax.bounds import _koksma_hlawka_forms as forms
+from hkjax.bounds._arguments import as_loss_range
+from hkjax.bounds._koksma_hlawka_forms import Factors, Sample
+from hkjax.bounds._koksma_hlawka_integrand import Integrand, flat_box
+
+# The forms in which each option has a meaning.
+_USED_BY = {
+    "variation": ("auto", "plain", "subsets"),
+    "lipschitz": ("auto", "lipschitz"),
+    "grid_size": ("auto", "lipschitz"),
+    "input_weights": ("l2",),
+}
+_NUM_PROBES = 2048
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class KoksmaHlawkaBound:
+    """|gap| ≤ value = variation × discrepancy + remainder. `float()` gives the value.
+
+    Attributes:
+        value: the bound; infinite if the variation has none, with the reason in `notes`.
+        variation: the first factor. In the Lipschitz form it is that of g's interpolant on the grid.
+        discrepancy: the second factor, exact or an upper bound; NaN if the value is infinite. In the
+            subsets form it is the mean of the projections' discrepancies, weighted by their variations.
+        remainder: the Lipschitz form's allowance for interpolating; otherwise 0.
+        confidence: the probability over the sample that the bound holds; 1 for a known measure.
+        rigorous: true only if the value is finite and no factor is an estimate or a lower bound.
+        stderr: the standard error that an estimated variation gives the value; otherwise 0.
+        trivial: the bound that needs no theorem: the width of `loss_range`, or else the range of the
+            values that g takes at the points and at 2,048 probes of the box.
+        form: "plain", "subsets", "l2" or "lipschitz".
+        by_subset: in the subsets form, (V^u, D*_u) for each subset u with some variation.
+        lipschitz, grid_size: in the Lipschitz form, the constant and the cells per axis.
+        notes: remarks on the factors.
+
+    Example:
+        >>> import hkjax
+        >>> b = hkjax.koksma_hlawka(lambda x: x[0] ** 2, [[0.25], [0.75]], 1, variation=1.0)
+        >>> b.value, b.variation, b.discrepancy, b.rigorous, b.vacuous
+        (0.25, 1.0, 0.25, True, False)
+    """
+
+    value: float
+    variation: float
+    discrepancy: float
+    remainder: float
+    confidence: float
+    rigorous: bool
+    stderr: float
+    trivial: float
+    form: str
+    by_subset: dict[tuple[int, ...], tuple[float, float]] | None
+    lipschitz: float | None
+    grid_size: int | None
+    notes: tuple[str, ...]
+
+    @property
+    def vacuous(self) -> bool:
+        """Whether the bound is no better than `trivial`."""
+        return self.value > 0 and not self.value < self.trivial
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __repr__(self) -> str:
+        claim = f"|gap| <= {self.value:.4g}"
+        if math.isfinite(self.value):
+            claim += f" = {self.variation:.4g} × {self.discrepancy:.4g}"
+            claim += f" + {self.remainder:.4g}" if self.form == "lipschitz" else ""
+            claim += f" with probability {self.confidence:.10g}" if self.confidence < 1 else ""
+            claim += ", rigorous" if self.rigorous else ", from an estimate"
+        head = f"KoksmaHlawkaBound({self.form}: {claim}{', vacuous' * self.vacuous})"
+        return "\n".join([head, *(f"  note: {note}" for note in self.notes)])
+
+
+def koksma_hlawka(
+    g: Any,
+    points: Any,
+    measure: Any,
+    *,
+    form: str = "auto",
+    anchor: str = "upper",
+    loss: Any = None,
+    teacher: Any = None,
+    labels: Any = None,
+    activation: Any = None,
+    variation: Any = None,
+    lipschitz: float | None = None,
+    grid_size: int | None = None,
+    input_weights: Any = None,
+    key: Any = None,
+    num_samples: int | None = None,
+    delta: float = 0.05,
+    loss_range: Any = None,
+    budget: float = DEFAULT_BUDGET,
+    progress: bool = True,
+) -> KoksmaHlawkaBound:
+    """Bound |mean of g over the points − ∫ g dμ|. It holds for every g at once, so g may be fitted to them.
+
+    The forms are
+
+    - "plain": V · D*;
+    - "subsets": Σ_u V^u D*_u, which is sharper and needs the discrepancy of each projection;
+    - "l2": sqrt(Σ_u ‖∂_u g‖² / γ_u) · D2, for smooth g; D2 takes n²d time in any dimension;
+    - "lipschitz": V_m · D* + Lip · (the diagonal of a cell), with V_m the grid sum on m cells an axis.
+      It holds for ReLU nets, and nothing in it is estimated.
+
+    V is exact for a ReLU net or its absolute error on one or two coordinates, and an estimate for a smooth
+    g. With any other kink, "auto" takes the Lipschitz form if it can, and otherwise the bound is infinite.
+
+    Args:
+        g: a function of one example or a network (see `hkjax.complexity`, also for `activation`). It gives
+            the loss as one number, or the prediction if there is a `loss`.
+        points: the sample, examples along the first axis.
+        measure: μ, which is never assumed: a `Box` or an integer dimension for the uniform measure on it,
+            or one of `hkjax.measures`. With `labels`, it is the measure of x followed by y, flattened.
+        anchor: the variation's, "upper" or "lower". The discrepancy's boxes are chosen to match.
+        loss: a function of (prediction, label), or a name that `complexity.lipschitz_bound` knows.
+        teacher: a function or network that gives each x its label.
+        labels: one y for each point. Without a `loss`, g is called as g(x, y).
+        variation: a known upper bound on V at this anchor, a dict of them by subset (those left out are
+            0), or a `relu.ExactVariation`. It is taken on trust, unless a coarse grid refutes it.
+        lipschitz: likewise, a known upper bound on the loss's Euclidean Lipschitz constant on the box.
+            By default it comes from the weights of g and the teacher.
+        grid_size: m; by default the best that is affordable.
+        input_weights: γ for the L2 form, one number or one per coordinate.
+        key, num_samples: for an estimate of V, as in `hardy_krause`.
+        delta: the probability that the bound fails, when the measure is `HeldOut` or `Unknown`.
+        loss_range: the loss's width or (low, high), if known. It serves only to judge `vacuous`.
+        budget, progress: for the star discrepancy, as in `star_discrepancy`.
+
+    Example:
+        >>> import hkjax, numpy as np
+        >>> ridge = [([[1.0], [1.0]], [-1.0]), ([[1.0]], [0.0])]  # relu(x0 + x1 - 1)
+        >>> lattice = (np.arange(89)[:, None] * [1, 55] % 89 + 0.5) / 89
+        >>> hkjax.koksma_hlawka(ridge, lattice, 2)
+        KoksmaHlawkaBound(plain: |gap| <= 0.07925 = 3 × 0.02642, rigorous)
+    """
+    check_choice("form", form, ("auto", "plain", "subsets", "l2", "lipschitz"))
+    check_choice("anchor", anchor, ("upper", "lower"))
+    _check_options(
+        form, variation=variation, lipschitz=lipschitz, grid_size=grid_size, input_weights=input_weights
+    )
+    if measure is None:
+        raise TypeError(
+            "measure is required, since the bound is false if the data follow another. Pass a Box or a "
+            "dimension for the uniform measure, or one of hkjax.measures."
+        )
+    x = as_examples("points", points, concrete=True)
+    y = None if labels is None else _as_labels(labels, len(x))
+    joint = _join(x, y)
+    measure = as_measure(measure, joint)
+    box = required_domain(measure, joint)
+    input_shape = x.shape[1:] or (box.shape if y is None else (1,))
+    integrand = Integrand(
+        g, loss, teacher, activation, flat_box(box), input_shape, None if y is None else y.shape[1:]
+    )
+    sample = Sample(flat_examples(joint), measure, anchor, as_delta(delta), as_budget(budget), progress)
+    request = _Request(
+        integrand,
+        sample,
+        variation,
+        None if lipschitz is None else forms.as_size("lipschitz", lipschitz),
+        None if grid_size is None else as_count("grid_size", grid_size),
+        input_weights,
+        {
+            "key": as_key(key),
+            "num_samples": None if num_samples is None else as_count("num_samples", num_samples),
+        },
+    )
+    trivial = None if loss_range is None else float(as_loss_range(loss_range)[1])
+    observed = _observed_range(integrand, sample)
+    if math.isfinite(observed):
+        form, factors = request.answer(form)
+    else:
+        form, factors = form.replace("auto", "plain"), forms.no_variation("g is NaN or infinite on the box")
+    return _result(form, factors, sample.confidence, observed if trivial is None else trivial)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Request:
+    integrand: Integrand
+    sample: Sample
+    variation: Any
+    lipschitz: float | None
+    grid_size: int | None
+    input_weights: Any
+    sampling: dict[str, Any]
+
+    def answer(self, form: str) -> tuple[str, Factors]:
+        """The form that was used, and its factors."""
+        if form == "lipschitz" or self.lipschitz is not None:
+            return "lipschitz", self._lipschitz(required=True)
+        if form == "l2":
+            weights = forms.as_l2_weights(self.input_weights, self.sample)
+            factors = self._estimate(norm="l2", input_weights=1 / weights)
+            known = factors.kind != "unknown"
+            return form, forms.l2_form(factors, self.sample, self.integrand, weights) if known else factors
+        factors = self._known_variation() or self._estimate()
+        if factors.kind == "unknown":
+            return ("lipschitz", self._lipschitz(factors.notes)) if form == "auto" else (form, factors)
+        if form == "subsets":
+            return form, forms.subsets_form(factors, self.sample)
+        return "plain", forms.plain_form(factors, self.sample)
+
+    def _known_variation(self) -> Factors | None:
+        anchor = self.sample.variation_anchor
+        if self.variation is not None:
+            return forms.given_variation(self.variation, self.integrand, anchor)
+        terms = self.integrand.exact_variation(anchor)
+        return None if terms is None else Factors(sum(terms.values()), "exact", terms=terms)
+
+    def _estimate(self, **options: Any) -> Factors:
+        if kinks := self.integrand.kinks:
+            return forms.no_variation(
+                f"the input passes through {', '.join(kinks)}, so sampling and grids bound the variation "
+                "only from below, and it may be infinite; the Lipschitz form does not need it"
+            )
+        if (dim := self.integrand.box.dim) > MAX_ORDER:
+            return forms.no_variation(
+                f"the variation has 2^{dim} − 1 terms, and is estimated for at most {MAX_ORDER} coordinates; "
+                "the Lipschitz form does not need it"
+            )
+        return forms.estimated_variation(
+            self.integrand, self.sample.variation_anchor, **self.sampling, **options
+        )
+
+    def _lipschitz(self, notes: tuple[str, ...] = (), required: bool = False) -> Factors:
+        constant = self.lipschitz
+        if constant is None:
+            try:
+                constant = self.integrand.lipschitz_bound()
+            except ValueError as error:
+                reason = (
+                    f"no Lipschitz constant follows from the weights: {error} Pass lipschitz= if you know one"
+                )
+                if required:
+                    raise ValueError(f"form='lipschitz' needs a constant, but {reason}.") from error
+                return Factors(math.inf, "unknown", notes=(*notes, reason))
+        return forms.lipschitz_form(
+            self.integrand, self.sample, constant, self.grid_size, self.lipschitz is not None
+        )
+
+
+def _check_options(form: str, **options: Any) -> None:
+    for name, value in options.items():
+        if value is not None and form not in _USED_BY[name]:
+            raise ValueError(f"{name} has no meaning in form={form!r}. Use form={_USED_BY[name][-1]!r}.")
+    if options["variation"] is not None and options["lipschitz"] is not None:
+        raise ValueError("variation and lipschitz belong to different forms. Pass one of them.")
+
+
+def _as_labels(labels: Any, count: int) -> np.ndarray:
+    y = as_examples("labels", labels, concrete=True)
+    if len(y) != count:
+        raise ValueError(
+            f"labels has {len(y)} examples but points has {count}. Pass one label for each point."
+        )
+    return y
+
+
+def _join(x: np.ndarray, y: np.ndarray | None) -> np.ndarray:
+    return x if y is None else np.concatenate([x.reshape(len(x), -1), y.reshape(len(y), -1)], axis=1)
+
+
+def _observed_range(integrand: Integrand, sample: Sample) -> float:
+    """The range of g over the points, random corners of the box, and random points inside it."""
+    if not is_concrete(integrand.program):
+        raise TypeError(
+            "g has traced weights, but their values are needed. Call this outside jit, grad and vmap."
+        )
+    unit = np.random.default_rng(0).random((_NUM_PROBES, integrand.box.dim))
+    unit[::2] = unit[::2].round()
+    box = integrand.box
+    probes = np.minimum(box.lower + unit * box.width, box.upper)
+    values = integrand.values(np.concatenate([sample.points, probes]))
+    return float(np.ptp(values)) if np.isfinite(values).all() else math.inf
+
+
+def _result(form: str, factors: Factors, confidence: float, trivial: float) -> KoksmaHlawkaBound:
+    value = factors.variation * factors.discrepancy + factors.remainder
+    value = value if math.isfinite(value) else math.inf
+    return KoksmaHlawkaBound(
+        value=value,
+        variation=factors.variation,
+        discrepancy=factors.discrepancy,
+        remainder=factors.remainder,
+        confidence=confidence,
+        rigorous=math.isfinite(value) and factors.kind in ("exact", "upper_bound"),
+        stderr=factors.stderr * factors.discrepancy if factors.stderr else 0.0,
+        trivial=trivial,
+        form=form,
+        by_subset=factors.by_subset,
+        lipschitz=factors.lipschitz,
+        grid_size=factors.grid_size,
+        notes=factors.notes,
+    )

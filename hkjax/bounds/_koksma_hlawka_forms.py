@@ -1,0 +1,220 @@
+"""The four forms of the inequality, each as variation × discrepancy + remainder."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from hkjax._checks import as_positive
+from hkjax._discrepancy.l2 import as_input_weights, weighted_l2_discrepancy
+from hkjax._discrepancy.measures import Empirical, HeldOut, Measure, Unknown
+from hkjax._discrepancy.star import projected_discrepancy
+from hkjax._relu.variation import ExactVariation
+from hkjax._variation.functions import hardy_krause
+from hkjax.bounds._koksma_hlawka_grid import affordable_sizes, constant_interpolant, interpolate
+from hkjax.bounds._koksma_hlawka_integrand import Integrand, Terms
+
+
+@dataclasses.dataclass(frozen=True)
+class Factors:
+    """The parts of a bound. The variation's `kind` is "exact", "upper_bound", "estimate" or "unknown"."""
+
+    variation: float
+    kind: str
+    discrepancy: float = math.nan
+    remainder: float = 0.0
+    stderr: float = 0.0
+    terms: Terms | None = None
+    by_subset: dict[tuple[int, ...], tuple[float, float]] | None = None
+    lipschitz: float | None = None
+    grid_size: int | None = None
+    notes: tuple[str, ...] = ()
+
+
+def no_variation(reason: str) -> Factors:
+    """The factors of an infinite bound."""
+    return Factors(math.inf, "unknown", notes=(reason,))
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """The points and the measure, with the boxes that pair with the variation's anchor."""
+
+    points: np.ndarray
+    measure: Measure
+    variation_anchor: str
+    delta: float
+    budget: float
+    progress: bool
+
+    @property
+    def anchor(self) -> str:
+        """The corner that the boxes share. With the variation's own corner the bound would be false."""
+        return "lower" if self.variation_anchor == "upper" else "upper"
+
+    @property
+    def confidence(self) -> float:
+        return 1 - self.delta if isinstance(self.measure, HeldOut | Unknown) else 1.0
+
+    def star(self, axes: Any = None) -> tuple[float, tuple[str, ...]]:
+        """An upper bound on the star discrepancy of a projection, and a note if the budget loosened it."""
+        axes = range(self.points.shape[1]) if axes is None else axes
+        found = projected_discrepancy(
+            self.points, self.measure, axes, self.anchor, self.delta, self.budget, self.progress
+        )
+        if found.exact or found.confidence < 1:
+            return found.upper, ()
+        return found.upper, ("the star discrepancy is an upper bound, which a larger budget may lower",)
+
+
+def given_variation(variation: Any, integrand: Integrand, anchor: str) -> Factors:
+    """The caller's upper bound, unless a coarse grid refutes it."""
+    kind, terms = "upper_bound", None
+    if isinstance(variation, ExactVariation):
+        kind, variation = "exact", variation.by_subset
+    if isinstance(variation, Mapping):
+        terms = {_as_subset(u, integrand.box.dim): as_size("variation", v) for u, v in variation.items()}
+        variation = sum(terms.values())
+    if hasattr(variation, "stderr"):
+        raise TypeError(
+            "variation is an estimate or a grid sum, not an upper bound. Leave it out, and koksma_hlawka "
+            "estimates the variation itself where that is sound."
+        )
+    total = as_size("variation", variation)
+    for size in list(affordable_sizes(integrand, 4096))[-1:]:
+        interpolant = interpolate(integrand, size, anchor)
+        interpolant.check_claim("variation", total, interpolant.variation)
+    return Factors(total, kind, terms=terms, notes=("the variation is the caller's",))
+
+
+def as_size(name: str, value: Any) -> float:
+    """A finite Python float of at least zero."""
+    return 0.0 if np.ndim(value) == 0 and value == 0 else as_positive(name, value)
+
+
+def _as_subset(subset: Any, dim: int) -> tuple[int, ...]:
+    valid = isinstance(subset, tuple) and all(
+        isinstance(j, numbers.Integral) and 0 <= j < dim for j in subset
+    )
+    if not (valid and 0 < len(subset) == len(set(subset))):
+        raise ValueError(f"variation has the key {subset!r}. Use tuples of distinct coordinates below {dim}.")
+    return subset
+
+
+def estimated_variation(integrand: Integrand, anchor: str, **options: Any) -> Factors:
+    """A smooth function's variation, by sampling its mixed partials."""
+    found = hardy_krause(integrand.function, integrand.box, anchor=anchor, method="autodiff", **options)
+    if not math.isfinite(found.value):
+        return no_variation("g or a derivative of it is NaN or infinite somewhere on the box")
+    notes = () if found.reliable else ("the variation's estimate is unreliable: g may be singular",)
+    terms = {subset: float(value) for subset, value in found.by_subset.items()}
+    return Factors(float(found.value), "estimate", stderr=float(found.stderr), terms=terms, notes=notes)
+
+
+def plain_form(factors: Factors, sample: Sample) -> Factors:
+    """V · D*."""
+    discrepancy, notes = sample.star()
+    return dataclasses.replace(factors, discrepancy=discrepancy, notes=factors.notes + notes)
+
+
+def subsets_form(factors: Factors, sample: Sample) -> Factors:
+    """Σ_u V^u D*_u, as V times the mean of the D*_u that the V^u weight."""
+    if factors.terms is None:
+        raise ValueError(
+            "form='subsets' needs variation by subset. Pass a dict such as {(0,): 1.0, (0, 1): 2.0}."
+        )
+    dim = sample.points.shape[1]
+    terms = {subset: value for subset, value in factors.terms.items() if value > 0}
+    # δ is split over all the subsets, since which of them have variation may depend on the sample.
+    delta = math.ldexp(sample.delta, -dim) / (1 - 0.5**dim)
+    shares = {subset: 2.0 ** min(len(subset), 30) for subset in terms}
+    unit = sample.budget / sum(shares.values(), 0.0 if shares else 1.0)
+    upper: Terms = {}
+    notes: tuple[str, ...] = ()
+    ordered = sorted(terms, key=len, reverse=True)
+    for subset in tqdm(ordered, desc="projections", delay=2, leave=False, disable=not sample.progress):
+        part = dataclasses.replace(sample, delta=delta, budget=unit * shares[subset], progress=False)
+        value, loosened = part.star(subset)
+        # A projection's discrepancy is at most that of any superset.
+        supersets = (upper.get(tuple(sorted({*subset, axis})), 1.0) for axis in range(dim))
+        upper[subset], notes = min(value, *supersets), notes or loosened
+    total = sum(terms.values())
+    return dataclasses.replace(
+        factors,
+        variation=total,
+        discrepancy=sum(terms[subset] * upper[subset] for subset in terms) / total if terms else 0.0,
+        by_subset={subset: (terms[subset], upper[subset]) for subset in terms},
+        notes=factors.notes + notes,
+    )
+
+
+def as_l2_weights(input_weights: Any, sample: Sample) -> np.ndarray:
+    """One positive weight γ for each coordinate."""
+    weights = as_input_weights(1.0 if input_weights is None else input_weights, sample.points)
+    if (weights == 0).any():
+        raise ValueError(
+            "input_weights has a zero, and the L2 variation divides by it. Use positive weights."
+        )
+    return np.broadcast_to(weights.astype(np.float64), sample.points.shape[1])
+
+
+def l2_form(factors: Factors, sample: Sample, integrand: Integrand, weights: np.ndarray) -> Factors:
+    """The L2 variation times the weighted L2 discrepancy."""
+    measure, discrepancy = sample.measure, 0.0
+    if isinstance(measure, HeldOut | Unknown):
+        # The kernel lies in [1, K]. So n iid points are on average within sqrt((K − 1)/n) of their measure,
+        # one point moves that distance by at most sqrt(2(K − 1))/n, and McDiarmid's inequality adds the rest.
+        n = len(measure.points if isinstance(measure, HeldOut) else sample.points)
+        discrepancy = math.sqrt(((1 + weights).prod() - 1) / n) * (1 + math.sqrt(math.log(1 / sample.delta)))
+    if not isinstance(measure, Unknown):
+        known = (
+            Empirical(measure.points, integrand.box) if isinstance(measure, HeldOut | Empirical) else measure
+        )
+        discrepancy += weighted_l2_discrepancy(
+            sample.points, known, anchor=sample.anchor, input_weights=weights
+        )
+    return dataclasses.replace(factors, discrepancy=float(discrepancy))
+
+
+def lipschitz_form(
+    integrand: Integrand, sample: Sample, lipschitz: float, grid_size: int | None, is_claim: bool
+) -> Factors:
+    """V_m · D* + Lip · (the diagonal of a cell), on the grid that makes it least.
+
+    The inequality holds for every m at once, so choosing m from the sample costs nothing.
+    """
+    anchor = sample.variation_anchor
+    best = interpolate(integrand, grid_size, anchor) if grid_size else constant_interpolant(integrand)
+    grids, sizes = [best], [] if grid_size else list(affordable_sizes(integrand))
+    # Without an affordable grid the discrepancy is multiplied by zero.
+    discrepancy, notes = sample.star() if grid_size or sizes else (1.0, ())
+
+    def bound(variation: float, reach: float) -> float:
+        return variation * discrepancy + lipschitz * reach
+
+    for size in sizes:
+        grids.append(grid := interpolate(integrand, size, anchor))
+        best = min(best, grid, key=lambda each: bound(each.variation, each.reach))
+        # Grid sums tend to grow with m, so a finer grid would gain nothing worth its cost.
+        if bound(grid.variation, 0) >= 0.999 * bound(best.variation, best.reach):
+            break
+    if math.isinf(grids[-1].variation):
+        return no_variation("g is NaN or infinite somewhere on the box")
+    if is_claim:
+        grids[-1].check_claim("lipschitz", lipschitz, grids[-1].steepest)
+        notes += ("the Lipschitz constant is the caller's",)
+    if not best.size:
+        notes += ("no affordable grid improves on the Lipschitz constant times the box's diagonal",)
+    return Factors(
+        best.variation,
+        "exact",
+        discrepancy,
+        remainder=lipschitz * best.reach,
+        lipschitz=lipschitz,
+        grid_size=best.size,
+        notes=notes,
+    )

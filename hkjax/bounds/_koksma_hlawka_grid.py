@@ -1,0 +1,79 @@
+"""The multilinear interpolant of a function on an even grid, whose variation is exactly the grid sum."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from hkjax.bounds._koksma_hlawka_integrand import Integrand
+
+_MAX_VALUES = 2**21
+_MAX_OPERATIONS = 2**29
+_TOLERANCE = 1e-4  # on a caller's claims, for rounding
+
+
+class Interpolant(NamedTuple):
+    """What is known of the interpolant on `size` cells an axis. Size 0 stands for a constant."""
+
+    size: int
+    variation: float
+    steepest: float  # the largest slope between neighbouring knots
+    reach: float  # twice its largest error is at most this many Lipschitz constants
+
+    def check_claim(self, name: str, claimed: float, observed: float) -> None:
+        """Refuse an upper bound that the grid contradicts."""
+        if observed > claimed * (1 + _TOLERANCE) + _TOLERANCE**2:
+            raise ValueError(
+                f"{name} is {claimed:.6g}, but a grid of {self.size} cells an axis already shows "
+                f"{observed:.6g}. Pass an upper bound for this function, box and anchor, or leave it out."
+            )
+
+
+def constant_interpolant(integrand: Integrand) -> Interpolant:
+    """The value at the box's centre, which needs no grid and so serves in any dimension."""
+    return Interpolant(0, 0.0, 0.0, float(np.linalg.norm(integrand.box.width)))
+
+
+def affordable_sizes(integrand: Integrand, most_values: int = _MAX_VALUES) -> Iterator[int]:
+    """1, 2, 3, 4, 6, 8, 12, ... cells an axis, while a grid takes about a second."""
+    most_values = min(most_values, max(_MAX_OPERATIONS // integrand.program.graph.size, 2**14))
+    size = 1
+    while _num_values(integrand, size) <= most_values and size <= most_values:
+        yield size
+        size += 1 << max(size.bit_length() - 2, 0)
+
+
+def interpolate(integrand: Integrand, size: int, anchor: str) -> Interpolant:
+    """The interpolant on a grid of `size` cells an axis, with its variation at the anchor."""
+    if (count := _num_values(integrand, size)) > 2**24:
+        raise ValueError(
+            f"grid_size={size} needs 2^{math.log2(count):.0f} values, above the limit of 2^24. "
+            "Lower it or leave it out."
+        )
+    box = integrand.box
+    wide = np.flatnonzero(box.width > 0)
+    shape, steps = (size + 1,) * len(wide), box.width[wide] / size
+    chunks = []
+    for start in range(0, count, 2**16):
+        indices = np.arange(start, min(start + 2**16, count))
+        points = np.tile(box.lower, (len(indices), 1))
+        points[:, wide] += indices[:, None] // (size + 1) ** np.arange(len(wide))[::-1] % (size + 1) * steps
+        chunks.append(integrand.values(np.minimum(points, box.upper)))
+    values = np.concatenate(chunks).reshape(shape)
+    if not np.isfinite(values).all():
+        return Interpolant(size, math.inf, math.inf, 0.0)
+    slopes = [np.abs(np.diff(values, axis=axis)).max() / step for axis, step in enumerate(steps)]
+    variation = _grid_sum(values if anchor == "lower" else np.flip(values))
+    return Interpolant(size, variation, float(max(slopes, default=0)), float(np.linalg.norm(steps)))
+
+
+def _grid_sum(values: np.ndarray) -> float:
+    """The sum over all faces through index 0. Differences that keep each axis's first slice give them all."""
+    for axis in range(values.ndim):
+        values = np.diff(values, axis=axis, prepend=0)
+    return float(np.abs(np.ravel(values)[1:]).sum())
+
+
+def _num_values(integrand: Integrand, size: int) -> int:
+    return (size + 1) ** int(np.count_nonzero(integrand.box.width))

@@ -1,0 +1,202 @@
+"""The function whose gap is bounded, on flat vectors, and what its weights prove about it."""
+
+import dataclasses
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy import linalg
+
+from hkjax._box import Box
+from hkjax._complexity.lipschitz import lipschitz_bound
+from hkjax._complexity.losses import as_loss
+from hkjax._derivatives.graph import Program
+from hkjax._derivatives.kinks import find_kinks
+from hkjax._derivatives.tracing import trace
+from hkjax._discrepancy.measures import flat_corners
+from hkjax._networks.layers import network_function
+from hkjax._networks.parameters import is_weights_only
+from hkjax._relu.net import Stage, compose, read_stages
+from hkjax._relu.regions import LinearRegions
+
+Terms = dict[tuple[int, ...], float]
+
+_CHUNK = 4096
+_MAX_REGIONS = 100_000
+_FLOAT32_MARGIN = 1 + 1e-5  # spectral norms are computed in the weights' precision
+
+
+@dataclasses.dataclass(frozen=True)
+class Integrand:
+    """g itself, x ↦ loss(g(x), teacher(x)), (x, y) ↦ loss(g(x), y), or (x, y) ↦ g(x, y)."""
+
+    g: Any
+    loss: Any
+    teacher: Any
+    activation: Any
+    box: Box  # flat, of x followed by any y
+    input_shape: tuple[int, ...]
+    label_shape: tuple[int, ...] | None
+
+    def __post_init__(self) -> None:
+        has_labels = self.label_shape is not None
+        if self.teacher is not None and has_labels:
+            raise ValueError("teacher and labels were both given. Pass one source of labels.")
+        if self.teacher is not None and self.loss is None:
+            raise ValueError("teacher was given without a loss. Name one, such as loss='squared'.")
+        if self.loss is not None and self.teacher is None and not has_labels:
+            raise ValueError("loss has nothing to compare g with. Pass a teacher or labels.")
+
+    @functools.cached_property
+    def function(self) -> Callable[[jax.Array], jax.Array]:
+        """One number from one flat point."""
+        g = network_function(self.g, self.activation, "g")
+        if self.teacher is not None:
+            teacher = network_function(self.teacher, self._teacher_activation, "teacher")
+        if self.loss is not None:
+            loss = self.loss if callable(self.loss) else _named_loss(self.loss)
+
+        def at(point: jax.Array) -> jax.Array:
+            x = point[: self._num_inputs].reshape(self.input_shape)
+            if self.teacher is not None:
+                value = loss(g(x), teacher(x))
+            elif self.label_shape is not None:
+                y = point[self._num_inputs :].reshape(self.label_shape)
+                value = g(x, y) if self.loss is None else loss(g(x), y)
+            else:
+                value = g(x)
+            if jnp.size(value) != 1:
+                raise ValueError(f"g must give one number per example, not {jnp.shape(value)}; sum them")
+            return jnp.reshape(value, ())
+
+        return at
+
+    @functools.cached_property
+    def program(self) -> Program:
+        """The function traced in float64, where its code allows that."""
+        function, shape = self.function, self.box.shape
+        try:
+            with jax.enable_x64(True):
+                return trace(function, jax.ShapeDtypeStruct(shape, np.float64), origin="points")
+        except (TypeError, ValueError):
+            pass
+        try:
+            return trace(function, jax.ShapeDtypeStruct(shape, np.float32), origin="points")
+        except (TypeError, ValueError) as error:
+            hint = " With labels, pass a loss, or a g of (x, y)." * (self.loss is None and self._has_target)
+            raise type(error)(re.sub(r"\bf\b", "g", str(error)) + hint) from error.__cause__
+
+    @property
+    def kinks(self) -> tuple[str, ...]:
+        """The non-smooth operations that a point passes through."""
+        return find_kinks(self.program.graph)
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        """The function at each row, in chunks of one size so that it compiles once."""
+        program, chunks = self.program, []
+        with jax.enable_x64(True):
+            for start in range(0, len(points), _CHUNK):
+                chunk = np.resize(points[start : start + _CHUNK], (_CHUNK, points.shape[1]))
+                chunks.append(np.asarray(_evaluate(program, chunk.astype(program.graph.input.dtype))))
+        return np.concatenate(chunks, dtype=np.float64)[: len(points)]
+
+    def lipschitz_bound(self) -> float:
+        """An upper bound from the weights; a ValueError says why there is none."""
+        if callable(self.loss) or (self.loss is None and self.label_shape is not None):
+            raise ValueError("the loss is a function, not one of the named losses.")
+        bound = lipschitz_bound(
+            self.g,
+            loss=self.loss,
+            domain=self.box,
+            teacher=self.teacher,
+            input_shape=self.input_shape or (1,),
+            activation=self.activation,
+        )
+        return float(bound) * _FLOAT32_MARGIN
+
+    def exact_variation(self, anchor: str) -> Terms | None:
+        """The variation of a ReLU net, or of its absolute error, on at most two coordinates."""
+        if self.box.dim > 2 or self.loss != ("absolute" if self._has_target else None):
+            return None
+        try:
+            regions = LinearRegions(self._stages(), self.box, _MAX_REGIONS)
+        except ValueError:  # not such a net, or one with too many regions
+            return None
+        return regions.hardy_krause(anchor).by_subset
+
+    def _stages(self) -> list[Stage]:
+        shape = self.input_shape or (1,)
+        stages = read_stages(self.g, shape, self.activation)
+        if self.teacher is not None:
+            return _absolute_difference(stages, read_stages(self.teacher, shape, self._teacher_activation))
+        if self.label_shape is not None:
+            x, y = np.eye(2)[:, :1], np.eye(2)[:, 1:]
+            return _absolute_difference(compose(x, np.zeros(1), stages), [Stage(y, np.zeros(1), None)])
+        return stages
+
+    @property
+    def _has_target(self) -> bool:
+        return self.teacher is not None or self.label_shape is not None
+
+    @property
+    def _num_inputs(self) -> int:
+        return int(np.prod(self.input_shape))
+
+    @property
+    def _teacher_activation(self) -> Any:
+        return self.activation if is_weights_only(self.teacher) else None
+
+
+def flat_box(box: Box) -> Box:
+    """The box with float64 vectors as corners."""
+    return Box(*flat_corners(box))
+
+
+@jax.jit
+def _evaluate(program: Program, points: jax.Array) -> jax.Array:
+    return jax.vmap(program)(points)
+
+
+def _named_loss(name: Any) -> Callable[[Any, Any], Any]:
+    rule = as_loss(name)
+
+    def loss(prediction: Any, label: Any) -> Any:
+        if jnp.size(prediction) != jnp.size(label):
+            raise ValueError(
+                f"g has {jnp.size(prediction)} outputs but a label has {jnp.size(label)}; "
+                "one-hot encode classes"
+            )
+        return rule.value(jnp.ravel(prediction), jnp.ravel(label))
+
+    return loss
+
+
+def _absolute_difference(first: list[Stage], second: list[Stage]) -> list[Stage]:
+    """Σ |first − second| as one net, which runs the two side by side."""
+    outputs, depth = len(first[-1].bias), max(len(first), len(second))
+    identity = np.eye(outputs)
+    padded = [
+        net + [Stage(identity, np.zeros(outputs), None)] * (depth - len(net)) for net in (first, second)
+    ]
+    stages = [_side_by_side(*pair) for pair in zip(*padded, strict=True)]
+    inputs = len(first[0].kernel)
+    return [
+        *compose(np.tile(np.eye(inputs), 2), np.zeros(2 * inputs), stages),
+        Stage(np.vstack([identity, -identity]), np.zeros(outputs), -1.0),
+        Stage(np.ones((outputs, 1)), np.zeros(1), None),
+    ]
+
+
+def _side_by_side(first: Stage, second: Stage) -> Stage:
+    slopes = [
+        np.broadcast_to(each.slope if each.has_kink else 1.0, len(each.bias)) for each in (first, second)
+    ]
+    return Stage(
+        linalg.block_diag(first.kernel, second.kernel),
+        np.concatenate([first.bias, second.bias]),
+        np.concatenate(slopes) if first.has_kink or second.has_kink else None,
+    )
