@@ -1,0 +1,1 @@
+"""Kernels and gradient descent in their function spaces, behind `hkjax.kernels`."""

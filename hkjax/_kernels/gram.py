@@ -1,0 +1,132 @@
+"""Kernel matrices and their eigenvalues, in float64 wherever the data can be read."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hkjax._checks import as_real_array, is_concrete
+from hkjax._kernels.families import Gaussian, Kernel, Polynomial, as_kernel
+
+MAX_EXAMPLES = 10_000
+_ROWS_AT_ONCE = 128
+# Loose enough for a kernel that computes in float32 inside, relative to the largest eigenvalue.
+_ROUNDING = 1e-5
+
+
+def gram(kernel: Kernel, x: Any) -> Any:
+    """The matrix K(x_i, x_j) of the examples along the first axis of `x`.
+
+    Example:
+        >>> from hkjax import kernels
+        >>> kernels.gram(kernels.polynomial(2), [0.0, 1.0])
+        array([[1., 1.],
+               [1., 4.]])
+    """
+    kernel, x = as_kernel(kernel), as_examples(x)
+    with best_precision(kernel, x):
+        return to_host(kernel_matrix(kernel, x))
+
+
+def mercer_eigenvalues(kernel: Kernel, x: Any) -> Any:
+    """The eigenvalues of K/n, largest first: estimates of Mercer's, for the distribution of `x`.
+
+    A step of size η multiplies the residual along the i-th eigenvector by 1 − 2ηλ_i.
+
+    Example:
+        >>> from hkjax import kernels
+        >>> kernels.mercer_eigenvalues(kernels.polynomial(1, offset=2.0), [-1.0, 1.0]).round(6)
+        array([2., 1.])
+    """
+    kernel, x = as_kernel(kernel), as_examples(x)
+    with best_precision(kernel, x):
+        eigenvalues = to_host(jnp.linalg.eigvalsh(kernel_matrix(kernel, x)))
+        _check_positive(eigenvalues)
+        return eigenvalues[::-1].clip(0) / len(x)
+
+
+def as_examples(x: Any) -> Any:
+    """Examples along the first axis, few enough for their kernel matrix to be factorised."""
+    examples = as_real_array("x", x)
+    if examples.ndim == 0:
+        raise ValueError("x is a single number. Pass examples along the first axis.")
+    if len(examples) > MAX_EXAMPLES:
+        raise ValueError(
+            f"x has {len(examples):,} examples, and the n×n kernel matrix is limited to "
+            f"n = {MAX_EXAMPLES:,}. Pass a subsample."
+        )
+    return examples
+
+
+@contextlib.contextmanager
+def best_precision(kernel: Kernel, x: Any, *others: Any) -> Iterator[None]:
+    """Compute in float64 unless something is traced. Kernel matrices are very ill-conditioned."""
+    is_eager = is_concrete(x, others) and _is_eager(kernel, x[0])
+    with jax.enable_x64(is_eager or jax.config.jax_enable_x64), jax.default_matmul_precision("highest"):
+        yield
+
+
+def _is_eager(kernel: Kernel, example: Any) -> bool:
+    # Tracing the kernel exposes what it closes over. Under jit, even a new constant is traced.
+    return is_concrete(jnp.zeros(()), jax.make_jaxpr(lambda a: kernel(a, a))(example).consts)
+
+
+def fresh(tree: Any) -> Any:
+    """Copies of the NumPy arrays. JAX remembers the float32 version of an array that it has seen."""
+    return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
+def to_host(tree: Any) -> Any:
+    """NumPy arrays where the values can be read, so that float64 outlives `best_precision`."""
+    return jax.tree.map(lambda a: np.asarray(a) if isinstance(a, jax.Array) and is_concrete(a) else a, tree)
+
+
+def kernel_matrix(kernel: Kernel, x: Any) -> jax.Array:
+    """K(x_i, x_j), checked to be finite and symmetric where it can be read."""
+    kernel, x = fresh((kernel, x))
+    # A user's kernel is traced afresh, since a cache would miss a change to what it closes over.
+    is_built_in = isinstance(kernel, Gaussian | Polynomial)
+    matrix = _cached_rows(kernel, x) if is_built_in else jax.jit(lambda x: _rows(kernel, x))(x)
+    if is_concrete(matrix):
+        entries = np.asarray(matrix)
+        if not np.isfinite(entries).all():
+            raise ValueError("kernel gives NaN or infinite values on x. Rescale x, or change the kernel.")
+        if np.abs(entries - entries.T).max() > _ROUNDING * np.abs(entries).max():
+            raise ValueError("kernel is not symmetric on x. Pass a function with K(a, b) = K(b, a).")
+    return matrix
+
+
+def _rows(kernel: Kernel, x: jax.Array) -> jax.Array:
+    x = x.astype(float)
+    return jax.lax.map(lambda row: kernel_row(kernel, x, row), x, batch_size=_ROWS_AT_ONCE).astype(float)
+
+
+_cached_rows = jax.jit(_rows)
+
+
+def kernel_row(kernel: Kernel, centres: Any, x: Any) -> jax.Array:
+    """K(centre, x) for each centre."""
+    row = jax.vmap(lambda centre: jnp.asarray(kernel(centre, x)))(centres)
+    if row.size != len(centres):
+        raise ValueError(f"kernel must map two examples to one number, but returns shape {row.shape[1:]}.")
+    return row.reshape(-1)
+
+
+def eigenpairs(matrix: jax.Array) -> tuple[Any, Any]:
+    """The ascending eigenvalues, with those at rounding level set to 0, and the eigenvectors."""
+    eigenvalues, vectors = to_host(jnp.linalg.eigh(matrix))
+    _check_positive(eigenvalues)
+    noise = len(matrix) * np.finfo(matrix.dtype).eps * eigenvalues[-1]
+    # A negative eigenvalue is pure rounding, so it shows how much of that the positive ones hold.
+    return eigenvalues * ((eigenvalues > noise) & (eigenvalues > -4 * eigenvalues[0])), vectors
+
+
+def _check_positive(eigenvalues: Any) -> None:
+    if is_concrete(eigenvalues) and eigenvalues[0] < -_ROUNDING * np.abs(eigenvalues).max():
+        raise ValueError(
+            f"kernel is not positive semi-definite on x (it has the eigenvalue {float(eigenvalues[0]):.3g}), "
+            "so it defines no function space. Pass a positive semi-definite kernel."
+        )
