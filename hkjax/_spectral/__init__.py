@@ -1,0 +1,1 @@
+"""Fourier analysis of functions on a box, behind `hkjax.spectral`."""

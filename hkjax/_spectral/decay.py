@@ -1,0 +1,84 @@
+"""How fast a transform falls with the frequency."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from hkjax._checks import as_count, as_real_array, is_concrete
+
+
+@dataclasses.dataclass(frozen=True)
+class DecayRate:
+    """The fit |F(k)| ≈ scale × ‖k‖^−rate to a transform's peaks. It is an estimate, and bounds nothing.
+
+    `stderr` is the fit's standard error for `rate`: large where the decay is no power law.
+
+    Example:
+        >>> from hkjax import spectral
+        >>> fit = spectral.decay_rate([1, 2, 4, 8], [64, 16, 4, 1])
+        >>> print(f"{fit.rate:.2f} {fit.scale:.2f}")
+        2.00 64.00
+    """
+
+    rate: float
+    stderr: float
+    scale: float
+
+    def __float__(self) -> float:
+        return self.rate
+
+    def __repr__(self) -> str:
+        return f"DecayRate({self.rate:.3g} ± {self.stderr:.2g}, estimate)"
+
+
+def decay_rate(k: Any, amplitudes: Any, *, num_bands: int = 8) -> DecayRate:
+    """Fit a power law to the envelope of a transform: log|F| against log‖k‖, at the peak of each band.
+
+    Transforms oscillate and pass through zero, so a fit to every point would follow the zeros. Use
+    frequencies well above 1/width, and amplitudes well above the grid's error and rounding.
+
+    Args:
+        k: the frequencies, as numbers or as vectors along the last axis. Zero is left out.
+        amplitudes: one amplitude, or one complex value of the transform, for each.
+        num_bands: the number of bands, of equal width in log‖k‖.
+
+    Example:
+        >>> import numpy as np
+        >>> from hkjax import spectral
+        >>> k = np.geomspace(30, 3000, 2000)
+        >>> print(f"{spectral.decay_rate(k, np.sin(k) / k**2).rate:.1f}")
+        2.0
+    """
+    if not is_concrete(k, amplitudes):
+        raise TypeError("decay_rate needs the values of k and amplitudes. Call it outside jit and scan.")
+    sizes, heights = _sizes_and_heights(k, amplitudes)
+    num_bands = as_count("num_bands", num_bands, minimum=3)
+    edges = np.histogram_bin_edges(sizes, num_bands)
+    bands = np.digitize(sizes, edges[1:-1])
+    peaks = [np.argmax(np.where(bands == band, heights, -np.inf)) for band in np.unique(bands)]
+    # A band with few frequencies may hold only zeros of F, which shows as a dip far below later peaks.
+    peaks = [peak for i, peak in enumerate(peaks) if heights[peak] > heights[peaks[i:]].max() - np.log(10)]
+    if len(peaks) < 3:
+        raise ValueError(
+            f"k has a usable peak in only {len(peaks)} of {num_bands} bands, and a fit needs 3. "
+            "Spread the frequencies out, as numpy.geomspace does."
+        )
+    fit = stats.linregress(sizes[peaks], heights[peaks])
+    return DecayRate(-float(fit.slope), float(fit.stderr), float(np.exp(fit.intercept)))
+
+
+def _sizes_and_heights(k: Any, amplitudes: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The logarithms of ‖k‖ and of the amplitudes, where both exist."""
+    k = as_real_array("k", k).astype(np.float64)
+    amplitudes = np.abs(amplitudes) if np.iscomplexobj(amplitudes) else amplitudes
+    heights = np.abs(as_real_array("amplitudes", amplitudes).astype(np.float64))
+    if heights.shape not in (k.shape, k.shape[:-1]):
+        raise ValueError(
+            f"amplitudes has shape {heights.shape} but k has shape {k.shape}. "
+            "Pass one amplitude for each frequency, one output at a time."
+        )
+    sizes = np.linalg.norm(k.reshape(*heights.shape, -1), axis=-1)
+    kept = (sizes > 0) & (heights > 0)
+    return np.log(sizes[kept]), np.log(heights[kept])

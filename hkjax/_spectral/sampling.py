@@ -1,0 +1,52 @@
+"""A function's values at the centres of a regular grid's cells."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hkjax._box import working_dtype
+from hkjax._chart import Chart
+from hkjax._checks import is_concrete
+from hkjax._networks.layers import network_function
+
+_POINTS_AT_ONCE = 2**15
+
+
+def on_chart(f: Any, chart: Chart, activation: Any, name: str = "f") -> Callable[[Any], jax.Array]:
+    """A function or network as a map from the chart's coordinates to flat outputs of float32 or better."""
+    function = network_function(f, activation, name)
+
+    def restricted(coordinates: Any) -> jax.Array:
+        value = jnp.ravel(jnp.asarray(function(chart.input_at(jnp.ravel(coordinates)))))
+        if jnp.iscomplexobj(value):
+            raise TypeError(f"{name} returns complex values. Return the real and imaginary parts instead.")
+        return value.astype(jnp.promote_types(value.dtype, coordinates.dtype))
+
+    return restricted
+
+
+def sample(function: Callable[[Any], Any], chart: Chart, unit_points: Any) -> jax.Array:
+    """The values at points given in the unit cube, checked to be finite where they can be read."""
+    box = chart.box
+    points = jnp.asarray(box.lower.ravel() + box.width.ravel() * unit_points, working_dtype(box))
+    with jax.default_matmul_precision("highest"):
+        # A single batch needs no loop, and so no compilation outside jit.
+        if len(points) <= _POINTS_AT_ONCE:
+            values = jax.vmap(function)(points)
+        else:
+            values = jax.lax.map(function, points, batch_size=_POINTS_AT_ONCE)
+    if is_concrete(values) and not np.isfinite(values).all():
+        raise ValueError("f gives NaN or infinite values on domain. Take a box on which it is finite.")
+    return values
+
+
+@functools.partial(jax.jit, static_argnames=("cells", "dim"))
+def cell_centres(cells: int, dim: int) -> jax.Array:
+    """The centres of the unit cube's cells^dim cells, in row-major order."""
+    if cells == 1 or dim == 0:
+        return jnp.full((1, dim), 0.5)
+    return (jnp.indices((cells,) * dim).reshape(dim, -1).T + 0.5) / cells

@@ -1,0 +1,114 @@
+"""One record of a network in training: its amplitudes, its layers' norms and its variation."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from hkjax._chart import as_chart
+from hkjax._complexity.operators import norm_bound
+from hkjax._networks.graph import UnsupportedArchitectureError
+from hkjax._networks.layers import read_layers
+from hkjax._networks.parameters import named_kernels
+from hkjax._spectral.sampling import on_chart
+from hkjax._spectral.spectrum import spectrum
+from hkjax._variation.functions import hardy_krause
+from hkjax._variation.result import Variation
+
+# After p squarings the norm is too large by a factor of at most rank^(1/2^(p+1)).
+_SQUARINGS = 20
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Snapshot:
+    """What `snapshot` records; a pytree, which `lax.scan` and `jax.tree.map` stack.
+
+    Attributes:
+        amplitudes: estimates, as in `Spectrum`.
+        layer_norms: each layer's spectral norm, from above and to 5 digits. For a convolution too large to
+            write out as a matrix it is an upper bound.
+        variation: a `hkjax.Variation`, which says whether it is an estimate or a lower bound.
+
+    Example:
+        >>> import jax, jax.numpy as jnp
+        >>> from hkjax import spectral
+        >>> records = [spectral.snapshot([([[w]], None)], 1, [0.0]) for w in (2.0, 4.0)]
+        >>> history = jax.tree.map(lambda *leaves: jnp.stack(leaves), *records)
+        >>> print(history.layer_norms.ravel().round(3))
+        [2. 4.]
+    """
+
+    amplitudes: Any
+    layer_norms: Any
+    variation: Variation
+
+
+def snapshot(
+    network: Any,
+    domain: Any,
+    k: Any,
+    key: Any = None,
+    *,
+    grid_size: int | None = None,
+    origin: Any = None,
+    directions: Any = None,
+    activation: Any = None,
+    variation_options: Mapping[str, Any] | None = None,
+) -> Snapshot:
+    """Record a network's amplitudes at the frequencies k, its layers' spectral norms and its variation.
+
+    It works inside `lax.scan` and in a plain loop, where `jit` makes it much faster. The arguments
+    are those of `spectrum`; on a line or plane, the variation is that of the net there too.
+
+    Args:
+        key: for the variation's sample points. With None, every record uses the same ones.
+        variation_options: keyword arguments for `hkjax.hardy_krause`; `num_samples` is 1,024 by default.
+
+    Example:
+        >>> from hkjax import spectral
+        >>> record = spectral.snapshot([([[3.0]], None)], 1, [0.0])  # f(x) = 3x
+        >>> print(f"{record.amplitudes[0]:.2f} {record.layer_norms[0]:.2f} {record.variation.value:.2f}")
+        1.50 3.00 3.00
+    """
+    chart = as_chart(domain, origin, directions)
+    norms = _layer_norms(network, chart.input_shape, activation)
+    function = on_chart(network, chart, activation, "network")
+    options: dict[str, Any] = {"num_samples": 1024, **(variation_options or {})}
+    return Snapshot(
+        spectrum(function, chart.box, k, grid_size=grid_size).amplitudes,
+        jnp.stack(norms),
+        hardy_krause(function, chart.box, key, **options),
+    )
+
+
+def _layer_norms(network: Any, input_shape: tuple[int, ...], activation: Any) -> list[jax.Array]:
+    try:
+        layers = read_layers(network, input_shape=input_shape, activation=activation)
+    except UnsupportedArchitectureError:
+        # With skip connections or LayerNorm there is no chain, but each matrix still has its norm.
+        kernels = list((named_kernels(network) or {}).values())
+        if not kernels or any(kernel.ndim != 2 for kernel in kernels):
+            raise
+        return [_spectral_norm(kernel) for kernel in kernels]
+    return [_spectral_norm(layer.kernel) if layer.has_kernel else norm_bound(layer) for layer in layers]
+
+
+@jax.jit
+def _spectral_norm(matrix: jax.Array) -> jax.Array:
+    """By repeated squaring. These products batch well on a GPU, where thousands of SVDs do not."""
+    matrix = matrix.astype(jnp.promote_types(matrix.dtype, jnp.float32))
+    matrix = matrix.T if len(matrix) < matrix.shape[1] else matrix
+    largest = jnp.maximum(jnp.abs(matrix).max(), jnp.finfo(matrix.dtype).tiny)
+
+    def square(power: jax.Array, _: None = None) -> tuple[jax.Array, jax.Array]:
+        product = jnp.matmul(power.T, power, precision="highest")
+        trace = jnp.trace(product)
+        return product / jnp.where(trace == 0, 1, trace), trace
+
+    power, first = square(matrix / largest)
+    _, traces = jax.lax.scan(square, power, length=_SQUARINGS)
+    exponents = 0.5 ** jnp.arange(2, _SQUARINGS + 2, dtype=matrix.dtype)
+    return largest * jnp.sqrt(first) * jnp.prod(traces**exponents)

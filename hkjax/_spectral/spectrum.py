@@ -1,0 +1,172 @@
+"""The Fourier transform of any function on a box, by the midpoint rule."""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hkjax._box import Box
+from hkjax._chart import as_chart, as_wave_vectors
+from hkjax._checks import as_count, is_concrete
+from hkjax._spectral.sampling import cell_centres, on_chart, sample
+
+_MAX_POINTS = 2**24
+_DEFAULT_POINTS = 2**15
+_DEFAULT_CELLS = (4, 1024)
+_CELLS_PER_WAVE = 16
+_ENTRIES_AT_ONCE = 2**22
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Spectrum:
+    """An estimate of a function's Fourier transform on a box; a pytree.
+
+    `transform` and `amplitudes` have an entry for each frequency, and a last axis of outputs if
+    there are several.
+
+    Attributes:
+        k: the angular frequencies; for d ≥ 2, vectors along the last axis.
+        transform: F(k) = ∫ f(x) exp(−i k·x) dx.
+        amplitudes: 2|F(k)|/volume, or |F(0)|/volume. A wave A sin(k·x + φ) whose periods fit the
+            box has the amplitude A.
+        grid_size: the cells an axis that were used.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from hkjax import spectral
+        >>> spectral.spectrum(jnp.sin, 1, grid_size=8)
+        Spectrum(estimate on 8 cells an axis; amplitudes of shape (4,))
+    """
+
+    k: Any
+    transform: Any
+    amplitudes: Any
+    grid_size: int = dataclasses.field(metadata={"static": True})
+
+    @property
+    def kind(self) -> str:
+        """What kind of number this is: "estimate"."""
+        return "estimate"
+
+    def __repr__(self) -> str:
+        shape = getattr(self.amplitudes, "shape", None)
+        return f"Spectrum(estimate on {self.grid_size} cells an axis; amplitudes of shape {shape})"
+
+
+def spectrum(
+    f: Any,
+    domain: Any,
+    k: Any = None,
+    *,
+    grid_size: int | None = None,
+    origin: Any = None,
+    directions: Any = None,
+    activation: Any = None,
+) -> Spectrum:
+    """Estimate F(k) = ∫ f(x) exp(−i k·x) dx, and the amplitudes, from f at the centres of a grid's cells.
+
+    Content of f above the grid's limit, π × grid_size / width, is folded onto lower frequencies. For
+    a piecewise smooth f the error falls as 1/grid_size². It works under `jit`, `grad`, `vmap` and `scan`.
+
+    Args:
+        f: a function of one example, or a network.
+        domain: a Box or a dimension.
+        k: angular frequencies (2π × cycles per unit): any array of numbers for d = 1, of vectors
+            otherwise. By default, every frequency with whole periods in the box that the grid resolves,
+            less the mirror images with a negative last entry. A k beyond the limit is refused, or
+            gives NaN if it is traced.
+        grid_size: cells an axis; by default, 16 or more in each period of the highest k, if affordable.
+        origin, directions: take f on the line or plane `origin + t @ directions`, with t in `domain`.
+        activation: for a list of `(kernel, bias)` pairs or Linen variables; ReLU by default.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from hkjax import spectral
+        >>> f = lambda x: 3 * jnp.sin(2 * jnp.pi * 5 * x[0] + 1)
+        >>> amplitudes = spectral.spectrum(f, 1, [2 * jnp.pi * 5, 2 * jnp.pi * 6]).amplitudes
+        >>> print(f"{amplitudes[0]:.3f} {amplitudes[1]:.3f}")
+        3.000 0.000
+    """
+    chart = as_chart(domain, origin, directions)
+    dim, lower, width = chart.box.dim, chart.box.lower.ravel(), chart.box.width.ravel()
+    vectors = None if k is None else as_wave_vectors(k, dim)
+    cells = _choose_cells(grid_size, chart.box, vectors)
+    values = sample(on_chart(f, chart, activation), chart, cell_centres(cells, dim))
+    if vectors is None:
+        periods = np.stack(np.meshgrid(*_periods(cells, dim), indexing="ij"), axis=-1)
+        vectors = 2 * np.pi * periods * (width > 0) / (width + (width == 0))
+    # NumPy keeps the phase accurate on a box far from the origin.
+    xp: Any = np if is_concrete(vectors, lower) else jnp
+    angles, shift = vectors * width, xp.exp(-1j * (vectors * lower).sum(axis=-1))
+    transform, amplitudes = _transform(values, angles, shift * width.prod(), cells, is_whole_grid=k is None)
+    return Spectrum(jnp.asarray(vectors[..., 0] if dim == 1 else vectors), transform, amplitudes, cells)
+
+
+@functools.partial(jax.jit, static_argnames=("cells", "is_whole_grid"))
+def _transform(
+    values: jax.Array, angles: jax.Array, factor: jax.Array, cells: int, is_whole_grid: bool
+) -> tuple[jax.Array, jax.Array]:
+    """The transform and the amplitudes, from frequencies in radians across the box."""
+    values, angles = values.reshape(*(cells,) * angles.shape[-1], -1), angles.astype(values.dtype)
+    means = _at_every_frequency(values) if is_whole_grid else _at_frequencies(values, angles)
+    transform = means * factor[..., None].astype(means.dtype)
+    amplitudes = jnp.abs(means) * jnp.where((angles == 0).all(axis=-1, keepdims=True), 1.0, 2.0)
+    return (transform[..., 0], amplitudes[..., 0]) if values.shape[-1] == 1 else (transform, amplitudes)
+
+
+def _choose_cells(grid_size: Any, box: Box, vectors: Any) -> int:
+    affordable = int(_MAX_POINTS ** (1 / box.dim) + 1e-9)
+    is_known = vectors is not None and is_concrete(vectors, box)
+    periods = float(np.abs(vectors * box.width.ravel()).max()) / (2 * math.pi) if is_known else 0.0
+    if grid_size is None:
+        usual = int(np.clip(_DEFAULT_POINTS ** (1 / box.dim) + 1e-9, *_DEFAULT_CELLS))
+        cells = max(usual, min(math.ceil(_CELLS_PER_WAVE * periods), affordable))
+    else:
+        cells = as_count("grid_size", grid_size)
+    if cells > affordable:
+        raise ValueError(
+            f"grid_size={cells} in {box.dim} dimensions is more than the limit of {_MAX_POINTS:,} points. "
+            "Lower it, or take a line or a plane with origin= and directions=."
+        )
+    if 2 * periods >= cells * (1 - 1e-6):
+        raise ValueError(
+            f"k has {periods:.6g} periods across domain, which {cells} cells an axis cannot tell from a "
+            f"lower frequency. Pass a lower k, or a grid_size above {2 * periods:.0f}."
+        )
+    return cells
+
+
+def _at_frequencies(values: jax.Array, angles: jax.Array) -> jax.Array:
+    """The mean of f exp(−i angles·u) over the centres u. The wave is a product, summed axis by axis."""
+    cells = len(values)
+    centres = cell_centres(cells, 1)[:, 0].astype(angles.dtype)
+
+    def mean(angle: jax.Array) -> jax.Array:
+        result = values
+        for along_axis in angle:
+            result = jnp.tensordot(
+                jnp.exp(-1j * along_axis * centres) / cells, result, axes=1, precision="highest"
+            )
+        return jnp.where((jnp.abs(angle) < math.pi * cells).all(), result, jnp.nan)
+
+    batch_size = max(1, _ENTRIES_AT_ONCE // max(cells, values.size // cells))
+    means = jax.lax.map(mean, angles.reshape(-1, angles.shape[-1]), batch_size=batch_size)
+    return means.reshape(*angles.shape[:-1], -1)
+
+
+def _periods(cells: int, dim: int) -> list[np.ndarray]:
+    top = (cells - 1) // 2
+    return [np.arange(-top, top + 1)] * (dim - 1) + [np.arange(top + 1)]
+
+
+def _at_every_frequency(values: jax.Array) -> jax.Array:
+    cells, dim = len(values), values.ndim - 1
+    periods = np.ix_(*_periods(cells, dim))
+    means = jnp.fft.rfftn(values, axes=tuple(range(dim)), norm="forward")[periods]
+    # The FFT puts the first sample at 0, half a cell before the first centre.
+    return means * np.exp(-1j * np.pi * sum(periods) / cells)[..., None].astype(means.dtype)

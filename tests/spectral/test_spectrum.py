@@ -1,0 +1,83 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from hkjax import Box, relu, spectral
+
+TAU = 2 * np.pi
+BOX = Box([-1.0, 0.5], [1.0, 2.0])
+NET = [
+    ([[1.0, -0.5, 0.3], [0.7, 1.0, -1.2]], [-0.8, -1.0, 1.5]),
+    ([[1.0, 0.5], [-2.0, 0.0], [0.7, 1.0]], [0.1, -0.2]),
+]
+
+
+def waves(x):
+    return 0.5 + 3 * jnp.sin(TAU * 5 * x[0] + 1) + 0.25 * jnp.cos(TAU * 50 * x[0])
+
+
+def test_waves_have_their_amplitudes():
+    result = spectral.spectrum(waves, 1, TAU * np.array([0, 5, 6, -50]))
+    np.testing.assert_allclose(result.amplitudes, [0.5, 3, 0, 0.25], atol=2e-5)
+    assert result.transform[1] == pytest.approx(1.5 * np.exp(1j) / 1j, abs=2e-5)
+    assert result.kind == "estimate"
+
+
+def test_it_converges_to_the_exact_transform_of_a_net_at_second_order(x64):
+    k = np.array([[0.0, 0.0], [3.0, 0.0], [-4.0, 7.5]])
+    exact = relu.linear_regions(NET, BOX).fourier_transform(k)
+    coarse, fine = (
+        np.abs(spectral.spectrum(NET, BOX, k, grid_size=m).transform - exact).max() for m in (40, 160)
+    )
+    assert fine < min(coarse / 12, 1e-4)
+
+
+@pytest.mark.parametrize("cells", [6, 7])
+def test_the_whole_grid_agrees_with_chosen_frequencies(cells):
+    whole = spectral.spectrum(NET, BOX, grid_size=cells)
+    chosen = spectral.spectrum(NET, BOX, whole.k, grid_size=cells)
+    assert whole.k.shape == {6: (5, 3, 2), 7: (7, 4, 2)}[cells]
+    np.testing.assert_allclose(whole.transform, chosen.transform, atol=1e-5)
+    np.testing.assert_allclose(whole.amplitudes, chosen.amplitudes, atol=1e-5)
+
+
+def test_along_a_direction_in_a_large_input():
+    direction = np.zeros((8, 8))
+    direction[2, 3] = 5
+
+    def f(x):
+        return x[0, 0] * jnp.sin(TAU * x[2, 3])
+
+    result = spectral.spectrum(f, 1, TAU * np.array([1, 5]), origin=np.full((8, 8), 2), directions=direction)
+    np.testing.assert_allclose(result.amplitudes, [0, 2], atol=1e-5)
+
+
+def test_the_grid_grows_with_the_frequency_and_aliases_are_refused():
+    assert spectral.spectrum(waves, 1, TAU * 1029).amplitudes < 1e-3  # 5 cycles, on 1,024 cells
+    with pytest.raises(ValueError, match="grid_size above 200"):
+        spectral.spectrum(waves, 1, TAU * 100, grid_size=200)
+    traced = jax.jit(lambda k: spectral.spectrum(waves, 1, k, grid_size=200).amplitudes)
+    np.testing.assert_allclose(traced(TAU * jnp.array([5, 195])), [3, np.nan], rtol=1e-5)
+
+
+def test_it_composes_with_jit_vmap_and_grad():
+    def amplitude(scale, upper):
+        return spectral.spectrum(lambda x: scale * waves(x), Box([0.0], upper), TAU * 5).amplitudes
+
+    slopes = jax.jit(jax.vmap(jax.grad(amplitude)))(jnp.array([2.0, -1.0]), jnp.array([[1.0], [2.0]]))
+    np.testing.assert_allclose(slopes, [3, -3], rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("f", "domain", "k", "message"),
+    [
+        (jnp.sum, 784, None, "line or a plane"),
+        (jnp.sum, 2, [1.0, 2.0, 3.0], "last axis"),
+        (jnp.sum, 1, [np.nan], "k has NaN"),
+        (lambda x: jnp.log(x - 0.5), 1, [1.0], "f gives NaN"),
+    ],
+)
+def test_bad_arguments_are_refused(f, domain, k, message):
+    with pytest.raises(ValueError, match=message):
+        spectral.spectrum(f, domain, k)
