@@ -1,5 +1,6 @@
 """Norms of one layer's linear map."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,7 @@ def safe_power(x: Any, exponent: float) -> jax.Array:
     return jnp.where(is_zero, 0, jnp.where(is_zero, 1, x) ** exponent)
 
 
+@functools.partial(jax.jit, static_argnames="axis")
 def safe_norm(x: Any, axis: int | None = None) -> jax.Array:
     """The Euclidean norm, with gradient zero at zero."""
     return safe_power(jnp.sum(jnp.square(x), axis=axis), 0.5)
@@ -23,7 +25,7 @@ def safe_norm(x: Any, axis: int | None = None) -> jax.Array:
 
 def exact_norm(layer: Layer) -> jax.Array:
     """The largest singular value."""
-    return jnp.linalg.svd(jnp.asarray(layer.kernel), compute_uv=False)[0]
+    return jnp.linalg.norm(jnp.asarray(layer.kernel), 2)
 
 
 def norm_bound(layer: Layer) -> jax.Array:
@@ -46,6 +48,24 @@ def power_norm(layer: Layer, key: jax.Array, num_steps: int) -> jax.Array:
         return jax.lax.stop_gradient(unit(pull_back(unit(layer.linear(x)))[0]))
 
     return safe_norm(layer.linear(jax.lax.fori_loop(0, num_steps, step, start)))
+
+
+def unit_norm_sum(layer: Layer, reference: Layer | None) -> jax.Array:
+    """The sum over output units of the norms of their incoming weights, less the reference's."""
+    if reference is not None:
+        return safe_norm(layer.kernel - reference.kernel, axis=0).sum()
+    if layer.has_kernel:
+        return safe_norm(layer.kernel, axis=0).sum()
+    # Padding by copies can show one input to a unit twice, which adds weights before they are squared.
+    copies = math.prod(step.norm_bound() for step in layer.steps if step.kind == "move")
+    return copies * safe_power(layer.squared(jnp.ones(layer.sizes[0])), 0.5).sum()
+
+
+@jax.jit
+def spectral_product(norms: Any, unit_sums: Any) -> jax.Array:
+    """Π s_i · (Σ (b_i / s_i)^(2/3))^(3/2), written without the division so that s_i may be zero."""
+    factors = jnp.where(jnp.eye(len(norms), dtype=bool), unit_sums, norms)
+    return safe_power(safe_power(factors.prod(axis=1), 2 / 3).sum(), 3 / 2)
 
 
 def activation_constants(layers: Sequence[Layer]) -> list[Any]:

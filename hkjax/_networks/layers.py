@@ -52,6 +52,11 @@ class Layer:
         """Whether `kernel` is affordable: always for a dense layer, and for small convolutions."""
         return self._core.matrix is not None or math.prod(self.sizes) <= MATRIX_LIMIT
 
+    @property
+    def has_bias(self) -> bool:
+        """Whether the architecture adds a constant here, whatever its present value."""
+        return any(step.shift is not None and step.kind != "move" for step in self.steps)
+
     @functools.cached_property
     def kernel(self) -> Any:
         """The (in, out) matrix of the whole affine map, with rescalings such as BatchNorm folded in."""

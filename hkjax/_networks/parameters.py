@@ -2,10 +2,11 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
 from hkjax._checks import as_real_array
 from hkjax._networks.adapters import is_linen_module, is_nnx_module
@@ -49,6 +50,37 @@ def named_kernels(network: Any, name: str = "network") -> dict[str, Any] | None:
     leaves = {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(network)}
     kernels = {path: leaf for path, leaf in leaves.items() if getattr(leaf, "ndim", 0) >= 2}
     return {path: leaf for path, leaf in kernels.items() if not re.search(r"\bbias\b", path)} or None
+
+
+def split_parameters(model: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """The trained arrays of a module or pytree, and a function that builds a copy around other ones."""
+    if is_nnx_module(model):
+        from flax import nnx
+
+        graph, parameters, *rest = nnx.split(model, nnx.Param, ...)
+        return parameters, lambda new: nnx.merge(graph, new, *rest, copy=True)
+    if is_linen_module(model) and model.scope is not None:
+        module, variables = model.unbind()
+        parameters, rebuild = split_parameters(variables)
+        return parameters, lambda new: module.bind(rebuild(new))
+    if isinstance(model, Mapping) and "params" in model:
+        return model["params"], lambda new: {**model, "params": new}
+    if callable(model):
+        return _split_float_arrays(model)
+    return model, lambda new: new
+
+
+def _split_float_arrays(model: Any) -> tuple[list[Any], Callable[[Any], Any]]:
+    leaves, structure = jax.tree.flatten(model)
+    is_trained = [hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in leaves]
+
+    def rebuild(new: list[Any]) -> Any:
+        supply = iter(new)
+        return jax.tree.unflatten(
+            structure, [next(supply) if t else x for x, t in zip(leaves, is_trained, strict=True)]
+        )
+
+    return list(itertools.compress(leaves, is_trained)), rebuild
 
 
 def _listed_pairs(network: Sequence[Any], name: str) -> list[Pair]:

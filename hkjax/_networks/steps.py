@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._networks.activations import Activation, recognise
+from hkjax._networks.activations import Activation, compose, recognise
 from hkjax._networks.convolutions import convolution_norm_bound, convolve
 from hkjax._networks.graph import Block, Constant, Node, UnsupportedArchitectureError
 
@@ -70,7 +70,29 @@ def dense_step(matrix: Any) -> Affine:
 
 def read_steps(blocks: list[Block]) -> list[Affine | Activation]:
     """The blocks as affine maps and activations."""
-    return [_read(block) for block in blocks]
+    steps: list[Affine | Activation] = []
+    for block in blocks:
+        step = _read(block)
+        whole = _with_own_factor(steps[-1], step, block) if steps else None
+        steps = [*steps, step] if whole is None else [*steps[:-1], whole]
+    return steps
+
+
+def _with_own_factor(
+    before: Affine | Activation, step: Affine | Activation, block: Block
+) -> Activation | None:
+    """SELU and average pooling end in a factor, which is theirs and not the next layer's."""
+    if not (isinstance(before, Activation) and isinstance(step, Affine) and step.kind == "scale"):
+        return None
+    factors = [operand.number for operand in block.nodes[0].operands if isinstance(operand, Constant)]
+    if before.name == "sum_pool":
+        return dataclasses.replace(compose([before, step.as_activation()]), name="avg_pool")
+    if before.name == "elu" and any(
+        factor and math.isclose(factor, 1.0507, rel_tol=1e-5) for factor in factors
+    ):
+        selu = compose([before, step.as_activation()])
+        return dataclasses.replace(selu, name="selu", count_paths=before.count_paths)
+    return None
 
 
 def _read(block: Block) -> Affine | Activation:

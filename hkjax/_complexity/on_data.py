@@ -1,0 +1,119 @@
+"""Measures of a network on labelled examples."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from hkjax._checks import as_real_array, is_concrete
+from hkjax._complexity.losses import as_loss
+from hkjax._networks.layers import network_function
+from hkjax._networks.parameters import is_weights_only, read_pairs, split_parameters
+
+
+def margins(network: Any, x: Any, y: Any, *, activation: Any = None) -> jax.Array:
+    """Each example's margin: the true class's output less the largest other one. Positive if correct.
+
+    With one output f it is f for the label 1, and −f for the label 0 or −1. Any architecture is covered.
+
+    Args:
+        network: see `hkjax.complexity`, also for `activation`.
+        x: examples along the first axis.
+        y: their class indices.
+
+    Example:
+        >>> from hkjax import complexity
+        >>> complexity.margins([([[1, 0, 0], [0, 1, 0]], None)], [[3, 1], [3, 1]], [0, 1]).tolist()
+        [2.0, -2.0]
+    """
+    x, y = _as_examples(x, y)
+    outputs = _predict(network, x, activation).reshape(len(x), -1)
+    if y.size != len(x):
+        raise ValueError(f"y has shape {y.shape}. Pass one class index for each example, not one-hot rows.")
+    if outputs.shape[1] == 1:
+        y = _checked_labels(y.ravel(), -1, 1)
+        return outputs[:, 0] * (2 * jnp.maximum(y, 0) - 1)
+    one_hot = _one_hot(y.ravel(), outputs.shape[1])
+    return jnp.sum(one_hot * outputs, axis=1) - jnp.where(one_hot == 1, -jnp.inf, outputs).max(axis=1)
+
+
+def fisher_rao(
+    network: Any, x: Any, y: Any, loss: str | Callable[[Any, Any], Any], *, activation: Any = None
+) -> jax.Array:
+    """The mean over the examples of ⟨θ, ∇_θ loss_i⟩², with θ all parameters, biases included. Exact.
+
+    It costs one forward-mode pass, and covers any architecture whose parameters can be read.
+
+    Args:
+        network: see `hkjax.complexity`, also for `activation`. A plain function hides its parameters.
+        x: examples along the first axis.
+        y: their labels. "cross_entropy" takes class indices or rows of probabilities.
+        loss: a name that `lipschitz_bound` lists, or a function of one prediction and one label.
+
+    Example:
+        >>> from hkjax import complexity
+        >>> float(complexity.fisher_rao([([[2]], None)], [[1]], [0], "squared"))
+        64.0
+    """
+    inputs, labels = _as_examples(x, y)
+    # A loss of the caller's may index by integer labels.
+    labels = jnp.asarray(np.asarray(y) if is_concrete(y) else y) if callable(loss) else labels
+    parameters, rebuild = split_parameters(read_pairs(network) if is_weights_only(network) else network)
+    network_function(network, activation)  # Refuses what is no network, before its parameters are used.
+    if not jax.tree.leaves(parameters):
+        raise TypeError("network hides its parameters. Pass the module (for Linen, module.bind(variables)).")
+
+    def losses(scale: jax.Array) -> jax.Array:
+        predictions = _predict(rebuild(jax.tree.map(lambda p: scale * p, parameters)), inputs, activation)
+        return _losses(loss, predictions, labels)
+
+    # The derivative along the ray through θ is ⟨θ, ∇ loss⟩. Strongly typed, it also widens bfloat16.
+    one = jnp.ones((), jnp.result_type(float))
+    return jnp.mean(jax.jvp(losses, (one,), (one,))[1] ** 2)
+
+
+def _as_examples(x: Any, y: Any) -> tuple[Any, Any]:
+    x, y = as_real_array("x", x), as_real_array("y", y)
+    if x.ndim == 0 or x.shape[:1] != y.shape[:1]:
+        raise ValueError(f"x has shape {x.shape} and y has {y.shape}. Put the same examples along axis 0.")
+    return x, y
+
+
+def _predict(network: Any, x: Any, activation: Any) -> jax.Array:
+    f = network_function(network, activation)
+    try:
+        with jax.default_matmul_precision("highest"):
+            outputs = jax.vmap(f)(jnp.asarray(x))
+    except TypeError as error:
+        raise ValueError(f"network fails on x's examples of shape {x.shape[1:]} ({error}).") from error
+    return outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
+
+
+def _losses(loss: Any, predictions: jax.Array, labels: Any) -> jax.Array:
+    if callable(loss):
+        return jax.vmap(lambda p, y: jnp.sum(loss(p, y)))(predictions, labels)
+    rule = as_loss(loss)
+    predictions, labels = predictions.reshape(len(labels), -1), labels.reshape(len(labels), -1)
+    if loss == "cross_entropy" and labels.shape[1] == 1 < predictions.shape[1]:
+        labels = _one_hot(labels[:, 0], predictions.shape[1])
+    if labels.shape != predictions.shape:
+        raise ValueError(
+            f"y has {labels.shape[1]} values for each example but network has {predictions.shape[1]} "
+            "outputs. Make them equal."
+        )
+    return jax.vmap(rule.value)(predictions, labels)
+
+
+def _one_hot(y: Any, num_classes: int) -> jax.Array:
+    # Subtracting y from itself carries the NaN that marks a bad traced label.
+    y = _checked_labels(y, 0, num_classes - 1)[:, None]
+    return (y == jnp.arange(num_classes, dtype=y.dtype)).astype(y.dtype) + (y - y)
+
+
+def _checked_labels(y: Any, lowest: int, highest: int) -> jax.Array:
+    is_label = (y >= lowest) & (y <= highest) & (y == y.round())
+    if is_concrete(y) and not is_label.all():
+        raise ValueError(f"y must hold whole numbers from {lowest} to {highest}, got {y[~is_label][0]}.")
+    return jnp.where(is_label, y, jnp.nan)
