@@ -1,0 +1,172 @@
+"""PAC-Bayes bounds, for a model drawn at random from a posterior."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from hkjax._checks import as_count, as_key, as_real_array
+from hkjax._networks.parameters import split_parameters
+from hkjax.bounds._arguments import (
+    as_data,
+    as_delta,
+    as_loss_range,
+    at_least,
+    bounded_loss,
+    checked,
+    count_examples,
+    is_exact,
+    log,
+    per_example,
+    positive,
+)
+from hkjax.bounds._binary_kl import kl_inverse_gap
+from hkjax.bounds._result import Bound, Estimate, mean_estimate
+
+_ASSUMPTIONS = ("a prior chosen without the sample", "risks averaged over the posterior")
+_GIBBS = "Gibbs risk"
+# Posterior draws evaluated at once, which bounds the memory.
+_BATCH = 16
+
+
+def mcallester(n: Any, kl: Any, delta: Any = 0.05, loss_range: Any = None) -> Bound:
+    """gap ≤ B sqrt((KL + ln(n/δ)) / (2(n − 1))), for the Gibbs risk of every posterior at once.
+
+    `kl` is KL(posterior ‖ prior) in nats; see `gaussian_kl`.
+
+    Example:
+        >>> from hkjax import bounds
+        >>> round(float(bounds.mcallester(10_000, kl=100.0, loss_range=1.0)), 4)
+        0.0749
+    """
+    n, delta, (width, assumptions) = at_least("n", n, 2), as_delta(delta), bounded_loss(loss_range)
+    value = width * ((at_least("kl", kl) + log(n / delta)) / (2 * (n - 1))) ** 0.5
+    return Bound(value, 1 - delta, width, "McAllester", "gap", assumptions + _ASSUMPTIONS, is_exact(kl))
+
+
+def pac_bayes_kl(n: Any, kl: Any, train_risk: Any, delta: Any = 0.05, loss_range: Any = None) -> Bound:
+    """The largest gap with kl(train risk, true risk) ≤ (KL + ln(2√n / δ)) / n, the risks scaled to [0, 1].
+
+    It is much tighter than `mcallester` when the training risk is small. `terms["risk_bound"]` is the
+    bound on the true Gibbs risk.
+
+    Args:
+        n: the number of training examples.
+        kl: KL(posterior ‖ prior), in nats.
+        train_risk: the Gibbs risk on them. Given the result of `gibbs_risk`, half of δ pays for its
+            sampling error, so the bound stays rigorous, and the gap is from the sampled value.
+        delta: the probability of failure.
+        loss_range: B for a loss in [0, B], or (low, high).
+
+    Example:
+        >>> from hkjax import bounds
+        >>> round(float(bounds.pac_bayes_kl(10_000, kl=100.0, train_risk=0.02, loss_range=1.0)), 4)
+        0.0279
+    """
+    n, delta, (low, width) = at_least("n", n, 1), as_delta(delta), as_loss_range(loss_range)
+    # Rounding may leave a mean of losses just past an end of their range.
+    risk = checked(
+        "train_risk", train_risk, lambda r: abs((r - low) / width - 0.5) <= 0.500001, "in loss_range"
+    )
+    scaled = ((risk - low) / width).clip(0, 1)
+    is_sampled = isinstance(train_risk, Estimate) and train_risk.name == _GIBBS
+    share = delta / 2 if is_sampled else delta
+    sampling = kl_inverse_gap(scaled, log(1 / share) / train_risk.num_samples) if is_sampled else 0.0
+    gap = sampling + kl_inverse_gap(scaled + sampling, (at_least("kl", kl) + log(2 * n**0.5 / share)) / n)
+    rigorous = is_exact(kl) and (is_sampled or is_exact(train_risk))
+    assumptions, terms = bounded_loss(loss_range)[1] + _ASSUMPTIONS, {"risk_bound": risk + width * gap}
+    return Bound(
+        width * gap, 1 - delta, width * (1 - scaled), "PAC-Bayes kl", "gap", assumptions, rigorous, terms
+    )
+
+
+def gaussian_kl(posterior_mean: Any, prior_mean: Any, posterior_std: Any, prior_std: Any) -> jax.Array:
+    """KL(N(μ, σ²) ‖ N(μ₀, σ₀²)) = Σ ((μ − μ₀)²/σ₀² + σ²/σ₀² − 1 − ln(σ²/σ₀²)) / 2, in nats. Exact.
+
+    The means are modules or pytrees of one structure. Each standard deviation is one number, or has
+    that structure too. Only trained parameters count: not BatchNorm's statistics, say.
+
+    Example:
+        >>> from hkjax import bounds
+        >>> float(bounds.gaussian_kl({"w": [3.0, 4.0]}, {"w": [0.0, 0.0]}, 1.0, 1.0))
+        12.5
+    """
+    parameters = split_parameters(posterior_mean)[0]
+    columns = (
+        _leaves("posterior_mean", posterior_mean, parameters, as_real_array),
+        _leaves("prior_mean", prior_mean, parameters, as_real_array),
+        _leaves("posterior_std", posterior_std, parameters, positive),
+        _leaves("prior_std", prior_std, parameters, positive),
+    )
+    total = jnp.zeros(())
+    for mean, prior, std, prior_scale in zip(*columns, strict=True):
+        log_ratio = 2 * log(std / prior_scale)
+        spread = jnp.maximum(jnp.expm1(log_ratio) - log_ratio, 0)
+        total += jnp.sum(((mean - prior) / prior_scale) ** 2 + spread) / 2
+    return total
+
+
+def gibbs_risk(
+    losses: Callable[[Any, Any], Any],
+    model: Any,
+    data: Any,
+    std: Any,
+    key: Any = None,
+    *,
+    num_samples: int = 256,
+) -> Estimate:
+    """An unbiased estimate of the mean loss when Gaussian noise is added to the model's parameters.
+
+    It is differentiable in the model and in `std`. For a certificate, use a key that training did not.
+
+    Args:
+        losses: `losses(model, data)` gives one loss for each example.
+        model: the posterior's mean: an NNX module or a pytree of parameters. It is not changed.
+        data: an array or a pytree of arrays, with the examples along the first axis.
+        std: the posterior's standard deviation: one number, or shaped like the model.
+        key: draws the noise.
+        num_samples: the number of models drawn.
+
+    Example:
+        >>> import jax.numpy as jnp
+        >>> from hkjax import bounds
+        >>> risk = bounds.gibbs_risk(lambda w, x: x @ w < 0, jnp.zeros(2), jnp.ones((5, 2)), std=1.0)
+        >>> bool(abs(risk.value - 0.5) < 4 * risk.stderr)
+        True
+    """
+    data, (parameters, rebuild) = jax.tree.map(jnp.asarray, as_data("data", data)), split_parameters(model)
+    n, keys = (
+        count_examples("data", data),
+        jax.random.split(as_key(key), as_count("num_samples", num_samples, 2)),
+    )
+    means, stds = (
+        _leaves("model", model, parameters, as_real_array),
+        _leaves("std", std, parameters, positive),
+    )
+
+    def risk(key: jax.Array) -> jax.Array:
+        leaves = zip(means, stds, jax.random.split(key, len(means)), strict=True)
+        drawn = [mean + scale * jax.random.normal(k, mean.shape) for mean, scale, k in leaves]
+        sampled = rebuild(jax.tree.unflatten(jax.tree.structure(parameters), drawn))
+        return per_example("losses", losses(sampled, data), n).mean()
+
+    return mean_estimate(_GIBBS, jax.lax.map(risk, keys, batch_size=_BATCH))
+
+
+def _leaves(name: str, tree: Any, parameters: Any, check: Callable[[str, Any], Any]) -> list[Any]:
+    """One checked value for each array of `parameters`, from a single number or a tree like it."""
+    structure: Any
+    own_structure: Any
+    targets, structure = jax.tree.flatten(parameters)
+    if not targets:
+        raise ValueError(f"{name} has no parameters. Pass a module or a pytree of arrays.")
+    leaves, own_structure = jax.tree.flatten(split_parameters(tree)[0])
+    if jax.tree_util.treedef_is_leaf(own_structure) and len(leaves) == 1 and jnp.ndim(leaves[0]) == 0:
+        leaves, own_structure = leaves * len(targets), structure
+    fits = (jnp.shape(leaf) in ((), jnp.shape(target)) for leaf, target in zip(leaves, targets, strict=True))
+    if own_structure != structure or not all(fits):
+        raise ValueError(
+            f"{name} is not shaped like the model's parameters. Pass one number, or a tree like them."
+        )
+    return [check(name, leaf) for leaf in leaves]

@@ -1,0 +1,201 @@
+"""Bounds by Rademacher complexity, and estimates of that complexity."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from hkjax._checks import as_count, as_key, as_real_array, is_concrete
+from hkjax._complexity.operators import safe_norm
+from hkjax._networks.parameters import split_parameters
+from hkjax.bounds._arguments import (
+    as_data,
+    as_delta,
+    at_least,
+    bounded_loss,
+    count_examples,
+    deviation,
+    is_exact,
+    log,
+    per_example,
+)
+from hkjax.bounds._result import Bound, Estimate, mean_estimate
+from hkjax.bounds._uniform import FIXED_CLASS
+
+_NAME = "Rademacher complexity"
+# Sign vectors handled at once, which bounds the memory.
+_FINITE_BATCH, _FITTED_BATCH = 256, 8
+
+
+def rademacher(
+    n: Any,
+    complexity: Any,
+    delta: Any = 0.05,
+    loss_range: Any = None,
+    *,
+    lipschitz: Any = 1.0,
+    two_sided: bool = False,
+) -> Bound:
+    """sup gap ≤ 2ρR + 3B sqrt(ln(2/δ) / (2n)); with `two_sided`, sup |gap| and 4/δ.
+
+    R = `complexity` is the empirical Rademacher complexity, E_σ sup_h mean_i σ_i h(z_i), of the class
+    of losses. It may instead be that of a class of scalar predictions, for a loss that is
+    ρ = `lipschitz`-Lipschitz in the prediction.
+
+    Example:
+        >>> from hkjax import bounds
+        >>> round(float(bounds.rademacher(10_000, 0.02, loss_range=1.0)), 4)
+        0.0807
+    """
+    n, delta, (width, assumptions) = at_least("n", n, 1), as_delta(delta), bounded_loss(loss_range)
+    if isinstance(complexity, Estimate):
+        # Sampling noise can take the estimate of a small complexity below zero.
+        complexity = dataclasses.replace(complexity, value=complexity.value * (complexity.value > 0))
+    size = at_least("complexity", complexity)
+    sampling = 3 * width * deviation(n, log((4 if two_sided else 2) / delta))
+    value = 2 * at_least("lipschitz", lipschitz) * size + sampling
+    quantity, assumptions = "sup |gap|" if two_sided else "sup gap", (*assumptions, FIXED_CLASS)
+    terms = {"rademacher_complexity": size}
+    return Bound(value, 1 - delta, width, "Rademacher", quantity, assumptions, is_exact(complexity), terms)
+
+
+def linear_class(
+    x: Any,
+    weight_norm: Any,
+    delta: Any = 0.05,
+    loss_range: Any = None,
+    *,
+    lipschitz: Any,
+    two_sided: bool = False,
+) -> Bound:
+    """The `rademacher` bound for the predictions w·x with ‖w‖ ≤ λ, whose complexity is R ≤ λ ‖X‖_F / n.
+
+    Args:
+        x: the n training inputs, along the first axis.
+        weight_norm: λ, fixed before the sample.
+        delta: the probability of failure.
+        loss_range: the range of the loss over the whole class and all possible examples.
+        lipschitz: the loss's Lipschitz constant in the prediction: 1/γ for the ramp loss at margin γ.
+        two_sided: whether to bound sup |gap|.
+
+    Example:
+        >>> import numpy as np
+        >>> from hkjax import bounds
+        >>> bound = bounds.linear_class(np.ones((2500, 4)), 1.0, loss_range=1.0, lipschitz=1.0)
+        >>> round(float(bound.terms["rademacher_complexity"]), 4)
+        0.04
+    """
+    x = as_real_array("x", x)
+    n = count_examples("x", x)
+    data_norm = (x**2).sum(dtype=float) ** 0.5 if is_concrete(x) else safe_norm(x)
+    size = at_least("weight_norm", weight_norm) * data_norm / n
+    bound = rademacher(n, size, delta, loss_range, lipschitz=lipschitz, two_sided=two_sided)
+    assumptions = (
+        *bound.assumptions[:-1],
+        "weight_norm fixed before the sample",
+        "a loss that is that Lipschitz",
+    )
+    return dataclasses.replace(bound, name="linear class", assumptions=assumptions)
+
+
+def empirical_rademacher(values: Any, key: Any = None, *, num_samples: int = 1024) -> Estimate:
+    """An unbiased estimate of E_σ max_h mean_i σ_i values[h, i], for a finite class.
+
+    Args:
+        values: each model's loss (or prediction) on each example, shaped (models, examples).
+        key: draws the signs σ.
+        num_samples: the number of sign vectors.
+
+    Example:
+        >>> from hkjax import bounds
+        >>> float(bounds.empirical_rademacher([[1, 1], [1, -1], [-1, 1], [-1, -1]]))
+        1.0
+    """
+    values = as_real_array("values", values)
+    if values.ndim != 2:
+        raise ValueError(f"values has shape {values.shape}. Pass a (models, examples) table.")
+    keys = jax.random.split(as_key(key), as_count("num_samples", num_samples, 2))
+    # A shift shared by all models leaves the expectation as it is, and only adds noise.
+    return mean_estimate(_NAME, _best_correlations(values - values.mean(axis=0), keys))
+
+
+def fitted_rademacher(
+    losses: Callable[[Any, Any], Any],
+    model: Any,
+    data: Any,
+    key: Any = None,
+    *,
+    optimizer: optax.GradientTransformation | None = None,
+    num_steps: int = 200,
+    num_samples: int = 16,
+    project: Callable[[Any], Any] | None = None,
+) -> Estimate:
+    """A lower estimate of E_σ sup_θ mean_i σ_i losses(θ, data)_i, by training θ to fit random signs.
+
+    Training may miss the supremum, so a bound built on the result is not rigorous.
+
+    Args:
+        losses: `losses(model, data)` gives one loss (or prediction) for each example.
+        model: where training starts: an NNX module or a pytree of parameters. It is not changed.
+        data: an array or a pytree of arrays, with the examples along the first axis.
+        key: draws the signs σ.
+        optimizer: an Optax optimiser; Adam with step size 0.01 by default.
+        num_steps: the full-batch steps for each sign vector. The best one counts.
+        num_samples: the number of sign vectors.
+        project: maps parameters into the class, before the first step and after each. Without it,
+            `losses` should be bounded, or the estimate grows with `num_steps`.
+
+    Example:
+        >>> import jax.numpy as jnp, optax
+        >>> from hkjax import bounds
+        >>> ball = optax.projections.projection_l2_ball
+        >>> estimate = bounds.fitted_rademacher(lambda w, x: x @ w, jnp.zeros(4), jnp.eye(4), project=ball)
+        >>> round(float(estimate), 3), estimate.kind
+        (0.5, 'lower_estimate')
+    """
+    data, num_steps = as_data("data", data), as_count("num_steps", num_steps)
+    n, keys = (
+        count_examples("data", data),
+        jax.random.split(as_key(key), as_count("num_samples", num_samples, 2)),
+    )
+    data = jax.tree.map(jnp.asarray, data)
+    parameters, rebuild = split_parameters(model)
+    inside = project or (lambda parameters: parameters)
+    start = inside(jax.tree.map(lambda p: jnp.asarray(as_real_array("model", p)), parameters))
+
+    def evaluate(parameters: Any) -> jax.Array:
+        return per_example("losses", losses(rebuild(parameters), data), n)
+
+    # The starting values are subtracted for the same reason as in `empirical_rademacher`.
+    baseline = evaluate(start)
+
+    def fit(key: jax.Array) -> jax.Array:
+        signs = jax.random.rademacher(key, (n,), float)
+        misfit = lambda parameters: -jnp.mean(signs * (evaluate(parameters) - baseline))  # noqa: E731
+        return -_lowest_value(misfit, start, optimizer or optax.adam(0.01), inside, num_steps)
+
+    return mean_estimate(_NAME, jax.lax.map(fit, keys, batch_size=_FITTED_BATCH), "lower_estimate")
+
+
+@jax.jit
+def _best_correlations(values: jax.Array, keys: jax.Array) -> jax.Array:
+    def best(key: jax.Array) -> jax.Array:
+        signs = jax.random.rademacher(key, values.shape[1:], values.dtype)
+        return jnp.matmul(values, signs, precision="highest").max() / len(signs)
+
+    return jax.lax.map(best, keys, batch_size=_FINITE_BATCH)
+
+
+def _lowest_value(
+    objective: Callable[[Any], Any], start: Any, optimizer: Any, project: Callable[[Any], Any], num_steps: int
+) -> jax.Array:
+    def step(carry: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], jax.Array]:
+        parameters, state = carry
+        value, gradient = jax.value_and_grad(objective)(parameters)
+        updates, state = optimizer.update(gradient, state, parameters)
+        return (project(optax.apply_updates(parameters, updates)), state), value
+
+    return jax.lax.scan(step, (start, optimizer.init(start)), length=num_steps + 1)[1].min()

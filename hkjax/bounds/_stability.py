@@ -1,0 +1,165 @@
+"""Bounds by the stability of a training algorithm when one example is left out."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+from tqdm.auto import tqdm
+
+from hkjax._checks import as_count, as_key
+from hkjax.bounds._arguments import (
+    as_data,
+    as_delta,
+    at_least,
+    bounded_loss,
+    count_examples,
+    deviation,
+    is_exact,
+    log,
+    per_example,
+)
+from hkjax.bounds._result import Bound, Estimate, mean_estimate
+
+_ALGORITHM = "a deterministic algorithm that ignores the examples' order and is that stable"
+
+
+def hypothesis_stability(n: Any, stability: Any, delta: Any = 0.05, loss_range: Any = None) -> Bound:
+    """true risk − leave-one-out risk ≤ sqrt((B² + 6Bnβ₁) / (2nδ)). It says nothing of the training risk.
+
+    β₁ = `stability` bounds the mean change of the loss on a fresh example when one example is left out.
+
+    Example:
+        >>> from hkjax import bounds
+        >>> round(float(bounds.hypothesis_stability(10_000, 1e-4, loss_range=1.0)), 4)
+        0.0837
+    """
+    beta = at_least("stability", stability)
+    bound = _by_chebyshev(n, beta, delta, loss_range, "hypothesis stability", is_exact(stability))
+    return dataclasses.replace(bound, quantity="leave-one-out gap")
+
+
+def pointwise_stability(
+    n: Any, hypothesis: Any, pointwise: Any, delta: Any = 0.05, loss_range: Any = None
+) -> Bound:
+    """gap ≤ sqrt((B² + 6Bn(β₁ + β₂)) / (2nδ)). Neither stability alone bounds the gap.
+
+    When one example is left out, β₁ = `hypothesis` bounds the mean change of the loss on a fresh
+    example, and β₂ = `pointwise` that on the example itself.
+
+    Example:
+        >>> from hkjax import bounds
+        >>> round(float(bounds.pointwise_stability(10_000, 1e-4, 1e-4, loss_range=1.0)), 4)
+        0.114
+    """
+    beta = at_least("hypothesis", hypothesis) + at_least("pointwise", pointwise)
+    return _by_chebyshev(n, beta, delta, loss_range, "pointwise stability", is_exact(hypothesis, pointwise))
+
+
+def uniform_stability(n: Any, stability: Any, delta: Any = 0.05, loss_range: Any = None) -> Bound:
+    """gap ≤ 2β + (4nβ + B) sqrt(ln(1/δ) / (2n)).
+
+    β = `stability` bounds the change of the loss, on any example and for any sample, when one example
+    is left out.
+
+    Example:
+        >>> from hkjax import bounds
+        >>> round(float(bounds.uniform_stability(10_000, 1e-4, loss_range=1.0)), 4)
+        0.0614
+    """
+    n, delta, (width, assumptions) = at_least("n", n, 1), as_delta(delta), bounded_loss(loss_range)
+    beta, assumptions = at_least("stability", stability), (*assumptions, _ALGORITHM)
+    value = 2 * beta + (4 * n * beta + width) * deviation(n, log(1 / delta))
+    return Bound(value, 1 - delta, width, "uniform stability", "gap", assumptions, is_exact(stability))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stability:
+    """What `leave_one_out_stability` measures, all on one sample; a pytree.
+
+    Attributes:
+        hypothesis: β₁, the mean change of the loss on the test examples.
+        pointwise: β₂, the mean change of the loss on the example left out.
+        uniform: the largest change seen: a lower estimate of β.
+        leave_one_out_risk: the mean loss on the example left out.
+
+    Example:
+        >>> from hkjax import bounds
+        >>> stability = bounds.leave_one_out_stability(max, lambda m, z: z > m, [1, 2, 3, 4], [5])
+        >>> stability.uniform
+        Estimate(uniform stability: 1, lower estimate from 4 draws)
+    """
+
+    hypothesis: Estimate
+    pointwise: Estimate
+    uniform: Estimate
+    leave_one_out_risk: Estimate
+
+
+def leave_one_out_stability(
+    train: Callable[[Any], Any],
+    losses: Callable[[Any, Any], Any],
+    data: Any,
+    test_data: Any,
+    key: Any = None,
+    *,
+    num_samples: int | None = None,
+    progress: bool = True,
+) -> Stability:
+    """Estimates of a training function's stabilities, by training again without each example.
+
+    The theorems need means or suprema over all samples, so a bound built on these is not rigorous.
+    This is a Python loop, and neither function has to be written in JAX.
+
+    Args:
+        train: `train(data)` gives a new model. Fix its seed, or its noise counts as instability.
+        losses: `losses(model, data)` gives one loss for each example.
+        data: an array or a pytree of arrays, with the training examples along the first axis.
+        test_data: fresh examples, held like `data`.
+        key: picks the examples to leave out.
+        num_samples: how many to leave out, one at a time. All by default.
+        progress: whether to show a bar once the loop has run for two seconds.
+
+    Example:
+        >>> import numpy as np
+        >>> from hkjax import bounds
+        >>> stability = bounds.leave_one_out_stability(np.mean, lambda m, z: abs(z - m), [0, 0, 1, 1], [2])
+        >>> round(float(stability.hypothesis), 4)
+        0.1667
+    """
+    data, test_data = as_data("data", data), as_data("test_data", test_data)
+    n, num_tests = count_examples("data", data), count_examples("test_data", test_data)
+    if n < 2:
+        raise ValueError("data has one example, so none is left to train on. Pass at least two.")
+    count = n if num_samples is None else min(n, as_count("num_samples", num_samples, 2))
+
+    def evaluate(sample: Any) -> np.ndarray:
+        model = train(sample)
+        on_data, on_tests = losses(model, data), losses(model, test_data)
+        return np.concatenate([per_example("losses", on_data, n), per_example("losses", on_tests, num_tests)])
+
+    full, rows = evaluate(data), []
+    left_out = np.asarray(jax.random.permutation(as_key(key), n))[:count]
+    for index in tqdm(left_out, desc="leave one out", delay=2, leave=False, disable=not progress):
+        reduced = evaluate(_without(data, index))
+        change = np.abs(reduced - full)
+        rows.append((change[n:].mean(), change[index], change.max(), reduced[index]))
+    hypothesis, pointwise, largest, risk = np.array(rows).T
+    return Stability(
+        mean_estimate("hypothesis stability", hypothesis),
+        mean_estimate("pointwise stability", pointwise),
+        Estimate(largest.max(), np.nan, "uniform stability", "lower_estimate", count),
+        mean_estimate("leave-one-out risk", risk),
+    )
+
+
+def _without(data: Any, index: int) -> Any:
+    return jax.tree.map(lambda leaf: np.delete(leaf, index, axis=0), data)
+
+
+def _by_chebyshev(n: Any, beta: Any, delta: Any, loss_range: Any, name: str, rigorous: bool) -> Bound:
+    n, delta, (width, assumptions) = at_least("n", n, 1), as_delta(delta), bounded_loss(loss_range)
+    value = ((width**2 + 6 * width * n * beta) / (2 * n * delta)) ** 0.5
+    return Bound(value, 1 - delta, width, name, "gap", (*assumptions, _ALGORITHM), rigorous)
