@@ -48,33 +48,30 @@ def to_unit(fractions: jax.Array, dtype: np.dtype) -> jax.Array:
     return ((fractions >> dropped).astype(dtype) + 0.5) * 2.0 ** (dropped - 32)
 
 
-def _reverse_bits(x: jax.Array) -> jax.Array:
-    for shift, mask in ((1, 0x55555555), (2, 0x33333333), (4, 0x0F0F0F0F), (8, 0x00FF00FF)):
-        x = ((x >> shift) & np.uint32(mask)) | ((x & np.uint32(mask)) << shift)
-    return (x >> 16) | (x << 16)
-
-
 @functools.lru_cache(maxsize=64)
 def _direction_numbers(dim: int, bits: int) -> np.ndarray:
-    """Bit-reversed direction numbers: in SciPy's Gray-code order, number j is point 2^(j+1) - 1."""
+    """In SciPy's Gray-code order, direction number j is point 2^(j+1) - 1."""
     generator, rows = qmc.Sobol(dim, scramble=False, bits=32), []
     for j in range(bits):
         generator.fast_forward(2 ** (j + 1) - 1 - generator.num_generated)
         rows.append((generator.random(1)[0] * 2**32).astype(np.uint32))
-    numbers = np.stack(rows)
-    return sum((((numbers >> b) & 1) << (31 - b) for b in range(32)), np.zeros_like(numbers))
+    return np.stack(rows)
 
 
 def _sobol(seed: jax.Array, index: jax.Array, dim: int, bits: int) -> jax.Array:
+    """Owen's nested scramble: each digit is flipped by a random bit for the digits before it."""
     numbers = _direction_numbers(dim, bits)
     x = functools.reduce(lax.bitwise_xor, (((index >> j) & 1) * numbers[j] for j in range(bits)))
-    # A nested scramble by hashing (Laine and Karras; Burley). The digits are reversed here, and sums
-    # and products carry upwards only, so each digit is flipped by a function of those before it.
-    for round_, multiplier in enumerate((0x3D20ADEA, 0x05526C56)):
-        x = (x + _hash(seed, 2 * round_)) * (_hash(seed, 2 * round_ + 1) | 1)
-        x ^= x * np.uint32(multiplier)
-        x ^= x * np.uint32(0x53A22864)
-    return _reverse_bits(x)
+    # With a 1 in front, the leading digits number the nodes of a binary tree.
+    path = (x >> 1) | np.uint32(2**31)
+    # Every point has a leaf of its own, so all the later digits are independent.
+    flips = _hash(seed, path) >> bits
+    for top in range(0, bits, 5):
+        coins = _hash(seed, path >> (31 - top))  # one for each of the 31 nodes of the next five levels
+        for depth in range(top, min(top + 5, bits)):
+            first = np.uint32(2 ** (depth - top))
+            flips |= ((coins >> (((path >> (31 - depth)) & (first - 1)) | first)) & 1) << (31 - depth)
+    return x ^ flips
 
 
 def _primes(count: int) -> np.ndarray:

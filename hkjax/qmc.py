@@ -18,7 +18,7 @@ __all__ = ["halton", "sobol", "uniform"]
 
 
 def sobol(key: Any, n: int, d: int) -> jax.Array:
-    """The first n Sobol points under a nested (Owen-style) scramble, shaped (n, d).
+    """The first n Sobol points under Owen's nested scramble, shaped (n, d).
 
     They are best balanced when n is a power of two. d is at most 21,201, and n at most 2^24.
 

@@ -76,6 +76,8 @@ class _Interpreter:
         if name == "stop_gradient" or not has_partials or not any(map(_moves, operands)):
             return [Jet(value[None], (0,)) for value in self._values(step, values)]
         wanted = self.output_masks if self.read_only_linearly.issuperset(step.outputs) else self.all_masks
+        if name == "add" and not all(map(_moves, operands)):
+            return [self._add_constant(step, operands, wanted)]
         if name in LINEAR:
             floats = [i for i, slot in enumerate(step.inputs) if self.graph.slots[slot].is_float]
             return self._linear(step.bind, operands, floats, wanted)
@@ -109,6 +111,12 @@ class _Interpreter:
         fixed = [None if i in linear else _value_of(x) for i, x in enumerate(operands)]
         results = jax.vmap(lambda *rows: on_points(*_replace(fixed, linear, rows)))(*rows)
         return [Jet(data, masks) for data in results]
+
+    def _add_constant(self, step: Step, operands: Sequence[Any], wanted: Masks) -> Jet:
+        """A bias moves the value alone, which saves filling its partials with zeros."""
+        moving, constant = (self._with_rank(x, step) for x in sorted(operands, key=_moves, reverse=True))
+        masks = tuple(sorted(set(wanted) & set(moving.masks)))
+        return jets.add_to_value(Jet(jets.rows_for(moving, masks, self.num_points), masks), constant.value)
 
     def _bilinear(self, step: Step, operands: Sequence[Any], wanted: Masks) -> Jet:
         a, b = operands

@@ -57,6 +57,11 @@ def with_value(jet: Jet, value: jax.Array) -> Jet:
     return Jet(_where_rows(np.array(jet.masks) > 0, jet.data, value[None]), jet.masks)
 
 
+def add_to_value(jet: Jet, constant: jax.Array) -> Jet:
+    """The jet plus a constant."""
+    return Jet(_where_rows(np.array(jet.masks) > 0, jet.data, jet.data + constant[None]), jet.masks)
+
+
 def multiply(a: Jet, b: Jet, wanted: Masks) -> Jet:
     """The elementwise product."""
     if len(a.masks) == 1 or len(b.masks) == 1:

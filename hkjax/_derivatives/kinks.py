@@ -84,7 +84,7 @@ class _Analysis:
             return self._custom_rule(step, facts)
         merged, shape = _merge(*facts), self.graph.slots[step.outputs[0]].shape
         if step.name == "custom_linear_solve":  # the solution does not depend on how the rows were pivoted
-            merged = _Fact(True, merged.kinks - {"lu"})
+            merged = _merge(*(fact for fact in facts if "lu" not in fact.causes))
         if not self._is_smooth(step, [fact.range for fact in facts]):
             causes = merged.kinks | {step.name.removesuffix("_call")}
             elements = np.arange(math.prod(shape)).reshape(shape)

@@ -1,4 +1,4 @@
-"""Spreading a chunk of work over a device mesh."""
+"""Cutting work into chunks, and spreading it over a device mesh."""
 
 from collections.abc import Callable
 from typing import Any
@@ -29,22 +29,6 @@ def chunk_size(total: int, most: int, mesh: Mesh | None) -> int:
     return -(-total // (chunks * devices)) * devices
 
 
-def spread(function: Callable[[Any, Any], Any], mesh: Mesh | None, shared: Any, items: Any) -> Any:
-    """`function(shared, items)`, with each device taking a slice of the items' first axis."""
-    if mesh is None:
-        return function(shared, items)
-
-    def on_device(shared: Any, items: Any) -> Any:
-        position = lax.axis_index(mesh.axis_names)
-        mine = jax.tree.map(lambda x: x.reshape(mesh.size, -1, *x.shape[1:])[position], items)
-        return lax.all_gather(function(shared, mine), mesh.axis_names, tiled=True)
-
-    everywhere = PartitionSpec()
-    return jax.shard_map(on_device, mesh=mesh, in_specs=everywhere, out_specs=everywhere, check_vma=False)(
-        shared, items
-    )
-
-
 def map_in_chunks(function: Callable[[jax.Array], Any], total: int, size: int) -> Any:
     """`function(arange(total))`, computed `size` indices at a time and recomputed for gradients."""
     if size == total:
@@ -56,3 +40,30 @@ def map_in_chunks(function: Callable[[jax.Array], Any], total: int, size: int) -
     )
     results = lax.map(on_chunk, jnp.arange(0, total, size, dtype=jnp.int32))
     return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:total], results)
+
+
+def map_rows(
+    function: Callable[[Any, Any], Any], shared: Any, rows: Any, most: int, mesh: Mesh | None
+) -> Any:
+    """`function(shared, rows)`, with each device taking its share of the rows, `most` at a time."""
+    total = len(jax.tree.leaves(rows)[0])
+    share = -(-total // count_devices(mesh))
+    size = chunk_size(share, most, None)
+    if mesh is None and size == total:
+        return function(shared, rows)
+
+    def on_share(shared: Any, rows: Any, start: Any) -> Any:
+        def on_chunk(index: jax.Array) -> Any:
+            return function(shared, jax.tree.map(lambda x: x[jnp.minimum(start + index, total - 1)], rows))
+
+        return map_in_chunks(on_chunk, share, size)
+
+    if mesh is None:
+        return on_share(shared, rows, 0)
+
+    def on_device(shared: Any, rows: Any) -> Any:
+        results = on_share(shared, rows, lax.axis_index(mesh.axis_names) * share)
+        return jax.tree.map(lambda x: x[:total], lax.all_gather(results, mesh.axis_names, tiled=True))
+
+    whole = PartitionSpec()
+    return jax.shard_map(on_device, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)(shared, rows)

@@ -135,7 +135,7 @@ def _order_sums(problem: Problem, plan: Plan, group: Group, knots: jax.Array, no
     seed = _sequences.seeds(problem.key, np.arange(count), order)
     fractions = _sequences.words("uniform", seed, jnp.zeros(count, int), order + faces.dim, 1)
     if group.listed:
-        chosen = jnp.asarray(np.repeat(group.table(faces.dim), count // len(group.listed), axis=0))
+        chosen = jnp.asarray(np.repeat(group.table(faces.dim, order), count // len(group.listed), axis=0))
     else:
         chosen = subsets.draw(fractions[:, :order], faces.dim)
 
@@ -183,11 +183,9 @@ def _face_values(
         )
         return problem.values(lax.optimization_barrier(points))
 
-    total, shared = count * num_knots**order, (problem, chosen, axes, background)
-    size = devices.chunk_size(
-        total, engine.points_per_chunk(problem.program.graph, 0, plan.platform), plan.mesh
-    )
-    values = devices.map_in_chunks(lambda index: devices.spread(at, plan.mesh, shared, index), total, size)
+    index = jnp.arange(count * num_knots**order, dtype=np.int32)
+    most = engine.points_per_chunk(problem.program.graph, 0, plan.platform)
+    values = devices.map_rows(at, (problem, chosen, axes, background), index, most, plan.mesh)
     return jnp.moveaxis(values.reshape(count, *[num_knots] * order, -1), -1, 1)
 
 

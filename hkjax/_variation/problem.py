@@ -36,11 +36,11 @@ class Faces:
 
     def on_face(self, subsets: jax.Array, unit: jax.Array, background: Any) -> jax.Array:
         """Points whose coordinates `subsets` are at `unit`, and whose others are at `background`."""
-        selected = [
-            subsets[..., j, None] == np.arange(self.dim, dtype=np.int32) for j in range(unit.shape[-1])
-        ]
-        spread = sum(jnp.where(is_j, unit[..., j, None], 0) for j, is_j in enumerate(selected))
-        return jnp.where(jnp.stack(selected).any(axis=0), self.place(spread), background)
+        coordinates = np.arange(self.dim, dtype=np.int32)
+        spread: Any = -1  # outside the unit interval: not in the subset
+        for j in range(unit.shape[-1]):
+            spread = jnp.where(subsets[..., j, None] == coordinates, unit[..., j, None], spread)
+        return jnp.where(spread < 0, background, self.place(spread))
 
     def directions(self, subsets: jax.Array) -> jax.Array:
         """The box's edges along the coordinates (point, order), shaped (order, point, dim)."""

@@ -34,9 +34,11 @@ class Group:
     def term_orders(self) -> list[int]:
         return [len(subset) for subset in self.listed] or [self.order]
 
-    def table(self, dim: int) -> np.ndarray:
-        """The listed subsets as rows, padded with `dim`, which selects no coordinate."""
-        return np.array([(*subset, *[dim] * (self.order - len(subset))) for subset in self.listed], np.int32)
+    def table(self, dim: int, width: int) -> np.ndarray:
+        """A row for each term: its subset, padded with `dim`, which selects no coordinate."""
+        return np.array(
+            [(*subset, *[dim] * (width - len(subset))) for subset in self.listed or [()]], np.int32
+        )
 
 
 def group_of_order(dim: int, order: int) -> Group:

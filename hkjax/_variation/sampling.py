@@ -1,0 +1,183 @@
+"""One loop that draws points for every term, evaluates the integrand and keeps the sums.
+
+Each term has one independently scrambled sequence for each replicate. A unit of work is the next
+block of points in all the sequences of one term, so results do not depend on how units are cut into
+chunks. Orders differ only in the branch that takes the derivatives; the rest is compiled once.
+"""
+
+import dataclasses
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from hkjax import _sequences
+from hkjax._derivatives import engine
+from hkjax._variation import devices, subsets
+from hkjax._variation.problem import Problem, magnitude
+from hkjax._variation.subsets import Group
+from hkjax._variation.terms import Plan
+
+_MAX_REFINED_LENGTH = 2**20
+_MAX_COORDINATES_AT_ONCE = 2**24
+
+
+class Tally(NamedTuple):
+    """The running totals of the integrand."""
+
+    sums: jax.Array  # (term, replicate)
+    squares: jax.Array  # (term,)
+    peaks: jax.Array  # (term,)
+    by_input: jax.Array  # (group, dim), for drawn subsets
+    blocks: Any  # (term,): how many blocks are done
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampler:
+    """Samples the terms of all the plan's groups, numbered in turn."""
+
+    problem: Problem
+    plan: Plan
+
+    def per_term(self, values: list[Any]) -> np.ndarray:
+        """One value for each group, repeated for each of its terms."""
+        return np.repeat(values, [len(group.term_orders) for group in self.plan.groups])
+
+    @functools.cached_property
+    def first_blocks(self) -> np.ndarray:
+        """The blocks that `num_samples` gives each term. A drawn order gets as many as a full list."""
+        length = self.plan.num_samples // self.plan.num_replicates
+        drawn = min(length * subsets.MAX_LISTED, _sequences.MAX_POINTS)
+        lengths = self.per_term([length if group.listed else drawn for group in self.plan.groups])
+        return (lengths // self.block).astype(np.int32)
+
+    @functools.cached_property
+    def max_length(self) -> int:
+        """The most points that one sequence may give."""
+        return max(int(self.first_blocks.max()) * self.block, _MAX_REFINED_LENGTH if self.plan.rtol else 1)
+
+    @functools.cached_property
+    def block(self) -> int:
+        """The points of one sequence in a unit: a power of two that fits every group's chunk."""
+        room = min(map(self._chunk_points, self.plan.groups)) // self.plan.num_replicates
+        return min(self.plan.num_samples // self.plan.num_replicates, 1 << max(room.bit_length() - 1, 0))
+
+    def empty(self) -> Tally:
+        dtype = jnp.promote_types(self.problem.program.graph.output.dtype, self.problem.faces.dtype)
+        terms, inputs = len(self.first_blocks), (len(self.plan.groups), self.problem.faces.dim)
+        totals = [
+            jnp.zeros(shape, dtype) for shape in ((terms, self.plan.num_replicates), terms, terms, inputs)
+        ]
+        return Tally._make([*totals, np.zeros(terms, np.int32)])
+
+    def extend(self, tally: Tally, blocks: Any) -> Tally:
+        """Add this many blocks to each term. With NumPy counts the loop can be differentiated."""
+        xp: Any = np if isinstance(blocks, np.ndarray) else jnp
+        last_terms = np.cumsum([len(group.term_orders) for group in self.plan.groups]) - 1
+        sizes = self._units_per_chunk(last_terms)
+        term_ends = xp.cumsum(blocks, dtype=np.int32)
+        group_ends = term_ends[last_terms]
+        group_units = xp.diff(group_ends, prepend=np.int32(0))
+        group_chunks = -(-group_units // sizes)
+        chunk_ends = xp.cumsum(group_chunks, dtype=np.int32)
+        # Chunk c of a group starts at unit c * size + origin; unit u of a term is its block u + offset.
+        origins = group_ends - group_units - (chunk_ends - group_chunks) * sizes
+        schedule, offsets = xp.stack([sizes, origins, group_ends], axis=1), tally.blocks + blocks - term_ends
+        branches = [functools.partial(self._on_group, i, sizes[i]) for i in range(len(sizes))]
+
+        @functools.partial(jax.checkpoint, prevent_cse=False)
+        def on_chunk(chunk: jax.Array) -> Any:
+            group = (chunk >= chunk_ends[:-1]).sum(dtype=np.int32)
+            size, origin, end = jnp.asarray(schedule)[group]
+            position = np.arange(sizes.max(), dtype=np.int32)
+            is_real = (position < size) & (chunk * size + origin + position < end)
+            unit = jnp.minimum(chunk * size + origin + position, end - 1)
+            term = (unit[:, None] >= term_ends[None, :-1]).sum(axis=1, dtype=np.int32)
+            fractions = self._fractions(term, unit + jnp.asarray(offsets)[term])
+            return term, *lax.switch(group, branches, jnp.asarray(self._table)[term], fractions, is_real)
+
+        def add(chunk: jax.Array, tally: Tally) -> Tally:
+            term, samples, by_input = on_chunk(chunk)
+            samples = samples.astype(tally.sums.dtype)
+            frozen = lax.stop_gradient(samples)
+            return tally._replace(
+                sums=tally.sums.at[term].add(samples.sum(axis=2), mode="promise_in_bounds"),
+                squares=tally.squares.at[term].add(jnp.square(frozen).sum((1, 2)), mode="promise_in_bounds"),
+                peaks=tally.peaks.at[term].max(frozen.max((1, 2)), mode="promise_in_bounds"),
+                by_input=tally.by_input if by_input is None else tally.by_input + by_input,
+            )
+
+        totals = lax.fori_loop(np.int32(0), chunk_ends[-1], add, tally._replace(blocks=None))
+        return totals._replace(blocks=tally.blocks + blocks)
+
+    def _chunk_points(self, group: Group) -> int:
+        most = engine.points_per_chunk(self.problem.program.graph, group.order, self.plan.platform)
+        return max(min(most, _MAX_COORDINATES_AT_ONCE // self._num_coordinates(group)), 1)
+
+    def _units_per_chunk(self, last_terms: np.ndarray) -> np.ndarray:
+        totals = np.diff(np.cumsum(self.first_blocks)[last_terms], prepend=0).tolist()
+        unit, count = self.plan.num_replicates * self.block, devices.count_devices(self.plan.mesh)
+        most = [self._chunk_points(group) * count // unit for group in self.plan.groups]
+        return np.array(
+            [devices.chunk_size(*pair, None) for pair in zip(totals, most, strict=True)], np.int32
+        )
+
+    def _num_coordinates(self, group: Group) -> int:
+        """A drawn subset takes the first coordinates of a point."""
+        faces = self.problem.faces
+        return (0 if group.listed else group.order) + (faces.dim if faces.anchor is None else group.order)
+
+    @property
+    def _table(self) -> np.ndarray:
+        width, dim = self.plan.groups[-1].order, self.problem.faces.dim
+        return np.concatenate([group.table(dim, width) for group in self.plan.groups])
+
+    def _fractions(self, term: jax.Array, block: jax.Array) -> jax.Array:
+        """Each unit's points, shaped (unit, replicate * point, coordinate)."""
+        plan, dim = self.plan, max(map(self._num_coordinates, self.plan.groups))
+        stream = term[:, None] * plan.num_replicates + np.arange(plan.num_replicates, dtype=np.int32)[None]
+        index = block[:, None, None] * self.block + np.arange(self.block, dtype=np.int32)[None, None]
+        seed = _sequences.seeds(self.problem.key, stream[..., None])
+        fractions = _sequences.words(plan.sampler, seed, index, dim, self.max_length)
+        # The barrier keeps XLA from scrambling again in each kernel that reads the points.
+        return lax.optimization_barrier(fractions.reshape(len(term), -1, dim))
+
+    def _on_group(
+        self, number: int, size: int, listed: jax.Array, fractions: jax.Array, is_real: jax.Array
+    ) -> Any:
+        """The integrand on the first `size` units, shaped (unit, replicate, point), and its sum by input."""
+        plan, group, dim = self.plan, self.plan.groups[number], self.problem.faces.dim
+        rows = fractions[:size, :, : self._num_coordinates(group)].reshape(size * fractions.shape[1], -1)
+        if group.listed:
+            chosen = jnp.repeat(listed[:size, : group.order], fractions.shape[1], axis=0)
+        else:
+            chosen, rows = subsets.draw(rows[:, : group.order], dim), rows[:, group.order :]
+        integrand = functools.partial(_integrand, group, plan.norm)
+        samples = devices.map_rows(
+            integrand, self.problem, (chosen, rows), self._chunk_points(group), plan.mesh
+        )
+        samples = jnp.where(is_real[:size, None, None], samples.reshape(size, plan.num_replicates, -1), 0)
+        by_input = None
+        if not all(group.listed for group in plan.groups):
+            by_input = jnp.zeros((len(plan.groups), dim), samples.dtype)
+            by_input = by_input if group.listed else by_input.at[number, chosen].add(samples.reshape(-1, 1))
+        return jnp.pad(samples, ((0, len(is_real) - size), (0, 0), (0, 0))), by_input
+
+
+def _integrand(group: Group, norm: str, problem: Problem, rows: tuple[jax.Array, jax.Array]) -> jax.Array:
+    (chosen, fractions), faces = rows, problem.faces
+    unit = _sequences.to_unit(fractions, faces.dtype)
+    points = faces.place(unit) if faces.anchor is None else faces.on_face(chosen, unit, faces.anchor)
+    directions = problem.as_inputs(faces.directions(chosen))
+    partials = engine.partials(problem.program, problem.as_inputs(points), directions, group.orders)
+    partials = partials.reshape(len(group.orders), len(points), -1)
+    # A shorter subset is padded with zero directions. Its own partial comes earlier in the chain.
+    partial = partials[0]
+    for order, later in zip(group.orders[1:], partials[1:], strict=True):
+        partial = jnp.where(chosen[:, order - 1, None] < faces.dim, later, partial)
+    samples = problem.weigh(magnitude(partial, norm).sum(axis=1), chosen)
+    return samples if group.listed else float(math.comb(faces.dim, group.order)) * samples

@@ -1,0 +1,175 @@
+"""Each rule of the subset algebra against nested `jacfwd`, in values and in gradients."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax import lax
+
+import hkjax
+from hkjax._derivatives import algebra, sums, tables, towers
+from hkjax._derivatives.tracing import trace
+
+RNG = np.random.default_rng(0)
+X, W = RNG.uniform(0.2, 0.8, 3), RNG.normal(size=(3, 4)) / 2
+
+
+@jax.custom_jvp
+def custom(z):
+    return jnp.sin(z)
+
+
+custom.defjvp(lambda primals, tangents: (custom(*primals), 2 * jnp.cos(*primals) * tangents[0]))
+
+
+def recurrent(z):
+    def cell(state, x):
+        count, h = state
+        return (count + 1, jnp.tanh(h * x + z[count])), h * z[0]
+
+    (_, h), history = lax.scan(cell, (0, 0.5), z[:3], reverse=True)
+    return h + history
+
+
+def attention(z):
+    tokens = z.reshape(2, 2)
+    return jax.nn.softmax(tokens @ tokens.T) @ tokens
+
+
+RULES = {
+    "products": lambda z: z * z[0] * z[::-1] - z / (2 + z[1] ** 2) + 1 / (3 + z),
+    "powers": lambda z: z**3 + (z + 4) ** -2 + (z + 4) ** 1.7 + lax.rsqrt(z + 4) + 2.0**z,
+    "activations": lambda z: jax.nn.silu(z) + jax.nn.gelu(z) + jax.nn.softplus(z),
+    "logaddexp": lambda z: jnp.logaddexp(z, z[0]) + jnp.logaddexp(0.3, z),
+    "convolution": lambda z: jnp.tanh(jnp.convolve(z, W[0, :2])) * jnp.convolve(z, z[:2]),
+    "normalisation": jax.nn.standardize,
+    "attention": attention,
+    "loss": lambda z: optax.softmax_cross_entropy_with_integer_labels(z, jnp.array(1)),
+    "indexing": lambda z: jnp.concatenate(
+        [jnp.pad(z[np.array([2, 0])], 1, constant_values=2), z.at[1].set(3)]
+    ),
+    "sums": lambda z: jnp.cumsum(jnp.where(W[0] > 0, z, 1.0)).at[np.array([0, 0])].add(z[:2]),
+    "piecewise": lambda z: jax.nn.relu(z) * jnp.abs(z) + jnp.sort(z) * z[z.argmax()] + jax.nn.elu(z),
+    "scan": recurrent,
+    "branches": lambda z: (
+        lax.cond(W[0, 0] > 0, jnp.sin, jnp.cos, z) * lax.cond(z[0] > 0, jnp.exp, jnp.sin, z)
+    ),
+    "fallback": lambda z: jnp.arctan(z) + jax.checkpoint(custom)(z) + z.prod(),
+}
+
+
+def by_jacfwd(f, x, subset):
+    for j in subset:
+        f = (lambda g, j: lambda x: jax.jacfwd(lambda t: g(x.at[j].set(t)))(x[j]))(f, j)
+    return f(jnp.asarray(x))
+
+
+def by_algebra(f, x, subset):
+    points = jnp.stack([x + 0.05, x])
+    directions = jnp.broadcast_to(
+        jnp.eye(len(x), dtype=x.dtype)[np.array(subset), None], (len(subset), *points.shape)
+    )
+    return algebra.partials(trace(f, x, origin="x"), points, directions, (0, 2 ** len(subset) - 1))[1, 1]
+
+
+def cheaply(function, *args):
+    """One call, compiled without optimisation: the reference programs are large and run once."""
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})(*args)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_rule_values(x64, name):
+    def f(x):
+        return RULES[name](jnp.sin(x @ W))
+
+    ours, reference = cheaply(lambda x: [method(f, x, (0, 1, 2)) for method in (by_algebra, by_jacfwd)], X)
+    assert np.abs(reference).max() > 1e-4
+    np.testing.assert_allclose(ours, reference, rtol=1e-9, atol=1e-13)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_rule_gradients(x64, name):
+    def gradient(method, w):
+        def loss(w):
+            return jnp.sin(method(lambda x: RULES[name](jnp.sin(x @ w)), jnp.asarray(X), (2, 0))).sum()
+
+        return jax.grad(loss)(w)
+
+    ours, reference = cheaply(lambda w: [gradient(method, w) for method in (by_algebra, by_jacfwd)], W)
+    np.testing.assert_allclose(ours, reference, rtol=1e-9, atol=1e-13)
+
+
+def complex_form(name):
+    from scipy import special
+
+    own = {
+        "logistic": lambda z: 1 / (1 + np.exp(-z)),
+        "rsqrt": lambda z: z**-0.5,
+        "softplus": lambda z: np.log1p(np.exp(z)),
+    }
+    return own.get(name) or getattr(np, name, None) or getattr(special, name)
+
+
+@pytest.mark.parametrize("name", [*towers.BY_NAME, "softplus"])
+def test_towers_match_cauchys_formula(x64, name):
+    x, radius, count = 1.3, 1.0, 14
+    circle = complex_form(name)(x + radius * np.exp(2j * np.pi * np.arange(256) / 256))
+    factorials = np.cumprod([1, *range(1, count)])
+    tower = towers.BY_NAME.get(name, towers.softplus)
+    derivatives, scale = cheaply(lambda x: tower(x, count), np.array(x))
+    taylor = np.asarray(derivatives) / factorials / float(1 if scale is None else scale) ** np.arange(count)
+    np.testing.assert_allclose(taylor, np.fft.fft(circle).real[:count] / 256, rtol=1e-8, atol=1e-14)
+
+
+@pytest.mark.parametrize("is_recurrence", [False, True])
+def test_accelerator_code_equals_cpu_code(is_recurrence):
+    masks = tuple(range(32))
+    table = (
+        tables.composition_table(masks, masks, 5)
+        if is_recurrence
+        else tables.product_table(masks, masks, (0, 5, 31))
+    )[0]
+    for each in [table] if is_recurrence else [table, *table.transposes]:
+        left, right = (
+            RNG.normal(size=(rows, 3)).astype(np.float32) for rows in (each.num_left, each.num_right)
+        )
+        loop, gathers = cheaply(
+            lambda a, b, t=each: [f(a, b, table=t) for f in (sums._by_loop, sums._by_gathers)], left, right
+        )
+        np.testing.assert_allclose(loop, gathers, rtol=1e-4, atol=1e-4)
+
+
+def test_program_size_does_not_grow_with_the_order():
+    def operations(order):
+        derivative = hkjax.mixed_partial(
+            lambda x: jnp.tanh(jnp.tanh(x @ np.ones((10, 4)))).sum(), range(order)
+        )
+        return jax.jit(derivative).lower(jnp.ones(10)).as_text().count("stablehlo.")
+
+    assert operations(10) < 1.5 * operations(5)
+
+
+def test_float32_is_accurate_at_order_eight_with_one_sensitive_input():
+    rng = np.random.default_rng(1)
+    kernels = [
+        (rng.normal(size=(a, b)) / a**0.5).astype(np.float32) for a, b in ((8, 64), (64, 64), (64, 64))
+    ]
+    kernels[0][0] *= 30
+    points = rng.uniform(size=(16, 8)).astype(np.float32)
+
+    def net(x):
+        for kernel in kernels:
+            x = jnp.tanh(x @ kernel)
+        return x.mean()
+
+    single = np.asarray(jax.vmap(hkjax.mixed_partial(net, range(8)))(points))
+    with jax.enable_x64(True):
+        double = np.asarray(jax.vmap(hkjax.mixed_partial(net, range(8)))(points.astype(float)))
+    assert (single.dtype, double.dtype) == (np.float32, np.float64)
+    assert np.linalg.norm(single - double) < 1e-4 * np.linalg.norm(double)
+
+
+def test_high_powers_of_a_small_number_do_not_overflow():
+    value = hkjax.mixed_partial(lambda x: jnp.log(1e-9 * jnp.square(x.sum())), range(8))(jnp.full(8, 0.125))
+    np.testing.assert_allclose(value, -2 * 5040, rtol=1e-3)

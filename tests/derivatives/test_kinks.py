@@ -1,0 +1,120 @@
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import linen, nnx
+from jax import lax
+
+from hkjax._derivatives.kinks import find_kinks
+from hkjax._derivatives.tracing import trace
+
+W = np.random.default_rng(0).normal(size=(4, 4)).astype(np.float32)
+
+
+def with_rule(function, slope):
+    wrapped = jax.custom_jvp(function)
+    wrapped.defjvp(lambda primals, tangents: (wrapped(*primals), slope(*primals) * tangents[0]))
+    return wrapped
+
+
+def linen_layer(layer, shape=(4,)):
+    return lambda z: layer.init_with_output(jax.random.key(0), z.reshape(shape))[0]
+
+
+def logaddexp(z):
+    return jnp.abs(z)
+
+
+SMOOTH = {
+    "softplus": jax.nn.softplus,
+    "gelu": lambda z: jax.nn.gelu(z) + jax.nn.gelu(z, approximate=False),
+    "silu and mish": lambda z: jax.nn.silu(z) + jax.nn.mish(z) + jax.nn.squareplus(z) + jax.nn.glu(z).sum(),
+    "softmax": lambda z: jax.nn.softmax(z.reshape(2, 2), axis=0),
+    "masked softmax": lambda z: jax.nn.softmax(z, where=np.array([True, True, False, True])),
+    "log softmax": lambda z: jax.nn.log_softmax(z.reshape(2, 2))[:, 0],
+    "logsumexp": lambda z: jax.nn.logsumexp(z.reshape(2, 2), axis=1) + jax.nn.logsumexp(z),
+    "own softmax": lambda z: (lambda e: e / e.sum())(jnp.exp(z - z.max())),
+    "cross-entropy": lambda z: optax.softmax_cross_entropy(z, jnp.eye(4)[1]),
+    "integer labels": lambda z: optax.softmax_cross_entropy_with_integer_labels(z[None], jnp.array([2])),
+    "binary cross-entropy": lambda z: optax.sigmoid_binary_cross_entropy(z, 1.0),
+    "standardize": jax.nn.standardize,
+    "NNX LayerNorm": lambda z: nnx.LayerNorm(4, rngs=nnx.Rngs(0))(z[None]),
+    "Linen LayerNorm": linen_layer(linen.LayerNorm()),
+    "GroupNorm": linen_layer(linen.GroupNorm(2), (1, 4)),
+    "RMSNorm": linen_layer(linen.RMSNorm()),
+    "Equinox LayerNorm": lambda z: eqx.nn.LayerNorm(4)(z),
+    "attention": linen_layer(linen.MultiHeadDotProductAttention(2), (2, 2)),
+    "average pooling": lambda z: linen.avg_pool(z.reshape(1, 4, 1), (2,)),
+    "kink in the weights": lambda z: z @ jax.nn.relu(W) * jnp.abs(W).max(),
+    "unused kink": lambda z: (jax.nn.relu(z), z)[1],
+    "abs of a positive": lambda z: jnp.abs(jnp.exp(z)) + jnp.maximum(z**2, 0),
+    "counter in a loop": lambda z: lax.fori_loop(0, 3, lambda i, h: jnp.tanh(h) * (i % 2 + 1), z),
+    "fixed branch": lambda z: lax.cond(jnp.sum(W) > 0, jnp.sin, jnp.cos, z),
+    "linear solve": lambda z: jnp.linalg.solve(z.reshape(2, 2) + 9 * jnp.eye(2), z[:2]),
+    "own stable softplus": with_rule(
+        lambda z: jnp.maximum(z, 0) + jnp.log1p(jnp.exp(-abs(z))), jax.nn.sigmoid
+    ),
+}
+
+KINKED = {
+    "relu": (jax.nn.relu, "relu"),
+    "leaky relu": (jax.nn.leaky_relu, "ge"),
+    "elu": (jax.nn.elu, "gt"),
+    "abs": (jnp.abs, "abs"),
+    "clip": (lambda z: jnp.clip(z, 0, 1), "min"),
+    "maximum": (jnp.max, "reduce_max"),
+    "max-pooling": (lambda z: linen.max_pool(z.reshape(1, 4, 1), (2,)), "reduce_window_max"),
+    "Huber": (optax.huber_loss, "abs"),
+    "floor": (jnp.floor, "floor"),
+    "integer cast": (lambda z: z.astype(int), "convert_element_type"),
+    "lookup": (lambda z: jnp.asarray(W)[z.argmax()], "argmax"),
+    "sort": (jnp.sort, "sort"),
+    "indicator": (lambda z: (z < 0.5).all(), "lt"),
+    "root of a square": (lambda z: jnp.sqrt(z**2), "sqrt"),
+    "shift left in": (lambda z: jnp.exp(z - z.max()), "reduce_max"),
+    "shift on the wrong axis": (
+        lambda z: (lambda e: e / e.sum(0, keepdims=True))(
+            jnp.exp(z.reshape(2, 2) - z.reshape(2, 2).max(1, keepdims=True))
+        ),
+        "reduce_max",
+    ),
+    "relu before softmax": (lambda z: jax.nn.softmax(jax.nn.relu(z)), "relu"),
+    "not a variance": (lambda z: jnp.maximum(0, (z**2).mean() - (2 * z).mean() ** 2), "max"),
+    "in jit and remat": (jax.jit(jax.checkpoint(jnp.abs)), "abs"),
+    "in scan": (
+        lambda z: lax.scan(lambda h, _: ((h[1], abs(h[0])), None), (0.0, z[0]), length=3)[0][0],
+        "abs",
+    ),
+    "in a branch": (lambda z: lax.cond(jnp.sum(W) > 0, jnp.sin, jnp.abs, z), "abs"),
+    "as a branch": (lambda z: lax.cond(z[0] > 0, jnp.sin, jnp.cos, z), "gt"),
+    "as a loop's test": (lambda z: lax.while_loop(lambda h: h < 9, lambda h: h + 1, z[0]), "lt"),
+    "in a custom rule": (with_rule(jnp.abs, jnp.sign), "sign"),
+    "a namesake of JAX's rule": (with_rule(logaddexp, jnp.sign), "abs"),
+    "straight-through rounding": (with_rule(lambda z: jnp.round(z), jnp.ones_like), "round"),
+    "straight-through clip": (with_rule(lambda z: jnp.clip(z, -1, 1), jnp.ones_like), "custom_jvp"),
+    "reversed gradient": (with_rule(lambda z: z, lambda z: -jnp.ones_like(z)), "custom_jvp"),
+    "stopped gradient": (lambda z: z * lax.stop_gradient(z), "stop_gradient"),
+}
+
+
+def kinks_of(function):
+    return find_kinks(trace(lambda x: function(x @ W), jnp.ones(4), origin="x").graph)
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+def test_smooth_functions_pass(name):
+    assert kinks_of(SMOOTH[name]) == ()
+
+
+@pytest.mark.parametrize("name", KINKED)
+def test_kinks_are_found(name):
+    function, cause = KINKED[name]
+    assert cause in kinks_of(function)
+
+
+def test_a_custom_rule_is_checked_under_jit_too():
+    found = []
+    jax.make_jaxpr(lambda: found.extend(kinks_of(with_rule(lambda z: 2 * z, jnp.ones_like))))()
+    assert found == ["custom_jvp"]

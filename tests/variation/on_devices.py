@@ -1,0 +1,72 @@
+"""Run by test_devices.py in new processes, because the number of devices is fixed at start-up."""
+
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AxisType, NamedSharding, PartitionSpec
+
+import hkjax
+
+W = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32) / 2
+
+
+def net(w, activation=jnp.tanh):
+    return lambda x: jnp.sin(activation(x @ w).sum())
+
+
+def assert_same(first, second):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=2e-4, atol=1e-6), first, second)
+
+
+def check_variation(mesh):
+    def variation(w, mesh):
+        return hkjax.hardy_krause(net(w), 5, orders=(1, 5), num_samples=24, num_replicates=3, mesh=mesh).value
+
+    assert_same(*(jax.jit(jax.value_and_grad(variation), static_argnums=1)(W, m) for m in (mesh, None)))
+
+
+def check_grid_and_refinement(mesh):
+    assert_same(
+        *(hkjax.vitali(net(W, jnp.abs), 5, subset=(0, 3), grid_size=6, mesh=m).value for m in (mesh, None))
+    )
+    expected = hkjax.vitali(net(W), 5, subset=(1, 2), rtol=1e-3).value
+    with jax.set_mesh(mesh):
+        assert_same(hkjax.vitali(net(jnp.asarray(W)), 5, subset=(1, 2), rtol=1e-3, mesh=mesh).value, expected)
+
+
+def check_data_parallel_step():
+    x, key = np.random.default_rng(1).uniform(size=(16, 5)).astype(np.float32), jax.random.key(0)
+
+    def loss(w, x, key):
+        return jax.vmap(net(w))(x).mean() + hkjax.variation_penalty(net(w), 5, key)
+
+    step = jax.jit(jax.grad(loss))
+    expected = step(W, x, key)
+    for axis_type in (AxisType.Auto, AxisType.Explicit):
+        mesh = jax.make_mesh((8,), ("data",), (axis_type,))
+        with jax.set_mesh(mesh):
+            assert_same(step(W, jax.device_put(x, NamedSharding(mesh, PartitionSpec("data"))), key), expected)
+
+    def per_device(w, x):
+        return jax.lax.pmean(loss(w, x, jax.random.fold_in(key, jax.lax.axis_index("data"))), "data")
+
+    mesh, specs = jax.make_mesh((8,), ("data",), (AxisType.Auto,)), (PartitionSpec(), PartitionSpec("data"))
+    sharded = jax.jit(jax.grad(jax.shard_map(per_device, mesh=mesh, in_specs=specs, out_specs=specs[0])))
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(key, np.arange(8))
+    assert_same(sharded(W, x), jax.vmap(step, (None, 0, 0))(W, x.reshape(8, 2, 5), keys).mean(axis=0))
+
+
+if __name__ == "__main__":
+    jax.config.update("jax_platforms", "cpu")
+    if len(sys.argv) == 1:
+        jax.config.update("jax_num_cpu_devices", 8)
+        check_variation(jax.make_mesh((4, 2), ("a", "b")))
+        check_grid_and_refinement(jax.make_mesh((8,), ("a",)))
+        check_data_parallel_step()
+    else:
+        jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1])
+        meshes = jax.make_mesh((2,), ("a",)), None
+        assert_same(*(hkjax.hardy_krause(net(W), 5, orders=2, num_samples=64, mesh=m).value for m in meshes))
+    print("agreed on", jax.device_count(), "devices")
