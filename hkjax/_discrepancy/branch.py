@@ -1,6 +1,7 @@
 """Depth-first branch and bound over cells of the grid, a batch of cells at a time."""
 
 import contextlib
+import math
 from typing import Any
 
 import jax
@@ -15,7 +16,6 @@ TABLE_BYTES = 2**27
 _ROUNDING = 1e-14
 _WORDS_PER_BATCH = 2**19
 _MAX_BATCH = 512
-_BATCH_OVERHEAD = 5e5
 # Compiling takes about a second, so a search starts in NumPy and compiles once it proves long.
 _OPERATIONS_BEFORE_COMPILING = 1e9
 
@@ -46,24 +46,41 @@ class Brancher:
         self._offsets = levels * np.arange(dim, dtype=np.int32)[:, None]
         self._root = np.stack([self._offsets, self._offsets + problem.top[:, None].astype(np.int32)])
         self._batch = int(np.clip(_WORDS_PER_BATCH // (PARTS * dim * words), 1, _MAX_BATCH))
-        self._cell_cost = PARTS * dim * (40 + 4 * words)
+        self._batch_cost, self._cell_cost = 4e5 + 3e4 * dim, PARTS * dim * (40 + 4 * words)
         self._spent = 0.0
+        self._stack: list[
+            np.ndarray
+        ] = []  # entries are shaped (lo and hi, axis, cell), in rows of the tables
+        self._threshold = math.inf
 
     def prove(self, threshold: float, operations: float) -> bool:
-        """Whether the maximum was shown, within `operations`, to be at most max(threshold, best)."""
-        stop = self._spent + operations
-        stack = [self._root]  # each entry is shaped (lo and hi, axis, cell), and holds rows of the tables
+        """Whether the maximum was shown, within `operations`, to be at most max(threshold, best).
+
+        A search that was cut short carries on, unless the threshold has fallen since.
+        """
+        if threshold < self._threshold:
+            self._stack = [self._root]
+        stack, stop, self._threshold = self._stack, self._spent + operations, threshold
         while stack:
             if self._spent >= stop:
                 return False
-            cells = _pop(stack, self._batch)
+            cells = self._fill(_pop(stack, self._batch))
             children = self._expand(cells, max(threshold, self.best.value) + _ROUNDING)
             if children.size:
                 stack.append(children)
-            cost = _BATCH_OVERHEAD + cells.shape[-1] * self._cell_cost
+            cost = self._batch_cost + cells.shape[-1] * self._cell_cost
             self._spent += cost
             self._budget.spend(cost)
         return True
+
+    def _fill(self, cells: np.ndarray) -> np.ndarray:
+        """Split a small batch further, since examining a few dozen cells costs little more than one."""
+        while 2 * cells.shape[-1] <= self._batch // 8:
+            divisible = np.flatnonzero((cells[0] < cells[1]).any(axis=0))
+            if not len(divisible):
+                break
+            cells = _split(cells, divisible, self._offsets)
+        return cells
 
     def _expand(self, cells: np.ndarray, threshold: float) -> np.ndarray:
         lo, hi = cells

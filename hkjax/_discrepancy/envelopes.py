@@ -5,7 +5,8 @@ term is also enclosed by a sum of functions of one axis, with an error of second
 of such a sum is the sum of its maxima, so cutting each axis in P parts examines P^d subcells at the
 price of P·d, and tells which parts can be dropped.
 
-Arrays are laid out (part, axis, cell, word), less the axes that they do not need.
+Arrays are laid out (part, axis, cell, word), less the axes that they do not need. An index is a row
+of a table, and `at` is the end of each part at which the term is read.
 """
 
 from typing import Any, NamedTuple
@@ -19,8 +20,11 @@ from hkjax._discrepancy.grid import Counts, Term
 _LOG2_PARTS = 4
 PARTS = 2**_LOG2_PARTS
 WORD = 64
-# Picks half of a word's points, in no pattern that a digital net shares.
+# These pick about so many of a word's points, in no pattern that a digital net shares.
 _HALF = np.uint64(0x9E3779B97F4A7C15)
+_THREE_QUARTERS = _HALF | np.uint64(0x5555555555555555)
+_TINY = 1e-200
+_RULED_OUT = -1e9
 _SMALLEST_MASS = 1e-20  # keeps logarithms finite, and is far below rounding
 
 
@@ -39,24 +43,42 @@ class BitSets(NamedTuple):
     rows: Any  # (d · levels, words)
     weight: Any
 
-    def envelope(self, xp: Any, lo: Any, hi: Any, at: Any, above: bool) -> Envelope:
-        """Bound the counts from above or below. The indices are rows of the table."""
-        certain = xp.take(self.rows, lo, axis=0, mode="clip")
-        possible = xp.bitwise_and.reduce(xp.take(self.rows, hi, axis=0, mode="clip"), axis=0)
-        before, inside = _running_and(xp, possible, certain, reverse=False)
-        after, _ = _running_and(xp, possible, certain, reverse=True)
-        at_lo, at_hi = _count(xp, inside), _count(xp, possible)
-        if above:
-            # A point in doubt on several axes is charged to just one: the first for half of the points
-            # and the last for the rest, which balances the axes' slopes.
-            charged = (before & _HALF) | (after & ~_HALF)
-            constant, baseline = at_hi, _count(xp, charged)
-        else:
-            # Only the points in doubt on a single axis are credited.
-            charged = before & after
-            constant, baseline = at_lo, at_lo
-        parts = _count(xp, charged & xp.take(self.rows, at, axis=0, mode="clip")) - baseline
-        return Envelope(*(each * self.weight for each in (at_lo, at_hi, constant, parts)))
+    def above(self, xp: Any, lo: Any, hi: Any, at: Any, needed: Any) -> Envelope:
+        """Charge each point that is in doubt to just one of the axes that could exclude it."""
+        certain, possible = self._ends(xp, lo, hi)
+
+        def step(common: Any, each: Any) -> tuple[Any, Any]:
+            return common & each, common
+
+        inside, before = _scan(xp, step, possible, certain)
+        _, after = _scan(xp, step, possible, certain, reverse=True)
+        # The first such axis for some points and the last for the rest, which balances the axes' slopes.
+        charged = (before & _HALF) | (after & ~_HALF)
+        at_hi = _count(xp, possible)
+        return self._weighed(_count(xp, inside), at_hi, at_hi, self._losses(xp, charged, at))
+
+    def below(self, xp: Any, lo: Any, hi: Any, at: Any) -> Envelope:
+        """Charge a point to every axis that excludes it. So only points in doubt on few axes are counted."""
+        certain, possible = self._ends(xp, lo, hi)
+
+        def step(within: Any, each: Any) -> tuple[Any, None]:
+            none, one, two = within  # the points in doubt on at most so many of the axes so far
+            return (none & each, one & each | none, two & each | one), None
+
+        (none, one, two), _ = _scan(xp, step, (possible,) * 3, certain)
+        counted = one | (two & _THREE_QUARTERS)
+        ends = _count(xp, none), _count(xp, possible)
+        return self._weighed(*ends, _count(xp, counted), self._losses(xp, counted, at))
+
+    def _ends(self, xp: Any, lo: Any, hi: Any) -> tuple[Any, Any]:
+        """The points that each axis admits throughout the cell, and those inside its largest box."""
+        return _take(xp, self.rows, lo), xp.bitwise_and.reduce(_take(xp, self.rows, hi), axis=0)
+
+    def _losses(self, xp: Any, points: Any, at: Any) -> Any:
+        return _count(xp, points & _take(xp, self.rows, at)) - _count(xp, points)
+
+    def _weighed(self, *counts: Any) -> Envelope:
+        return Envelope(*(count * self.weight for count in counts))
 
 
 class LogMasses(NamedTuple):
@@ -64,16 +86,24 @@ class LogMasses(NamedTuple):
 
     logs: Any  # (d · levels,)
 
-    def envelope(self, xp: Any, lo: Any, hi: Any, at: Any, above: bool) -> Envelope:
-        """Bound the exponential from above by its chord, or from below by the parallel tangent."""
-        low = xp.take(self.logs, lo, mode="clip")
-        rise = xp.maximum((xp.take(self.logs, hi, mode="clip") - low).sum(axis=0), 1e-300)
-        log_lo = low.sum(axis=0)
-        at_lo, at_hi = xp.exp(log_lo), xp.exp(log_lo + rise)
-        shrink = -xp.expm1(-rise) / rise
-        slope = at_hi * shrink
-        constant = at_lo if above else slope * (1 - rise - xp.log(shrink))
-        return Envelope(at_lo, at_hi, constant, slope * (xp.take(self.logs, at, mode="clip") - low))
+    def above(self, xp: Any, lo: Any, hi: Any, at: Any, needed: Any) -> Envelope:
+        """The exponential's chord. Parts in which the mass stays below `needed` are ruled out."""
+        low, high, _, at_lo, at_hi, slope = self._chord(xp, lo, hi)
+        logs = _take(xp, self.logs, at)
+        reaches = logs >= high + xp.log(xp.clip(needed, _TINY, at_hi) / at_hi) - 1e-12
+        return Envelope(at_lo, at_hi, at_lo, xp.where(reaches, slope * (logs - low), _RULED_OUT))
+
+    def below(self, xp: Any, lo: Any, hi: Any, at: Any) -> Envelope:
+        """The tangent that is parallel to the chord."""
+        low, _, rise, at_lo, at_hi, slope = self._chord(xp, lo, hi)
+        constant = slope * (1 - rise - xp.log(slope / at_hi))
+        return Envelope(at_lo, at_hi, constant, slope * (_take(xp, self.logs, at) - low))
+
+    def _chord(self, xp: Any, lo: Any, hi: Any) -> tuple[Any, ...]:
+        low, high = _take(xp, self.logs, lo), _take(xp, self.logs, hi)
+        rise = xp.maximum((high - low).sum(axis=0), _TINY)
+        at_lo, at_hi = xp.exp(low.sum(axis=0)), xp.maximum(xp.exp(high.sum(axis=0)), _TINY)
+        return low, high, rise, at_lo, at_hi, at_hi * (-xp.expm1(-rise) / rise)
 
 
 Table = BitSets | LogMasses
@@ -96,7 +126,7 @@ def tabulate(term: Term, levels: int) -> Table:
 class Verdict(NamedTuple):
     """What is learnt of each cell."""
 
-    bound: Any  # no corner of the cell is above this
+    bound: Any  # no corner of the cell is above both this and the threshold
     at_lo: Any
     at_hi: Any
     first: Any  # for each axis, the first and last part that can exceed the threshold
@@ -115,8 +145,8 @@ def examine(plus: Table, minus: Table, lo: Any, hi: Any, threshold: Any) -> Verd
     xp: Any = np if isinstance(lo, np.ndarray) else jnp
     part = xp.arange(PARTS, dtype=np.int32)[:, None, None]
     start, end = part_ends(xp, lo, hi, part)
-    upper = plus.envelope(xp, lo, hi, end, above=True)
-    lower = minus.envelope(xp, lo, hi, start, above=False)
+    lower = minus.below(xp, lo, hi, start)
+    upper = plus.above(xp, lo, hi, end, needed=threshold + lower.at_lo)
     gains = upper.parts - lower.parts
     best_gain = gains.max(axis=0)
     bound = upper.constant - lower.constant + best_gain.sum(axis=0)
@@ -130,16 +160,18 @@ def examine(plus: Table, minus: Table, lo: Any, hi: Any, threshold: Any) -> Verd
     )
 
 
-def _running_and(xp: Any, start: Any, sets: Any, reverse: bool) -> tuple[Any, Any]:
-    """The intersection of `start` with the sets before each one, and with all of them."""
+def _scan(xp: Any, step: Any, carry: Any, sets: Any, reverse: bool = False) -> tuple[Any, Any]:
+    """A loop over the axes. Unrolled, XLA would recompute it inside every fusion that reads its results."""
     if xp is jnp:
-        # A scan keeps XLA from recomputing each intersection inside every fusion that reads it.
-        total, partial = lax.scan(lambda common, each: (common & each, common), start, sets, reverse=reverse)
-        return partial, total
-    partial = np.empty_like(sets)
+        return lax.scan(step, carry, sets, reverse=reverse)
+    outputs: list[Any] = [None] * len(sets)
     for axis in range(len(sets))[:: -1 if reverse else 1]:
-        partial[axis], start = start, start & sets[axis]
-    return partial, start
+        carry, outputs[axis] = step(carry, sets[axis])
+    return carry, np.array(outputs)
+
+
+def _take(xp: Any, table: Any, rows: Any) -> Any:
+    return xp.take(table, rows, axis=0, mode="clip")
 
 
 def _count(xp: Any, sets: Any) -> Any:

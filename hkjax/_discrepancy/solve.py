@@ -12,7 +12,8 @@ from hkjax._discrepancy.search import round_cost, search
 from hkjax._discrepancy.sweep import MAX_SLAB, corner_cost, sweep, sweep_cost
 
 _CHEAP_SWEEP = 3e6  # operations; below this nothing else is worth setting up
-_FIRST_ROUNDS = 3
+_FIRST_ROUNDS = 2
+_PROOF_PER_SEARCH = 10
 _ROUNDS_PER_RESTART = 40
 _MAX_RESTARTS = 30
 _MIN_LEVELS = 8  # a coarser grid proves nothing
@@ -69,14 +70,17 @@ class _Solver:
 
     def _branch(self) -> None:
         branchers = [Brancher(problem, self.budget) for problem in self.problems]
-        self._search(min(2 * _FIRST_ROUNDS * round_cost(self.problems[0]), self.budget.left / 4))
-        if self._prove(branchers, self.lower, self.budget.left / 3):
-            self.upper = self.lower
-        else:
+        # A better lower bound prunes more, so searching and proving take turns, each longer than the last.
+        effort, stop = 2 * _FIRST_ROUNDS * round_cost(self.problems[0]), 0.4 * self.budget.total
+        while self.budget.spent < stop and self.upper > self.lower:
+            self._search(min(effort, stop / 4))
+            self._prove(branchers, self.lower, min(_PROOF_PER_SEARCH * effort, stop - self.budget.spent))
             self._collect(branchers)
+            effort *= 3
+        if self.upper > self.lower:
             self._search(self.budget.left / 3)
             self._descend(branchers)
-        self._collect(branchers)
+            self._collect(branchers)
 
     def _collect(self, branchers: list[Brancher]) -> None:
         self.found = [better(found, each.best) for found, each in zip(self.found, branchers, strict=True)]
@@ -120,7 +124,7 @@ class _Solver:
             if affordable < 1.1:
                 return
             previous = threshold, cost
-            threshold *= max((affordable if affordable < 10 else 4) ** (-1 / power), 0.7)
+            threshold *= max((affordable if affordable < 10 else 4) ** (-1 / power), 0.6)
 
     def _sweep_relaxed(self) -> None:
         dim = len(self.problems[0].top)

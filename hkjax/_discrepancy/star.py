@@ -23,7 +23,7 @@ from hkjax._discrepancy.measures import (
 )
 from hkjax._discrepancy.solve import solve
 
-DEFAULT_BUDGET = 10.0
+DEFAULT_BUDGET = 5.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

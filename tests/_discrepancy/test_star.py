@@ -146,9 +146,9 @@ def test_cell_bounds_hold_at_every_corner_and_narrowing_loses_none(seed):
 
 
 def test_every_budget_gives_a_true_and_reproducible_bracket():
-    points = np.random.default_rng(0).random((120, 7))
+    points = np.random.default_rng(0).random((200, 9))
     exact = star(points, budget=math.inf)
-    brackets = [star(points, budget=budget) for budget in (1e-9, 0.01, 0.05, 0.05)]
+    brackets = [star(points, budget=budget) for budget in (1e-9, 0.01, 0.3, 0.3)]
     assert exact.exact
     assert all(s.lower <= exact.upper + 1e-14 and exact.upper < s.upper <= 1 for s in brackets)
     assert brackets[2].upper < min(brackets[0].upper, 3 * exact.upper)
