@@ -9,7 +9,7 @@ import numpy as np
 
 from hkjax._checks import as_real_array, is_concrete
 from hkjax._complexity.losses import as_loss
-from hkjax._networks.layers import network_function
+from hkjax._networks.layers import network_function, shape_errors
 from hkjax._networks.parameters import is_weights_only, read_pairs, split_parameters
 
 
@@ -86,7 +86,7 @@ def _predict(network: Any, x: Any, activation: Any) -> jax.Array:
     try:
         with jax.default_matmul_precision("highest"):
             outputs = jax.vmap(f)(jnp.asarray(x))
-    except TypeError as error:
+    except shape_errors() as error:
         raise ValueError(f"network fails on x's examples of shape {x.shape[1:]} ({error}).") from error
     return outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
 

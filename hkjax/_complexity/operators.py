@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -37,17 +37,29 @@ def norm_bound(layer: Layer) -> jax.Array:
 
 def power_norm(layer: Layer, key: jax.Array, num_steps: int) -> jax.Array:
     """A lower estimate of the norm by power iteration, which never forms a convolution's matrix."""
-    start = jax.random.normal(key, (layer.sizes[0],))
-    _, pull_back = jax.vjp(layer.linear, start)
+    if layer.is_dense:
+        return _power_norm_of_matrix(layer.kernel, key, num_steps)
+    return _power_norm(layer.linear, layer.sizes[0], key, num_steps)
+
+
+@functools.partial(jax.jit, static_argnames="num_steps")
+def _power_norm_of_matrix(matrix: jax.Array, key: jax.Array, num_steps: int) -> jax.Array:
+    # Compiled once for each shape, which a loop over a closure would not be.
+    return _power_norm(lambda x: jnp.matmul(x, matrix, precision="highest"), len(matrix), key, num_steps)
+
+
+def _power_norm(linear: Callable[[Any], Any], size: int, key: jax.Array, num_steps: int) -> jax.Array:
+    start = jax.random.normal(key, (size,))
+    _, pull_back = jax.vjp(linear, start)
 
     def unit(x: jax.Array) -> jax.Array:
         return x / jnp.maximum(jnp.linalg.norm(x), jnp.finfo(x.dtype).tiny)
 
     def step(_: int, x: jax.Array) -> jax.Array:
         # The norm is stationary in the top singular vector, so its gradient need not pass through the loop.
-        return jax.lax.stop_gradient(unit(pull_back(unit(layer.linear(x)))[0]))
+        return jax.lax.stop_gradient(unit(pull_back(unit(linear(x)))[0]))
 
-    return safe_norm(layer.linear(jax.lax.fori_loop(0, num_steps, step, start)))
+    return safe_norm(linear(jax.lax.fori_loop(0, num_steps, step, start)))
 
 
 def unit_norm_sum(layer: Layer, reference: Layer | None) -> jax.Array:

@@ -12,6 +12,7 @@ import dataclasses
 import functools
 import math
 import numbers
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,9 +49,14 @@ class Layer:
         return self._core.weights
 
     @property
+    def is_dense(self) -> bool:
+        """Whether the layer is one matrix product, with no weights shared between positions."""
+        return self._core.matrix is not None
+
+    @property
     def has_kernel(self) -> bool:
         """Whether `kernel` is affordable: always for a dense layer, and for small convolutions."""
-        return self._core.matrix is not None or math.prod(self.sizes) <= MATRIX_LIMIT
+        return self.is_dense or math.prod(self.sizes) <= MATRIX_LIMIT
 
     @property
     def has_bias(self) -> bool:
@@ -66,7 +72,7 @@ class Layer:
                 f"too large to write out as a matrix (the limit is {MATRIX_LIMIT} entries). "
                 "Use a smaller input_shape; for spectral norms, method='upper_bound' or 'power' also work."
             )
-        if self._core.matrix is None:
+        if not self.is_dense:
             jacobian = jax.jacfwd if self.sizes[0] <= self.sizes[1] else jax.jacrev
             return jacobian(self.linear)(jnp.zeros(self.sizes[0])).T
         index = next(index for index, step in enumerate(self.steps) if step is self._core)
@@ -127,7 +133,7 @@ def read_layers(
         return _layers_at_inferred_width(f, named_kernels(network, name), name)
     try:
         blocks = trace_blocks(f, shape)
-    except TypeError as error:
+    except shape_errors() as error:
         raise ValueError(
             f"{name} fails on one example of shape {shape} ({error}). Check that shape."
         ) from error
@@ -149,6 +155,12 @@ def network_function(network: Any, activation: Any = None, name: str = "network"
             f"got {type(network).__name__}."
         )
     return as_function(network, name)
+
+
+def shape_errors() -> tuple[type[Exception], ...]:
+    """What a network raises on an input of the wrong shape, other than a ValueError."""
+    flax_errors = sys.modules.get("flax.errors")
+    return (TypeError,) if flax_errors is None else (TypeError, flax_errors.ScopeParamShapeError)
 
 
 def run_layers(layers: Sequence[Layer], x: Any) -> Any:

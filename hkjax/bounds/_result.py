@@ -62,7 +62,7 @@ class Bound:
     def __repr__(self) -> str:
         claim = f"{self.name}: {self.quantity} <= {_show(self.value)}"
         if self.confidence is not None:
-            claim += f" with probability {_show(self.confidence, 10)}"
+            claim += f" with probability {_show(self.confidence, 7)}"
         if _is_readable(self.value) and _is_readable(self.trivial) and np.all(self.vacuous):
             claim += ", vacuous"
         if not self.rigorous:

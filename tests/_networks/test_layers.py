@@ -185,6 +185,7 @@ def test_other_architectures_are_refused_with_the_reason(f, reason):
         (Deep(), {}, "without weights"),
         (jnp.sin, {"activation": "relu"}, "has its own"),
         ("mlp", {}, "NNX module"),
+        (linen.Dense(1).bind({"params": {"kernel": np.ones((3, 1))}}), {"input_shape": 2}, r"shape \(2,\)"),
     ],
 )
 def test_bad_networks(network, options, message):
