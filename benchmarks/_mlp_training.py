@@ -1,0 +1,84 @@
+"""Full-batch Adam on a one-input ReLU MLP, with records, for the two Fourier-domain experiments."""
+
+import argparse
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+Network = list[tuple[jax.Array, jax.Array]]
+
+
+def squared_error(network: Network, x: jax.Array, y: jax.Array) -> jax.Array:
+    """The mean squared error on a vector of inputs."""
+    hidden = x[:, None]
+    for kernel, bias in network[:-1]:
+        hidden = jax.nn.relu(hidden @ kernel + bias)
+    kernel, bias = network[-1]
+    return jnp.mean(((hidden @ kernel + bias)[:, 0] - y) ** 2)
+
+
+def train(
+    network: Network,
+    data: tuple[jax.Array, jax.Array],
+    *,
+    learning_rate: float,
+    num_steps: int,
+    record_every: int,
+    record: Callable[[Network], Any],
+    watch: Callable[[Network], Any] = lambda network: None,
+) -> tuple[Network, Any, Any]:
+    """The final net, `record` at steps 0, record_every, ..., num_steps, and `watch` after every step."""
+    optimiser = optax.adam(learning_rate)
+
+    def step(state: Any, _: None) -> tuple[Any, Any]:
+        network, moments = state
+        updates, moments = optimiser.update(jax.grad(squared_error)(network, *data), moments)
+        network = optax.apply_updates(network, updates)
+        return (network, moments), watch(network)
+
+    def stretch(state: Any, _: None) -> tuple[Any, Any]:
+        state, watched = jax.lax.scan(step, state, length=record_every)
+        return state, (record(state[0]), watched)
+
+    with jax.default_matmul_precision("highest"):
+        start = (network, optimiser.init(network))
+        (final, _), (records, watched) = jax.lax.scan(stretch, start, length=num_steps // record_every)
+        records = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), record(network), records)
+    return final, records, jax.tree.map(jnp.ravel, watched)
+
+
+def parse_arguments(description: str | None) -> argparse.Namespace:
+    """The command line that both experiments share."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--quick", action="store_true", help="reduced settings, for a CPU")
+    parser.add_argument("--runs", type=int, help="how many seeds to run")
+    parser.add_argument("--output", type=Path, default=Path("benchmarks/output"))
+    arguments = parser.parse_args()
+    if arguments.runs is not None and arguments.runs < 2:
+        parser.error("--runs must be at least 2, so that the spread can be reported")
+    arguments.output.mkdir(parents=True, exist_ok=True)
+    return arguments
+
+
+def write_json(path: Path, results: dict[str, Any]) -> None:
+    """Write results with four significant digits, and null for what never happened."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, np.ndarray | np.generic):
+            return plain(value.tolist())
+        if isinstance(value, dict):
+            return {name: plain(entry) for name, entry in value.items()}
+        if isinstance(value, list | tuple):
+            return [plain(entry) for entry in value]
+        if isinstance(value, float):
+            return float(f"{value:.4g}") if np.isfinite(value) else None
+        return value
+
+    path.write_text(json.dumps(plain(results | {"device": jax.devices()[0].device_kind})) + "\n")
+    print(f"Wrote {path}")
