@@ -12,7 +12,7 @@ import numpy as np
 
 from hkjax._checks import as_count, as_positive, is_concrete
 from hkjax._kernels.families import Kernel, as_kernel
-from hkjax._kernels.function import KernelFunction, as_targets, norm_of
+from hkjax._kernels.function import KernelFunction, as_targets, norm_of, warn_of_cancellation
 from hkjax._kernels.gram import as_examples, best_precision, eigenpairs, kernel_matrix, to_host
 from hkjax._networks.adapters import as_function
 from hkjax._variation.functions import hardy_krause
@@ -132,6 +132,7 @@ def gradient_descent(
         step_size = _checked_step(step_size, limit)
         path = _descend(matrix, reachable, 2 * step_size / len(x), num_steps, record_every)
         loss, norm, path = to_host((*_losses_and_norms(matrix, targets, path), path))
+    warn_of_cancellation(matrix, path[-1], y)
     steps = np.minimum(np.arange(len(path)) * record_every, num_steps)
     return Descent(steps, loss, norm, step_size, limit, kernel, x, path.reshape(-1, *y.shape))
 

@@ -2,12 +2,14 @@
 
 import dataclasses
 import math
+import warnings
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from hkjax._checks import as_real_array
+from hkjax._checks import as_real_array, is_concrete
 from hkjax._complexity.operators import safe_power
 from hkjax._kernels.families import Kernel, as_kernel
 from hkjax._kernels.gram import (
@@ -19,6 +21,9 @@ from hkjax._kernels.gram import (
     kernel_row,
     to_host,
 )
+
+# A rounding error worth a warning, as a share of the largest target.
+_NOTICEABLE = 0.01
 
 
 @jax.tree_util.register_dataclass
@@ -67,7 +72,7 @@ def least_squares(kernel: Kernel, x: Any, y: Any) -> KernelFunction:
     """The limit of gradient descent: the function of least norm among the best fits, α = K⁺y.
 
     Eigenvalues of K at rounding level count as zero. A smooth kernel on close, noisy data gives
-    huge coefficients; evaluate such a function under `jax.enable_x64`.
+    huge coefficients, and a warning if JAX's working precision cannot evaluate the function.
 
     Example:
         >>> from hkjax import kernels
@@ -78,10 +83,26 @@ def least_squares(kernel: Kernel, x: Any, y: Any) -> KernelFunction:
     kernel, x = as_kernel(kernel), as_examples(x)
     y = as_targets(y, len(x))
     with best_precision(kernel, x, y):
-        eigenvalues, vectors = eigenpairs(kernel_matrix(kernel, x))
+        matrix = kernel_matrix(kernel, x)
+        eigenvalues, vectors = eigenpairs(matrix)
         inverse = (eigenvalues > 0) / (eigenvalues + (eigenvalues == 0))
         coefficients = (vectors * inverse) @ (vectors.T @ y.reshape(len(x), -1))
-        return KernelFunction(kernel, x, coefficients.reshape(y.shape))
+    warn_of_cancellation(matrix, coefficients, y)
+    return KernelFunction(kernel, x, coefficients.reshape(y.shape))
+
+
+def warn_of_cancellation(matrix: Any, coefficients: Any, y: Any) -> None:
+    """Warn if JAX's working precision cannot add up the terms α_i K(x_i, x) to a useful value."""
+    if not is_concrete(matrix, coefficients, y):
+        return
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    rounding = np.finfo(dtype).eps * (np.abs(np.asarray(matrix)) @ np.abs(np.asarray(coefficients))).max()
+    if rounding > _NOTICEABLE * np.abs(y).max():
+        warnings.warn(
+            f"The coefficients are so large that the values may be off by {rounding:.1g} in {dtype}. "
+            "Use a narrower kernel, fewer steps of gradient_descent, or jax.enable_x64.",
+            stacklevel=3,
+        )
 
 
 @jax.jit

@@ -67,6 +67,12 @@ def test_a_singular_kernel_gives_the_polynomial_fit_and_stays_accurate():
     assert descent.loss[-1] == pytest.approx(residuals[0].sum() / 20)
 
 
+def test_coefficients_too_large_for_float32_give_a_warning():
+    noise = np.random.default_rng(1).normal(size=20)
+    with pytest.warns(UserWarning, match="off by .* in float32"):
+        kernels.least_squares(kernels.gaussian(0.2), LINE, noise)
+
+
 def test_derivatives_follow_the_recursion():
     descent = kernels.gradient_descent(kernels.gaussian(0.5), X, Y, 3, step_size=0.4)
     at, derivative = np.array([[0.3, 0.8]]), 0.0
