@@ -17,7 +17,7 @@ from jax.interpreters import ad, batching, mlir
 from hkjax._derivatives.tables import Table
 
 _TERMS_PER_ITERATION = 2
-_TERMS_PER_GATHER = 8
+_TERMS_PER_GATHER = 4
 
 _sum_products_p = Primitive("hkjax_sum_products")
 

@@ -113,7 +113,7 @@ def test_low_orders_in_784_dimensions(anchor):
     v = hkjax.hardy_krause(exponential(w), 784, anchor=anchor, orders=(1, 2, 3), num_samples=16)
     for k, truth in enumerate(truths, start=1):
         assert abs(v.by_order[k] - truth) < 5 * v.stderr_by_order[k] + 1e-4 * truth < 0.06 * truth
-    assert v.by_input.sum() == pytest.approx(sum(k * v.by_order[k] for k in (1, 2, 3)), rel=1e-3)
+    assert v.by_input.sum() == pytest.approx(sum(k * float(v.by_order[k]) for k in (1, 2, 3)), rel=1e-3)
     assert "random sample" in repr(v)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import optax
 import pytest
 from jax import lax
+from scipy import special
 
 import hkjax
 from hkjax._derivatives import algebra, sums, tables, towers
@@ -73,9 +74,8 @@ def by_algebra(f, x, subset):
     return algebra.partials(trace(f, x, origin="x"), points, directions, (0, 2 ** len(subset) - 1))[1, 1]
 
 
-def cheaply(function, *args):
-    """One call, compiled without optimisation: the reference programs are large and run once."""
-    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})(*args)
+def compiled(function, *args):
+    return jax.jit(function)(*args)
 
 
 @pytest.mark.parametrize("name", RULES)
@@ -83,7 +83,7 @@ def test_rule_values(x64, name):
     def f(x):
         return RULES[name](jnp.sin(x @ W))
 
-    ours, reference = cheaply(lambda x: [method(f, x, (0, 1, 2)) for method in (by_algebra, by_jacfwd)], X)
+    ours, reference = compiled(lambda x: [method(f, x, (0, 1, 2)) for method in (by_algebra, by_jacfwd)], X)
     assert np.abs(reference).max() > 1e-4
     np.testing.assert_allclose(ours, reference, rtol=1e-9, atol=1e-13)
 
@@ -96,13 +96,11 @@ def test_rule_gradients(x64, name):
 
         return jax.grad(loss)(w)
 
-    ours, reference = cheaply(lambda w: [gradient(method, w) for method in (by_algebra, by_jacfwd)], W)
+    ours, reference = compiled(lambda w: [gradient(method, w) for method in (by_algebra, by_jacfwd)], W)
     np.testing.assert_allclose(ours, reference, rtol=1e-9, atol=1e-13)
 
 
 def complex_form(name):
-    from scipy import special
-
     own = {
         "logistic": lambda z: 1 / (1 + np.exp(-z)),
         "rsqrt": lambda z: z**-0.5,
@@ -117,7 +115,7 @@ def test_towers_match_cauchys_formula(x64, name):
     circle = complex_form(name)(x + radius * np.exp(2j * np.pi * np.arange(256) / 256))
     factorials = np.cumprod([1, *range(1, count)])
     tower = towers.BY_NAME.get(name, towers.softplus)
-    derivatives, scale = cheaply(lambda x: tower(x, count), np.array(x))
+    derivatives, scale = compiled(lambda x: tower(x, count), np.array(x))
     taylor = np.asarray(derivatives) / factorials / float(1 if scale is None else scale) ** np.arange(count)
     np.testing.assert_allclose(taylor, np.fft.fft(circle).real[:count] / 256, rtol=1e-8, atol=1e-14)
 
@@ -134,7 +132,7 @@ def test_accelerator_code_equals_cpu_code(is_recurrence):
         left, right = (
             RNG.normal(size=(rows, 3)).astype(np.float32) for rows in (each.num_left, each.num_right)
         )
-        loop, gathers = cheaply(
+        loop, gathers = compiled(
             lambda a, b, t=each: [f(a, b, table=t) for f in (sums._by_loop, sums._by_gathers)], left, right
         )
         np.testing.assert_allclose(loop, gathers, rtol=1e-4, atol=1e-4)
