@@ -1,6 +1,7 @@
 """Full-batch Adam on a one-input ReLU MLP, with records, for the two Fourier-domain experiments."""
 
 import argparse
+import dataclasses
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -53,8 +54,8 @@ def train(
     return final, records, jax.tree.map(jnp.ravel, watched)
 
 
-def parse_arguments(description: str | None) -> argparse.Namespace:
-    """The command line that both experiments share."""
+def parse_arguments(description: str | None, name: str, full: Any, quick: Any) -> tuple[Any, Path]:
+    """The settings that the command line asks for, and the path of the outputs, less a suffix."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="reduced settings, for a CPU")
     parser.add_argument("--runs", type=int, help="how many seeds to run")
@@ -63,7 +64,10 @@ def parse_arguments(description: str | None) -> argparse.Namespace:
     if arguments.runs is not None and arguments.runs < 2:
         parser.error("--runs must be at least 2, so that the spread can be reported")
     arguments.output.mkdir(parents=True, exist_ok=True)
-    return arguments
+    settings = quick if arguments.quick else full
+    settings = dataclasses.replace(settings, runs=arguments.runs or settings.runs)
+    print(settings)
+    return settings, arguments.output / (f"{name}_quick" if arguments.quick else name)
 
 
 def write_json(path: Path, results: dict[str, Any]) -> None:

@@ -151,11 +151,8 @@ def plot(curves: dict[str, dict[str, np.ndarray]], every: int, path: Path) -> No
 
 
 def main() -> None:
-    arguments = parse_arguments(__doc__)
-    settings = QUICK if arguments.quick else Settings()
-    settings = dataclasses.replace(settings, runs=arguments.runs or settings.runs)
+    settings, stem = parse_arguments(__doc__, "overparametrisation", Settings(), QUICK)
     keys = jax.random.split(jax.random.key(0), settings.runs)
-    print(settings)
     by_size, curves = {}, {}
     for depth, width in tqdm(PUBLISHED, desc="sizes"):
         run_all = jax.jit(jax.vmap(functools.partial(run, settings, depth, width)))
@@ -168,7 +165,6 @@ def main() -> None:
             "variation over the target's": np.median(records["variation"] / targets[:, None], axis=0),
         }
     print_summary(by_size)
-    stem = arguments.output / ("overparametrisation_quick" if arguments.quick else "overparametrisation")
     results = {"settings": dataclasses.asdict(settings), "by_seed": by_size, "median_curves": curves}
     write_json(stem.with_suffix(".json"), results)
     plot(curves, settings.record_every, stem.with_suffix(".png"))

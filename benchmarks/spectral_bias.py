@@ -160,12 +160,9 @@ def plot(summaries: dict[str, dict[str, Any]], path: Path) -> None:
 
 
 def main() -> None:
-    arguments = parse_arguments(__doc__)
-    settings = QUICK if arguments.quick else Settings()
-    settings = dataclasses.replace(settings, runs=arguments.runs or settings.runs)
+    settings, stem = parse_arguments(__doc__, "spectral_bias", Settings(), QUICK)
     keys = jax.random.split(jax.random.key(0), settings.runs)
     run_all = jax.jit(jax.vmap(jax.vmap(functools.partial(run, settings), (0, None)), (None, 0)))
-    print(settings)
     start, summaries = time.perf_counter(), {}
     results = jax.device_get(run_all(keys, np.stack(list(AMPLITUDES.values()))))
     print(f"Compiled and trained in {time.perf_counter() - start:.0f} s")
@@ -184,7 +181,6 @@ def main() -> None:
             "first_run": first_run,
         }
         print_summary(name, summaries[name])
-    stem = arguments.output / ("spectral_bias_quick" if arguments.quick else "spectral_bias")
     write_json(stem.with_suffix(".json"), {"settings": dataclasses.asdict(settings), **summaries})
     plot(summaries, stem.with_suffix(".png"))
 
