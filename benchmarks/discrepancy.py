@@ -13,8 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.stats import qmc
 
-from hkjax import Box
-from hkjax._discrepancy import l2_discrepancy, star_discrepancy
+from hkjax import Box, l2_discrepancy, star_discrepancy
 from hkjax._discrepancy.budget import Budget
 from hkjax._discrepancy.grid import build_grid
 from hkjax._discrepancy.sweep import sweep

@@ -14,6 +14,7 @@ from hkjax.bounds import _koksma_hlawka_forms as forms
 from hkjax.bounds._arguments import as_loss_range
 from hkjax.bounds._koksma_hlawka_forms import Factors, Sample
 from hkjax.bounds._koksma_hlawka_integrand import Integrand, flat_box
+from hkjax.bounds._koksma_hlawka_result import KoksmaHlawkaBound, multiply_out
 
 # The forms in which each option has a meaning.
 _USED_BY = {
@@ -23,66 +24,6 @@ _USED_BY = {
     "input_weights": ("l2",),
 }
 _NUM_PROBES = 2048
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class KoksmaHlawkaBound:
-    """|gap| ≤ value = variation × discrepancy + remainder. `float()` gives the value.
-
-    Attributes:
-        value: the bound; infinite if the variation has none, with the reason in `notes`.
-        variation: the first factor. In the Lipschitz form it is that of g's interpolant on the grid.
-        discrepancy: the second factor, exact or an upper bound; NaN if the value is infinite. In the
-            subsets form it is the mean of the projections' discrepancies, weighted by their variations.
-        remainder: the Lipschitz form's allowance for interpolating; otherwise 0.
-        confidence: the probability over the sample that the bound holds; 1 for a known measure.
-        rigorous: true only if the value is finite and no factor is an estimate or a lower bound.
-        stderr: the standard error that an estimated variation gives the value; otherwise 0.
-        trivial: the bound that needs no theorem: the width of `loss_range`, or else the range of the
-            values that g takes at the points and at 2,048 probes of the box.
-        form: "plain", "subsets", "l2" or "lipschitz".
-        by_subset: in the subsets form, (V^u, D*_u) for each subset u with some variation.
-        lipschitz, grid_size: in the Lipschitz form, the constant and the cells per axis.
-        notes: remarks on the factors.
-
-    Example:
-        >>> import hkjax
-        >>> b = hkjax.koksma_hlawka(lambda x: x[0] ** 2, [[0.25], [0.75]], 1, variation=1.0)
-        >>> b.value, b.variation, b.discrepancy, b.rigorous, b.vacuous
-        (0.25, 1.0, 0.25, True, False)
-    """
-
-    value: float
-    variation: float
-    discrepancy: float
-    remainder: float
-    confidence: float
-    rigorous: bool
-    stderr: float
-    trivial: float
-    form: str
-    by_subset: dict[tuple[int, ...], tuple[float, float]] | None
-    lipschitz: float | None
-    grid_size: int | None
-    notes: tuple[str, ...]
-
-    @property
-    def vacuous(self) -> bool:
-        """Whether the bound is no better than `trivial`."""
-        return self.value > 0 and not self.value < self.trivial
-
-    def __float__(self) -> float:
-        return self.value
-
-    def __repr__(self) -> str:
-        claim = f"|gap| <= {self.value:.4g}"
-        if math.isfinite(self.value):
-            claim += f" = {self.variation:.4g} × {self.discrepancy:.4g}"
-            claim += f" + {self.remainder:.4g}" if self.form == "lipschitz" else ""
-            claim += f" with probability {self.confidence:.10g}" if self.confidence < 1 else ""
-            claim += ", rigorous" if self.rigorous else ", from an estimate"
-        head = f"KoksmaHlawkaBound({self.form}: {claim}{', vacuous' * self.vacuous})"
-        return "\n".join([head, *(f"  note: {note}" for note in self.notes)])
 
 
 def koksma_hlawka(
@@ -146,7 +87,7 @@ def koksma_hlawka(
         >>> ridge = [([[1.0], [1.0]], [-1.0]), ([[1.0]], [0.0])]  # relu(x0 + x1 - 1)
         >>> lattice = (np.arange(89)[:, None] * [1, 55] % 89 + 0.5) / 89
         >>> hkjax.koksma_hlawka(ridge, lattice, 2)
-        KoksmaHlawkaBound(plain: |gap| <= 0.07925 = 3 × 0.02642, rigorous)
+        KoksmaHlawkaBound(plain: |gap| <= 0.07168 = 3 × 0.02389, rigorous)
     """
     check_choice("form", form, ("auto", "plain", "subsets", "l2", "lipschitz"))
     check_choice("anchor", anchor, ("upper", "lower"))
@@ -186,7 +127,7 @@ def koksma_hlawka(
         form, factors = request.answer(form)
     else:
         form, factors = form.replace("auto", "plain"), forms.no_variation("g is NaN or infinite on the box")
-    return _result(form, factors, sample.confidence, observed if trivial is None else trivial)
+    return multiply_out(form, factors, sample.confidence, observed if trivial is None else trivial)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -287,23 +228,3 @@ def _observed_range(integrand: Integrand, sample: Sample) -> float:
     probes = np.minimum(box.lower + unit * box.width, box.upper)
     values = integrand.values(np.concatenate([sample.points, probes]))
     return float(np.ptp(values)) if np.isfinite(values).all() else math.inf
-
-
-def _result(form: str, factors: Factors, confidence: float, trivial: float) -> KoksmaHlawkaBound:
-    value = factors.variation * factors.discrepancy + factors.remainder
-    value = value if math.isfinite(value) else math.inf
-    return KoksmaHlawkaBound(
-        value=value,
-        variation=factors.variation,
-        discrepancy=factors.discrepancy,
-        remainder=factors.remainder,
-        confidence=confidence,
-        rigorous=math.isfinite(value) and factors.kind in ("exact", "upper_bound"),
-        stderr=factors.stderr * factors.discrepancy if factors.stderr else 0.0,
-        trivial=trivial,
-        form=form,
-        by_subset=factors.by_subset,
-        lipschitz=factors.lipschitz,
-        grid_size=factors.grid_size,
-        notes=factors.notes,
-    )

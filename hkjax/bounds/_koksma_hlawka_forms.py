@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import numbers
 from collections.abc import Mapping
 from typing import Any
 
@@ -98,7 +97,7 @@ def as_size(name: str, value: Any) -> float:
 
 def _as_subset(subset: Any, dim: int) -> tuple[int, ...]:
     valid = isinstance(subset, tuple) and all(
-        isinstance(j, numbers.Integral) and 0 <= j < dim for j in subset
+        isinstance(j, int | np.integer) and 0 <= j < dim for j in subset
     )
     if not (valid and 0 < len(subset) == len(set(subset))):
         raise ValueError(f"variation has the key {subset!r}. Use tuples of distinct coordinates below {dim}.")

@@ -54,7 +54,7 @@ class Integrand:
     @functools.cached_property
     def function(self) -> Callable[[jax.Array], jax.Array]:
         """One number from one flat point."""
-        g = network_function(self.g, self.activation, "g")
+        g: Callable[..., Any] = network_function(self.g, self.activation, "g")
         if self.teacher is not None:
             teacher = network_function(self.teacher, self._teacher_activation, "teacher")
         if self.loss is not None:

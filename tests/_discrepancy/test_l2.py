@@ -8,8 +8,7 @@ import pytest
 from scipy import stats
 from scipy.stats import qmc
 
-from hkjax import Box
-from hkjax._discrepancy import l2_discrepancy, weighted_l2_discrepancy
+from hkjax import Box, l2_discrepancy, weighted_l2_discrepancy
 from hkjax.measures import Empirical, Product, Unknown
 
 DESIGN = (2 * np.array([(1, 3), (2, 6), (3, 2), (4, 5), (5, 1), (6, 4)]) - 1) / 12

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from hkjax import Box
-from hkjax._discrepancy import local_discrepancy, star_discrepancy
+from hkjax import Box, local_discrepancy, star_discrepancy
 from hkjax.measures import Empirical, HeldOut, Product, Unknown
 
 

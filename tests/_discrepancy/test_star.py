@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from hkjax import Box
-from hkjax._discrepancy import branch, local_discrepancy, solve, star_discrepancy
+from hkjax import Box, local_discrepancy, star_discrepancy
+from hkjax._discrepancy import branch, solve
 from hkjax._discrepancy.envelopes import examine, part_ends, tabulate
 from hkjax._discrepancy.grid import build_grid
 from hkjax.measures import Empirical, HeldOut, Product, Unknown

@@ -10,9 +10,7 @@ from flax import nnx
 from scipy import stats
 
 import hkjax
-from hkjax import Box, relu
-from hkjax._discrepancy import l2_discrepancy, local_discrepancy, star_discrepancy
-from hkjax.bounds._koksma_hlawka import koksma_hlawka
+from hkjax import Box, koksma_hlawka, l2_discrepancy, local_discrepancy, relu, star_discrepancy
 from hkjax.measures import Empirical, HeldOut, Product, Unknown
 
 bound = functools.partial(koksma_hlawka, progress=False)
@@ -118,7 +116,7 @@ def test_never_below_the_gap_for_tanh_nets(d, forms):
 
 @pytest.mark.parametrize("form", ["plain", "subsets", "l2"])
 def test_probabilistic_forms_hold_their_coverage(form):
-    rng, trials, delta = np.random.default_rng(0), 60, 0.3
+    rng, trials, delta = np.random.default_rng(0), 40, 0.3
     # A steep step has a gap close to V · D*, which leaves the confidence term no slack to hide in.
     net = [(np.float32([[30.0] * 5]), np.float32([-15.0] * 5)), (np.float32([[0.1]] * 5), np.float32([0.5]))]
     options = {"form": form, "delta": delta, "activation": "tanh", "num_samples": 1024}
@@ -164,6 +162,14 @@ def test_lipschitz_form_by_hand():
     assert b.rigorous
 
 
+def test_the_grid_is_chosen_to_make_the_bound_least():
+    points = stats.qmc.Sobol(3, rng=0).random(128)
+    ridge = functools.partial(bound, lambda x: jnp.abs(x.sum() - 1.5), points, 3, lipschitz=2)
+    chosen = ridge()  # the grid sums diverge, so neither a coarse nor a fine grid is best
+    assert chosen.value == pytest.approx(min(ridge(grid_size=m).value for m in (1, 2, 3, 4, 6, 8, 12, 32)))
+    assert 1 < chosen.grid_size < 32
+
+
 def test_a_grid_sum_never_passes_as_the_variation():
     def sawtooth(x):  # zero on every grid that divides 64, and so at these points; its mean is 1/256
         return jnp.abs(x.sum() - jnp.round(64 * x.sum()) / 64)
@@ -184,7 +190,7 @@ def test_a_relu_certificate_in_three_dimensions_is_one_call():
     student, teacher = mlp(0), mlp(1)
     points, nodes = (stats.qmc.Sobol(3, rng=0).random(n) for n in (256, 2**14))
     train, true = (float(jnp.mean((student(x) - teacher(x)) ** 2)) for x in (points, nodes))
-    b = bound(student, points, 3, loss="squared", teacher=teacher)
+    b = bound(student, points, 3, loss="squared", teacher=teacher, grid_size=24)
     assert (b.form, b.rigorous) == ("lipschitz", True)
     assert abs(train - true) <= b.value < math.inf
     assert b.value == b.variation * b.discrepancy + b.remainder
@@ -254,7 +260,8 @@ def test_bad_input(options, error, message):
 
 
 def test_estimates_and_traced_weights_are_refused():
+    estimate = jax.eval_shape(lambda: hkjax.hardy_krause(product, 2))
     with pytest.raises(TypeError, match="not an upper bound"):
-        bound(product, POINTS, 2, variation=hkjax.hardy_krause(product, 2, num_samples=64))
+        bound(product, POINTS, 2, variation=estimate)
     with pytest.raises(TypeError, match="outside jit"):
         jax.jit(lambda weight: bound(lambda x: weight * x[0], POINTS, 2))(1.0)

@@ -1,0 +1,87 @@
+"""What `koksma_hlawka` returns."""
+
+import dataclasses
+import math
+
+from hkjax.bounds._koksma_hlawka_forms import Factors
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class KoksmaHlawkaBound:
+    """|gap| ≤ value = variation × discrepancy + remainder. `float()` gives the value.
+
+    Attributes:
+        value: the bound; infinite if the variation has none, with the reason in `notes`.
+        variation: the first factor. In the Lipschitz form it is that of g's interpolant on the grid.
+        discrepancy: the second factor, exact or an upper bound; NaN if the value is infinite. In the
+            subsets form it is the mean of the projections' discrepancies, weighted by their variations.
+        remainder: the Lipschitz form's allowance for interpolating; otherwise 0.
+        confidence: the probability over the sample that the bound holds; 1 for a known measure.
+        rigorous: true only if the value is finite and no factor is an estimate or a lower bound.
+        stderr: the standard error that an estimated variation gives the value; otherwise 0.
+        trivial: the bound that needs no theorem: the width of `loss_range`, or else the range of the
+            values that g takes at the points and at 2,048 probes of the box.
+        form: "plain", "subsets", "l2" or "lipschitz".
+        by_subset: in the subsets form, (V^u, D*_u) for each subset u with some variation.
+        lipschitz, grid_size: in the Lipschitz form, the constant and the cells per axis.
+        notes: remarks on the factors.
+
+    Example:
+        >>> import hkjax
+        >>> b = hkjax.koksma_hlawka(lambda x: x[0] ** 2, [[0.25], [0.75]], 1, variation=1.0)
+        >>> b.value, b.variation, b.discrepancy, b.rigorous, b.vacuous
+        (0.25, 1.0, 0.25, True, False)
+    """
+
+    value: float
+    variation: float
+    discrepancy: float
+    remainder: float
+    confidence: float
+    rigorous: bool
+    stderr: float
+    trivial: float
+    form: str
+    by_subset: dict[tuple[int, ...], tuple[float, float]] | None
+    lipschitz: float | None
+    grid_size: int | None
+    notes: tuple[str, ...]
+
+    @property
+    def vacuous(self) -> bool:
+        """Whether the bound is no better than `trivial`."""
+        return self.value > 0 and not self.value < self.trivial
+
+    def __float__(self) -> float:
+        return self.value
+
+    def __repr__(self) -> str:
+        claim = f"|gap| <= {self.value:.4g}"
+        if math.isfinite(self.value):
+            claim += f" = {self.variation:.4g} × {self.discrepancy:.4g}"
+            claim += f" + {self.remainder:.4g}" if self.form == "lipschitz" else ""
+            claim += f" with probability {self.confidence:.10g}" if self.confidence < 1 else ""
+            claim += ", rigorous" if self.rigorous else ", from an estimate"
+        head = f"KoksmaHlawkaBound({self.form}: {claim}{', vacuous' * self.vacuous})"
+        return "\n".join([head, *(f"  note: {note}" for note in self.notes)])
+
+
+def multiply_out(form: str, factors: Factors, confidence: float, trivial: float) -> KoksmaHlawkaBound:
+    """The bound that the factors give."""
+    value = factors.variation * factors.discrepancy + factors.remainder
+    value = value if math.isfinite(value) else math.inf
+    return KoksmaHlawkaBound(
+        value=value,
+        variation=factors.variation,
+        discrepancy=factors.discrepancy,
+        remainder=factors.remainder,
+        confidence=confidence,
+        rigorous=math.isfinite(value) and factors.kind in ("exact", "upper_bound"),
+        stderr=factors.stderr * factors.discrepancy if factors.stderr else 0.0,
+        trivial=trivial,
+        form=form,
+        by_subset=factors.by_subset,
+        lipschitz=factors.lipschitz,
+        grid_size=factors.grid_size,
+        notes=factors.notes,
+    )
