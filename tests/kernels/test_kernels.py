@@ -161,4 +161,4 @@ def test_bad_kernels_and_batches_are_refused():
     with pytest.raises(ValueError, match="offset"):
         kernels.polynomial(2, -1)
     with pytest.raises(ValueError, match=r"jax\.vmap"):
-        kernels.least_squares(kernels.gaussian(), X, Y)(X)
+        kernels.least_squares(kernels.gaussian(0.15), X, Y)(X)
