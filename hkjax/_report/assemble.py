@@ -1,0 +1,150 @@
+"""`report`: check the arguments, then work through the sections."""
+
+import functools
+import warnings
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tqdm import tqdm
+
+from hkjax._box import Box
+from hkjax._checks import as_count, as_key
+from hkjax._complexity.norms import distance_to_init
+from hkjax._discrepancy.star import as_delta
+from hkjax._report import setting as reading
+from hkjax._report.guarantees import FORMS, classical_findings, koksma_hlawka_findings
+from hkjax._report.lines import Finding, Line, Omission
+from hkjax._report.measures import complexity_findings
+from hkjax._report.result import Report
+from hkjax._report.risks import fit_findings, measure_risks
+from hkjax._report.setting import Setting
+from hkjax._report.task import infer_task
+from hkjax._report.variation import compute_variation, variation_findings
+from hkjax.bounds._arguments import as_loss_range
+
+
+def report(
+    model: Any,
+    x: Any,
+    y: Any,
+    *,
+    test_data: Any = None,
+    teacher: Any = None,
+    initial: Any = None,
+    loss: Any = None,
+    loss_range: Any = None,
+    domain: Box | int | None = None,
+    measure: Any = None,
+    anchor: Any = None,
+    orders: Any = None,
+    num_samples: int | None = None,
+    delta: float = 0.05,
+    key: Any = None,
+    activation: Any = None,
+    progress: bool = True,
+) -> Report:
+    """What hkjax can say about a trained regressor or classifier: variation, bounds and complexity.
+
+    Each line is exact, an estimate, a lower bound, a rigorous bound or vacuous. Whatever does not
+    apply is listed with the reason. It runs outside `jit`, and leaves the model as it is.
+
+    Args:
+        model: a function of one example or a network (see `hkjax.complexity`, also for `activation`).
+        x: the training inputs, along the first axis. A DataFrame's columns name the inputs.
+        y: their labels. Class indices, one-hot rows, and two values 0 or −1 and 1 mean a classifier.
+        test_data: `(x_test, y_test)`, not used in training, on which the gap is measured.
+        teacher: the function that the model imitates. Koksma–Hlawka then bounds the loss against it.
+        initial: the model before training.
+        loss: a name that `complexity.lipschitz_bound` lists, or a function of one example's outputs and
+            targets, both vectors. By default cross-entropy or logistic for logits, and otherwise squared.
+        loss_range: B for a loss in [0, B], or (low, high). The classical bounds need it for a regressor.
+        domain: a box that holds every possible input. By default the measure's, or else the data's own,
+            which makes no Koksma–Hlawka bound rigorous.
+        measure: as in `koksma_hlawka`: of x if there is a teacher, and else of x followed by y.
+            By default the examples are an iid sample of an unknown one.
+        anchor: of the model's variation, as in `hardy_krause`; unanchored by default, so that the whole
+            box counts.
+        orders: of the model's variation; by default as many as are affordable.
+        num_samples, key: for sampled variations, as in `hardy_krause`.
+        delta: the probability that any one bound fails.
+        progress: whether to show a progress bar.
+
+    Example:
+        >>> import hkjax
+        >>> hinge = [([[1.0]], [-0.5]), ([[2.0]], [0.0])]  # 2 relu(x - 0.5)
+        >>> found = hkjax.report(hinge, [[0.0], [1.0], [2.0]], [0.0, 1.0, 2.0], progress=False)
+        >>> found.to_dict()["complexity"]["Lipschitz constant"]
+        {'value': 2.0, 'kind': 'exact', 'stderr': None, 'note': 'on the box'}
+    """
+    inputs, labels = reading.read_examples("x", x, "y", y)
+    traced = reading.read_model("model", model, activation, inputs)
+    outputs = traced.predict(inputs)
+    task = infer_task(outputs, labels, loss)
+    train = reading.make_split(task, inputs, outputs, "y", labels)
+    test = None if test_data is None else reading.read_test(test_data, traced, task, x)
+    if measure is not None:
+        measure, inputs_box = reading.read_measure(measure, train, teacher is not None)
+        domain = inputs_box if domain is None else domain
+    if initial is not None:
+        distance_to_init(model, initial, input_shape=inputs.shape[1:])  # Refuses another architecture.
+    setting = Setting(
+        model=traced,
+        teacher=None
+        if teacher is None
+        else reading.read_teacher(teacher, activation, inputs, task.num_outputs),
+        initial=initial,
+        task=task,
+        train=train,
+        test=test,
+        names=reading.input_names(x, inputs.shape[1:]),
+        box=reading.read_domain(domain, train, test),
+        is_box_given=domain is not None,
+        measure=measure,
+        loss_range=None if loss_range is None else _as_ends(loss_range),
+        delta=as_delta(delta),
+        key=as_key(key),
+        num_samples=None if num_samples is None else as_count("num_samples", num_samples),
+    )
+    with warnings.catch_warnings():
+        # The lines say so themselves.
+        warnings.filterwarnings("ignore", "The variation's error bar")
+        return _build(setting, anchor, orders, progress)
+
+
+def _as_ends(loss_range: Any) -> tuple[float, float]:
+    low, width = as_loss_range(loss_range)
+    return float(low), float(low + width)
+
+
+def _build(setting: Setting, anchor: Any, orders: Any, progress: bool) -> Report:
+    risks = measure_risks(setting)
+    variation = functools.cache(lambda: compute_variation(setting, anchor, orders))
+    steps: dict[str, Callable[[], Iterable[Finding]]] = {
+        "variation": lambda: variation_findings(setting, variation(), anchor),
+        **{
+            name: functools.partial(koksma_hlawka_findings, setting, risks, form)
+            for form, name in FORMS.items()
+        },
+        "classical bounds": lambda: classical_findings(setting, risks),
+        "complexity": lambda: complexity_findings(setting),
+    }
+    findings = list(fit_findings(risks))
+    layout = "report: {n}/{total} steps, {elapsed}{postfix}"
+    with tqdm(total=len(steps), bar_format=layout, leave=False, disable=not progress) as bar:
+        for name, step in steps.items():
+            bar.set_postfix_str(name)
+            findings += step()
+            bar.update()
+    lines = tuple(finding for finding in findings if isinstance(finding, Line))
+    omissions = tuple(finding for finding in findings if isinstance(finding, Omission))
+    return Report(_summary(setting), setting.names, variation(), lines, omissions)
+
+
+def _summary(setting: Setting) -> str:
+    sizes = {
+        "input": setting.box.dim,
+        "weight": sum(array.size for array in setting.model.arrays()),
+        "training example": len(setting.train.x),
+    }
+    counts = ", ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in sizes.items() if count)
+    return f"{setting.task.describe()}: {counts}.{setting.model.assumption()}"

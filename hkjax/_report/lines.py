@@ -1,0 +1,56 @@
+"""What a report is made of: numbers that say what they are, and reasons where there is no number."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Line:
+    """`kind` is "exact", "estimate", "lower_bound", "rigorous_bound" or "vacuous"."""
+
+    section: str
+    name: str
+    value: float | tuple[float, ...]
+    kind: str
+    stderr: float | None = None
+    note: str = ""
+    gap: float | None = None  # for a bound, the measured value of what it bounds
+
+
+@dataclasses.dataclass(frozen=True)
+class Omission:
+    """Something that does not apply, and why."""
+
+    name: str
+    reason: str
+
+
+Finding = Line | Omission
+
+
+def attempt(name: str, compute: Callable[[], Iterable[Finding]]) -> list[Finding]:
+    """What `compute` finds, or the reason why it refuses this model."""
+    try:
+        return [_finite(finding) for finding in compute()]
+    except (TypeError, ValueError) as error:
+        return [Omission(name, cause(error))]
+
+
+def cause(error: Exception) -> str:
+    """An error's first sentence. The fix that follows it speaks of another function's arguments."""
+    return re.split(r"\.(?: (?=[A-Z])|\n|$)", str(error), maxsplit=1)[0]
+
+
+def join_notes(*notes: str) -> str:
+    """The notes that are not empty, as one."""
+    return "; ".join(filter(None, notes))
+
+
+def _finite(finding: Finding) -> Finding:
+    if isinstance(finding, Omission) or math.isfinite(np.sum(finding.value)):
+        return finding
+    return Omission(finding.name, "its value overflows or is NaN")

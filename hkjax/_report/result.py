@@ -1,0 +1,138 @@
+"""What `report` returns, as text, HTML and plain data."""
+
+import dataclasses
+import html
+import textwrap
+from typing import Any
+
+from hkjax._relu.variation import ExactVariation
+from hkjax._report.lines import Line, Omission
+from hkjax._variation.result import Variation
+
+_HEADINGS = {
+    "fit": "Fit",
+    "variation": "Variation",
+    "inputs": "Strongest inputs",
+    "interactions": "Strongest interactions",
+    "bounds": "Bounds on the gap",
+    "complexity": "Complexity",
+}
+_WIDTH = 100
+_MOST_LAYERS_SHOWN = 6
+_LEFT, _RIGHT = ' style="text-align:left"', ' style="text-align:right;white-space:nowrap"'
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """What `report` found. It prints as text, renders as a table in Jupyter, and has `to_dict`.
+
+    Attributes:
+        summary: the task, the loss and the sizes, in one sentence.
+        input_names: a name for each coordinate of the flattened input.
+        variation: the model's `Variation` or `relu.ExactVariation`, with every term.
+
+    Example:
+        >>> import hkjax
+        >>> hinge = [([[1.0]], [-0.5]), ([[2.0]], [0.0])]  # 2 relu(x - 0.5)
+        >>> hkjax.report(hinge, [[0.0], [1.0], [2.0]], [0.0, 1.0, 2.0], progress=False).variation
+        ExactVariation(3, exact)
+    """
+
+    summary: str
+    input_names: tuple[str, ...]
+    variation: Variation | ExactVariation
+    _lines: tuple[Line, ...]
+    _omissions: tuple[Omission, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as plain data, ready for JSON.
+
+        "fit", "variation", "inputs", "interactions", "bounds" and "complexity" each map a line's name
+        to its "value", "kind", "stderr" and "note"; a bound also has the measured "gap".
+        "not_applicable" maps names to reasons, and "summary" is the first line.
+        """
+        sections: dict[str, Any] = {section: {} for section in _HEADINGS}
+        for line in self._lines:
+            value = list(line.value) if isinstance(line.value, tuple) else line.value
+            entry = {"value": value, "kind": line.kind, "stderr": line.stderr, "note": line.note}
+            sections[line.section][line.name] = entry | (
+                {"gap": line.gap} if line.section == "bounds" else {}
+            )
+        reasons = {omission.name: omission.reason for omission in self._omissions}
+        return {"summary": self.summary, **sections, "not_applicable": reasons}
+
+    def __repr__(self) -> str:
+        text = textwrap.wrap(self.summary, _WIDTH)
+        for heading, rows in self._tables().items():
+            text += ["", heading, *_aligned(rows)]
+        text += ["", "Does not apply"]
+        for names, reason in self._reasons():
+            text += textwrap.wrap(
+                f"{names}: {reason}", _WIDTH, initial_indent="  ", subsequent_indent=" " * 6
+            )
+        return "\n".join(text)
+
+    def _repr_html_(self) -> str:
+        body = []
+        for heading, rows in self._tables().items():
+            body.append(f'<tr><th colspan="4"{_LEFT}>{heading}</th></tr>')
+            body += [_html_row(row, (_LEFT, _RIGHT, _LEFT, _LEFT)) for row in rows]
+        body.append(f'<tr><th colspan="4"{_LEFT}>Does not apply</th></tr>')
+        body += [_html_row(row, (_LEFT, f' colspan="3"{_LEFT}')) for row in self._reasons()]
+        # The classes keep Jupyter from reading dollar signs in names as mathematics.
+        opening = f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self.summary)}</p><table>'
+        return "\n".join([opening, *body, "</table></div>"])
+
+    def _tables(self) -> dict[str, list[tuple[str, ...]]]:
+        tables = {
+            heading: [_cells(line) for line in self._lines if line.section == section]
+            for section, heading in _HEADINGS.items()
+        }
+        return {heading: rows for heading, rows in tables.items() if rows}
+
+    def _reasons(self) -> list[tuple[str, ...]]:
+        """Each reason once, after all the names that it covers."""
+        names: dict[str, list[str]] = {}
+        for omission in self._omissions:
+            names.setdefault(omission.reason, []).append(omission.name)
+        return [(", ".join(each), reason) for reason, each in names.items()]
+
+
+def _cells(line: Line) -> tuple[str, ...]:
+    """The name, the value, its kind and the note."""
+    if isinstance(line.value, tuple):
+        more = ", …" * (len(line.value) > _MOST_LAYERS_SHOWN)
+        value = ", ".join(_number(each, 3) for each in line.value[:_MOST_LAYERS_SHOWN]) + more
+    else:
+        value = "≥ " * (line.kind == "lower_bound") + _number(line.value, 4)
+        value += "" if line.stderr is None else f" ± {line.stderr:.2g}"
+    value += "" if line.gap is None else f" (measured {line.gap:.3g})"
+    # A line break or an escape code in a column's name would garble a terminal.
+    name = line.name if line.name.isprintable() else repr(line.name)[1:-1]
+    return name, value, line.kind.replace("_", " "), line.note
+
+
+def _number(value: float, digits: int) -> str:
+    return f"{value:,}" if isinstance(value, int) else f"{value:.{digits}g}"
+
+
+def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
+    """Three columns, with each note beside its row if it fits, and else below."""
+    widths = [max(len(row[column]) for row in rows) for column in range(3)]
+    text = []
+    for *cells, note in rows:
+        start = "  " + "  ".join(cell.ljust(width) for cell, width in zip(cells, widths, strict=True))
+        if len(start) + 2 + len(note) <= _WIDTH:
+            text.append(f"{start}  {note}".rstrip())
+        else:
+            indent = " " * 6
+            text += [
+                start.rstrip(),
+                *textwrap.wrap(note, _WIDTH, initial_indent=indent, subsequent_indent=indent),
+            ]
+    return text
+
+
+def _html_row(cells: tuple[str, ...], attributes: tuple[str, ...]) -> str:
+    pairs = zip(cells, attributes, strict=True)
+    return f"<tr>{''.join(f'<td{attribute}>{html.escape(cell)}</td>' for cell, attribute in pairs)}</tr>"

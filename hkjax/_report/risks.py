@@ -1,0 +1,112 @@
+"""The training risk, the risk on fresh data, and the gap between them."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from hkjax import qmc
+from hkjax._box import Box
+from hkjax._report.lines import Finding, Line, Omission
+from hkjax._report.setting import Model, Setting, Split
+from hkjax._report.task import SCORE_LOSSES, Task
+
+_NUM_REPLICATES, _NUM_POINTS = 8, 2048
+
+
+@dataclasses.dataclass(frozen=True)
+class Risk:
+    """`fresh` holds independent unbiased values of the true risk, which `source` describes."""
+
+    name: str
+    train: float
+    fresh: np.ndarray | None
+    source: str
+    loss_range: tuple[float, float] | None
+
+    @property
+    def gap(self) -> float | None:
+        return None if self.fresh is None else float(self.fresh.mean() - self.train)
+
+
+class Risks(NamedTuple):
+    """Under the loss, under the 0-1 loss of a classifier, and under the loss against a teacher."""
+
+    loss: Risk
+    error: Risk | None
+    teacher: Risk | None
+
+
+def measure_risks(setting: Setting) -> Risks:
+    """Every risk that a bound can be compared with."""
+    task = setting.task
+
+    def losses(split: Split) -> np.ndarray:
+        return _within(task.losses(split.outputs, split.targets), setting.loss_range)
+
+    def errors(split: Split) -> np.ndarray:
+        assert split.classes is not None
+        return (task.margins(split.outputs, split.classes) <= 0).astype(np.float64)
+
+    return Risks(
+        _on_splits(setting, task.loss_name, losses, setting.loss_range),
+        _on_splits(setting, "error rate", errors, (0.0, 1.0)) if task.is_classifier else None,
+        None if setting.teacher is None else _against_teacher(setting, setting.teacher),
+    )
+
+
+def imitation(task: Task) -> Task:
+    """The task of matching a teacher's outputs, which are scores and not labels."""
+    return Task("squared" if task.loss in SCORE_LOSSES else task.loss, task.num_outputs, False)
+
+
+def fit_findings(risks: Risks) -> Iterator[Finding]:
+    """Three lines for each risk."""
+    for risk in filter(None, risks):
+        yield Line("fit", f"training {risk.name}", risk.train, "exact")
+        if risk.fresh is None or risk.gap is None:
+            yield Omission(f"gap in {risk.name}", "pass test_data to measure it")
+            continue
+        # Equal values, such as a test set without errors, would show a false certainty.
+        stderr = float(risk.fresh.std(ddof=1) / len(risk.fresh) ** 0.5) or None
+        yield Line("fit", f"test {risk.name}", float(risk.fresh.mean()), "estimate", stderr, risk.source)
+        yield Line("fit", f"gap in {risk.name}", risk.gap, "estimate", stderr)
+
+
+def _on_splits(
+    setting: Setting, name: str, losses: Callable[[Split], np.ndarray], loss_range: tuple[float, float] | None
+) -> Risk:
+    fresh = None if setting.test is None else losses(setting.test)
+    source = "" if fresh is None else f"from {len(fresh):,} examples"
+    return Risk(name, float(losses(setting.train).mean()), fresh, source, loss_range)
+
+
+def _against_teacher(setting: Setting, teacher: Model) -> Risk:
+    task = imitation(setting.task)
+
+    def losses(x: np.ndarray) -> np.ndarray:
+        return task.losses(setting.model.predict(x), teacher.predict(x))
+
+    risk = _on_splits(setting, f"{task.loss_name} to the teacher", lambda split: losses(split.x), None)
+    if not isinstance(box := setting.measure, Box):
+        return risk
+    # The measure is uniform and the teacher labels any point, so no test data are needed.
+    keys = jax.random.split(jax.random.fold_in(setting.key, 1), _NUM_REPLICATES)
+    unit = np.concatenate([qmc.sobol(key, _NUM_POINTS, box.dim) for key in keys])
+    x = (box.lower.ravel() + unit * box.width.ravel()).reshape(-1, *setting.box.shape)
+    fresh = losses(x).reshape(_NUM_REPLICATES, -1).mean(axis=1)
+    return dataclasses.replace(risk, fresh=fresh, source=f"from {len(x):,} Sobol points")
+
+
+def _within(losses: np.ndarray, loss_range: tuple[float, float] | None) -> np.ndarray:
+    if loss_range is not None:
+        low, high = loss_range
+        slack = 1e-6 * (high - low)
+        if losses.min() < low - slack or losses.max() > high + slack:
+            raise ValueError(
+                f"loss_range is [{low:g}, {high:g}], but the losses run from {losses.min():.4g} to "
+                f"{losses.max():.4g}. Widen it, or pass a clipped loss."
+            )
+    return losses

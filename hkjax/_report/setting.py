@@ -1,0 +1,188 @@
+"""The model and the data of a report, checked before any slow work starts."""
+
+import collections
+import dataclasses
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from hkjax._box import Box, as_box, check_inside
+from hkjax._checks import is_concrete
+from hkjax._derivatives.graph import Program
+from hkjax._derivatives.tracing import trace
+from hkjax._discrepancy.measures import Measure, as_examples, as_measure, flat_corners, required_domain
+from hkjax._networks.adapters import is_linen_module
+from hkjax._networks.layers import network_function
+from hkjax._networks.parameters import is_weights_only, read_pairs
+from hkjax._relu.regions import LinearRegions, linear_regions
+from hkjax._report.task import Task
+
+_BATCH = 1024
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """A network as the caller gave it, and traced on one example."""
+
+    name: str
+    network: Any
+    activation: Any
+    function: Callable[[Any], Any]
+    program: Program
+
+    def predict(self, x: np.ndarray) -> np.ndarray:
+        """A row of outputs for each example."""
+        outputs = np.asarray(_predict(self.program, x.astype(self.program.graph.input.dtype)))
+        if not np.isfinite(outputs).all():
+            raise ValueError(f"{self.name} gives NaN or infinite outputs on the data. Check its weights.")
+        return outputs.reshape(len(x), -1)
+
+    def assumption(self) -> str:
+        """A sentence on how weights without their computation were read; otherwise nothing."""
+        name = getattr(self.activation, "__name__", self.activation or "relu")
+        return f" The weights are read as an MLP with {name}." if is_weights_only(self.network) else ""
+
+    def arrays(self) -> list[Any]:
+        """All the floating-point arrays that the network holds: none for a plain function."""
+        held = self.network.variables if is_linen_module(self.network) else self.network
+        leaves = jax.tree.leaves(read_pairs(held) if isinstance(held, list | tuple) else held)
+        return [x for x in leaves if hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, np.floating)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Training or test examples, with the model's outputs. `classes` is None for a regressor."""
+
+    x: np.ndarray
+    outputs: np.ndarray
+    targets: np.ndarray
+    classes: np.ndarray | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting:
+    """Everything that the sections of a report share."""
+
+    model: Model
+    teacher: Model | None
+    initial: Any
+    task: Task
+    train: Split
+    test: Split | None
+    names: tuple[str, ...]
+    box: Box
+    is_box_given: bool
+    measure: Measure | None
+    loss_range: tuple[float, float] | None
+    delta: float
+    key: jax.Array
+    num_samples: int | None
+
+    @functools.cached_property
+    def regions(self) -> LinearRegions | str:
+        """The model's linear regions on the box, or why there are none."""
+        if self.box.dim > 2:
+            return "they are found for ReLU nets of one or two inputs"
+        try:
+            return linear_regions(self.model.network, self.box, activation=self.model.activation)
+        except (TypeError, ValueError):
+            return "they are found for a chain of ReLU layers with at most 100,000 regions"
+
+
+def read_model(name: str, network: Any, activation: Any, x: np.ndarray) -> Model:
+    """Trace a network on examples like x's."""
+    function = network_function(network, activation, name)
+    example = jax.ShapeDtypeStruct(x.shape[1:], jax.dtypes.canonicalize_dtype(x.dtype))
+    try:
+        program = trace(function, example, origin="x")
+    except (TypeError, ValueError) as error:
+        raise type(error)(re.sub(r"\bf\b", name, str(error))) from error.__cause__
+    if not is_concrete(program):
+        raise TypeError(f"{name} has traced weights. Call report outside jit, grad and vmap.")
+    return Model(name, network, activation, function, program)
+
+
+def read_teacher(teacher: Any, activation: Any, x: np.ndarray, num_outputs: int) -> Model:
+    """A teacher given as weights alone shares the model's `activation`, as in `koksma_hlawka`."""
+    model = read_model("teacher", teacher, activation if is_weights_only(teacher) else None, x)
+    if (count := int(np.prod(model.program.graph.output.shape))) != num_outputs:
+        raise ValueError(f"teacher has {count} outputs but model has {num_outputs}. Make them equal.")
+    return model
+
+
+def read_examples(x_name: str, x: Any, y_name: str, y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Inputs and labels along the first axis. A vector of inputs is one column."""
+    x, y = as_examples(x_name, x, concrete=True), as_examples(y_name, y, concrete=True)
+    if len(x) != len(y) or len(x) < 2:
+        raise ValueError(
+            f"{x_name} has {len(x)} examples and {y_name} has {len(y)}. Pass two or more, each with a label."
+        )
+    return x[:, None] if x.ndim == 1 else x, y
+
+
+def make_split(task: Task, x: np.ndarray, outputs: np.ndarray, name: str, y: np.ndarray) -> Split:
+    """Pair the outputs with the labels, which the argument `name` gave."""
+    return Split(x, outputs, task.targets(name, y), task.classes(name, y) if task.is_classifier else None)
+
+
+def read_test(test_data: Any, model: Model, task: Task, x: Any) -> Split:
+    """The test examples, checked against the training inputs `x` as the caller gave them."""
+    if not (isinstance(test_data, tuple | list) and len(test_data) == 2):
+        raise TypeError(f"test_data must be a pair, got {type(test_data).__name__}. Pass (x_test, y_test).")
+    columns, expected = _columns(test_data[0]), _columns(x)
+    if columns and expected and columns != expected:
+        raise ValueError("test_data's columns differ from x's, in name or order. Pass x_test[x.columns].")
+    inputs, y = read_examples("test_data[0]", test_data[0], "test_data[1]", test_data[1])
+    if inputs.shape[1:] != (shape := model.program.graph.input.shape):
+        raise ValueError(f"test_data has examples of shape {inputs.shape[1:]}. Shape them like x's: {shape}.")
+    return make_split(task, inputs, model.predict(inputs), "test_data[1]", y)
+
+
+def input_names(x: Any, shape: tuple[int, ...]) -> tuple[str, ...]:
+    """A distinct name for each coordinate: a DataFrame's columns, or else x[i]."""
+    if not (columns := _columns(x)):
+        return tuple(f"x[{', '.join(map(str, index))}]" for index in np.ndindex(shape))
+    counts = collections.Counter(columns)
+    return tuple(name if counts[name] == 1 else f"{name} [{i}]" for i, name in enumerate(columns))
+
+
+def read_measure(measure: Any, train: Split, has_teacher: bool) -> tuple[Measure, Box]:
+    """The measure as `koksma_hlawka` takes it, and the part of its box that holds the inputs."""
+    inputs = train.x.reshape(len(train.x), -1)
+    points = train.x if has_teacher else np.concatenate([inputs, train.targets], axis=1)
+    try:
+        measure = as_measure(measure, points)
+    except ValueError as error:
+        of = "x, since there is a teacher" if has_teacher else "x followed by y, since there is no teacher"
+        raise ValueError(f"measure does not fit the data. It is the measure of {of}: {error}") from None
+    corners = flat_corners(required_domain(measure, points))
+    return measure, Box(*(corner[: inputs.shape[1]].reshape(train.x.shape[1:]) for corner in corners))
+
+
+def read_domain(domain: Any, train: Split, test: Split | None) -> Box:
+    """The caller's box, which has to hold the data, or else the smallest that does."""
+    splits = {"x": train} | ({} if test is None else {"test_data": test})
+    if domain is None:
+        return Box.from_data(np.concatenate([split.x for split in splits.values()]))
+    box, shape = as_box(domain), train.x.shape[1:]
+    if box.dim != train.x[0].size:
+        raise ValueError(f"domain has {box.dim} coordinates. Shape it like one example of x: {shape}.")
+    box = Box(box.lower.reshape(shape), box.upper.reshape(shape))
+    for name, split in splits.items():
+        check_inside(name, split.x, box)
+    return box
+
+
+def _columns(x: Any) -> list[str]:
+    if hasattr(x, "columns"):
+        return [str(column) for column in x.columns]
+    return [] if getattr(x, "name", None) is None else [str(x.name)]
+
+
+@jax.jit
+def _predict(program: Program, x: jax.Array) -> jax.Array:
+    return jax.lax.map(program, x, batch_size=min(len(x), _BATCH))

@@ -1,0 +1,116 @@
+"""Telling a classifier from a regressor, and putting labels in the form that the loss takes."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from hkjax._complexity.losses import as_loss
+from hkjax._complexity.on_data import margins
+
+SCORE_LOSSES = ("cross_entropy", "logistic", "hinge")
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """With one output, the first class has the label `negative` and is predicted up to `threshold`."""
+
+    loss: Any
+    num_outputs: int
+    is_classifier: bool
+    negative: int = 0
+    threshold: float = 0.0
+
+    @property
+    def loss_name(self) -> str:
+        return "custom loss" if callable(self.loss) else f"{self.loss.replace('_', '-')} loss"
+
+    def describe(self) -> str:
+        if not self.is_classifier:
+            return f"A regressor under the {self.loss_name}"
+        if self.num_outputs > 1:
+            return f"A classifier of {self.num_outputs} classes under the {self.loss_name}"
+        return f"A binary classifier (positive above {self.threshold:g}) under the {self.loss_name}"
+
+    def classes(self, name: str, y: np.ndarray) -> np.ndarray:
+        """Each example's class index."""
+        if (classes := _as_classes(y, self.num_outputs)) is None:
+            raise ValueError(
+                f"{name} does not hold classes for a model with {self.num_outputs} outputs. Pass indices "
+                f"from 0 to {max(self.num_outputs - 1, 1)}, or one-hot rows."
+            )
+        return classes
+
+    def targets(self, name: str, y: np.ndarray) -> np.ndarray:
+        """A row for each example, with one entry for each output."""
+        if self.is_classifier and self.num_outputs > 1:
+            return (self.classes(name, y)[:, None] == np.arange(self.num_outputs)).astype(np.float64)
+        if self.is_classifier:
+            return np.where(self.classes(name, y) == 1, 1.0, self.negative)[:, None]
+        if y[0].size != self.num_outputs:
+            raise ValueError(
+                f"{name} has {y[0].size} values for each example but model has {self.num_outputs} outputs. "
+                f"Pass one target for each output, or class indices from 0 to {max(self.num_outputs - 1, 1)}."
+            )
+        return y.reshape(len(y), -1)
+
+    def margins(self, outputs: np.ndarray, classes: np.ndarray) -> np.ndarray:
+        """Positive where an example is classified correctly."""
+        return np.asarray(margins(lambda scores: scores, outputs - self.threshold, classes), np.float64)
+
+    def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+        """Each example's loss."""
+        loss = self.loss if callable(self.loss) else as_loss(self.loss).value
+        values = np.asarray(jax.jit(jax.vmap(loss))(outputs, targets), np.float64)
+        if values.size != len(outputs) or not np.isfinite(values).all():
+            raise ValueError(
+                "loss must give one finite number for each example. Sum it, and clip its logarithms."
+            )
+        return values.ravel()
+
+
+def infer_task(outputs: np.ndarray, y: np.ndarray, loss: Any) -> Task:
+    """Labels that can be classes are taken as classes."""
+    if callable(loss):
+        loss = _on_vectors(loss)
+    elif loss is not None:
+        as_loss(loss)
+    count = outputs.shape[1]
+    if loss in SCORE_LOSSES:
+        if (loss == "cross_entropy") != (count > 1):
+            raise ValueError(
+                f"loss={loss!r} does not suit a model with {count} outputs. Use 'cross_entropy' for one "
+                "output for each class, and 'logistic' or 'hinge' for a single output."
+            )
+        return Task(loss, count, True, -1 if loss == "hinge" else 0)
+    classes = _as_classes(y, count)
+    if classes is None or (count == 1 and np.ptp(classes) == 0):
+        return Task(loss or "squared", count, False)
+    negative = -1 if y.min() < 0 else 0
+    are_scores = negative or not _are_probabilities(outputs)
+    if loss is None and are_scores:
+        return Task("cross_entropy" if count > 1 else "logistic", count, True)
+    is_centred = count > 1 or negative or (callable(loss) and are_scores)
+    return Task(loss or "squared", count, True, negative, 0.0 if is_centred else 0.5)
+
+
+def _on_vectors(loss: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda outputs, targets: loss(outputs.ravel(), targets.ravel())
+
+
+def _as_classes(y: np.ndarray, num_outputs: int) -> np.ndarray | None:
+    rows = y.reshape(len(y), -1)
+    if rows.shape[1] > 1:
+        is_one_hot = rows.shape[1] == num_outputs and np.isin(rows, (0, 1)).all() and (rows.sum(1) == 1).all()
+        return rows.argmax(axis=1) if is_one_hot else None
+    if num_outputs == 1 and np.isin(rows, (-1, 1)).all():
+        return (rows[:, 0] > 0).astype(int)
+    return rows[:, 0].astype(int) if np.isin(rows, np.arange(max(num_outputs, 2))).all() else None
+
+
+def _are_probabilities(outputs: np.ndarray) -> bool:
+    """Whether the model seems to end in a sigmoid or a softmax, so that its outputs are no logits."""
+    adds_to_one = outputs.shape[1] == 1 or np.allclose(outputs.sum(axis=1), 1, atol=1e-2)
+    return bool(adds_to_one and outputs.min() >= 0 and outputs.max() <= 1)
