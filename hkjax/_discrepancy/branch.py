@@ -14,7 +14,8 @@ from hkjax._discrepancy.grid import Counts, Found, Problem, better
 TABLE_BYTES = 2**27
 # A cell that can beat the best corner by no more than rounding is dropped.
 _ROUNDING = 1e-14
-_WORDS_PER_BATCH = 2**19
+# Larger temporaries go back to the system after each batch, and page faults then take a third of the time.
+_WORDS_PER_BATCH = 2**17
 _MAX_BATCH = 512
 # Compiling takes about a second, so a search starts in NumPy and compiles once it proves long.
 _OPERATIONS_BEFORE_COMPILING = 1e9
@@ -45,7 +46,9 @@ class Brancher:
         self._device_tables: Any = None
         self._offsets = levels * np.arange(dim, dtype=np.int32)[:, None]
         self._root = np.stack([self._offsets, self._offsets + problem.top[:, None].astype(np.int32)])
-        self._batch = int(np.clip(_WORDS_PER_BATCH // (PARTS * dim * words), 1, _MAX_BATCH))
+        fitting = _WORDS_PER_BATCH / (PARTS * dim * words)
+        # Large cells get up to four times the room, or each batch's fixed cost would dominate.
+        self._batch = int(np.clip(max(fitting, min(4 * fitting, 128)), 1, _MAX_BATCH))
         self._batch_cost, self._cell_cost = 4e5 + 3e4 * dim, PARTS * dim * (40 + 4 * words)
         self._spent = 0.0
         self._stack: list[

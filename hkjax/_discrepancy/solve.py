@@ -13,7 +13,7 @@ from hkjax._discrepancy.sweep import MAX_SLAB, corner_cost, sweep, sweep_cost
 
 _CHEAP_SWEEP = 3e6  # operations; below this nothing else is worth setting up
 _FIRST_ROUNDS = 2
-_PROOF_PER_SEARCH = 10
+_PROOF_PER_SEARCH = 20
 _ROUNDS_PER_RESTART = 40
 _MAX_RESTARTS = 30
 _MIN_LEVELS = 8  # a coarser grid proves nothing
