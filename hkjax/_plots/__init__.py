@@ -1,0 +1,1 @@
+"""The plots behind `hkjax.plot`. Only this package imports matplotlib, and lazily."""

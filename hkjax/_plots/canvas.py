@@ -1,0 +1,121 @@
+"""What the plots share: the axes, colour bars, and reading their arguments."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hkjax._checks import is_concrete
+from hkjax._variation.result import Variation
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+REFERENCE_LINE: dict[str, Any] = {"color": "0.25", "linestyle": "--", "linewidth": 1.2}
+
+
+def as_axes(ax: Any) -> Axes:
+    """The given axes, or those of a new figure. Call it after the checks, so that errors leave no figure."""
+    try:
+        from matplotlib.axes import Axes
+    except ImportError as error:
+        raise ImportError(
+            'hkjax.plot needs matplotlib, from the plot extra. Install it with: pip install "hkjax[plot]"'
+        ) from error
+    if ax is None:
+        from matplotlib import pyplot
+
+        return pyplot.subplots(figsize=(5.6, 4), layout="constrained")[1]
+    if not isinstance(ax, Axes):
+        raise TypeError(f"ax must be one matplotlib Axes or None, got {type(ax).__name__}. Pass axes[i].")
+    return ax
+
+
+def add_colour_bar(ax: Axes, artist: Any, label: str, largest: float) -> None:
+    """A colour bar, with pointed ends if magnitudes up to `largest` go past the colours' range."""
+    low, high = artist.get_clim()
+    extend = "neither" if largest <= high else "both" if low < 0 else "max"
+    # An inset follows the axes' height when their aspect is fixed.
+    ax.figure.colorbar(artist, cax=ax.inset_axes((1.04, 0, 0.05, 1)), label=label, extend=extend)
+
+
+def use_log_scale(ax: Axes) -> None:
+    """A logarithmic y axis that leaves zeros out, with plain numbers if it spans only a short range."""
+    from matplotlib import ticker
+
+    ax.set_yscale("log", nonpositive="mask")
+    low, high = ax.get_ylim()
+    if 5 * low < high < 200 * low:
+        ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        ax.yaxis.set_major_formatter("{x:g}")
+        ax.yaxis.set_minor_formatter(ticker.NullFormatter())
+
+
+def as_labelled(name: str, value: Any) -> dict[str, Any]:
+    """{label: item} from such a mapping, or from one item, which gets an empty label."""
+    if not isinstance(value, Mapping):
+        return {"": value}
+    if not value:
+        raise ValueError(f"{name} is empty. Pass at least one entry.")
+    return {str(label): item for label, item in value.items()}
+
+
+def join(*parts: str) -> str:
+    """A label from those parts that are not empty."""
+    return ", ".join(part for part in parts if part)
+
+
+def literal(text: Any) -> str:
+    """A name from the user's data, safe from being read as matplotlib's mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def check_readable(name: str, value: Any) -> None:
+    """Refuse what is being traced."""
+    if not is_concrete(value):
+        raise TypeError(f"{name} is traced, but its values are needed. Plot outside jit, grad and vmap.")
+
+
+def as_numbers(name: str, value: Any) -> np.ndarray:
+    """A float64 array. NaN and infinities are kept, since a run that diverged is worth plotting."""
+    check_readable(name, value)
+    try:
+        if np.iscomplexobj(value):
+            raise TypeError("it is complex")
+        return np.asarray(value, np.float64)
+    except (TypeError, ValueError) as error:
+        raise TypeError(f"{name} is not an array of real numbers ({error}). Pass one.") from None
+
+
+def describe(variation: Any) -> str:
+    """What kind of number each of a variation's terms is."""
+    if not isinstance(variation, Variation):
+        return "exact"
+    # Leaving orders out makes the total a lower bound, but not the terms that remain.
+    kind = "lower bound" if variation.method == "grid" else "estimate"
+    if np.any(variation.diverges):
+        return f"{kind}, diverges"
+    return kind if np.all(variation.reliable) else f"{kind}, unreliable"
+
+
+def as_coordinates(coordinates: Any, dim: int) -> tuple[int, ...]:
+    """The coordinates of the flattened input that a plot's axes show: two, or one if there is no other."""
+    try:
+        chosen = tuple(operator.index(j) for j in coordinates)
+    except TypeError:
+        raise TypeError(f"coordinates must be integers, such as (0, 2); got {coordinates!r}.") from None
+    if not (all(0 <= j < dim for j in chosen) and len(set(chosen)) == len(chosen) == min(dim, 2)):
+        raise ValueError(f"coordinates is {chosen}. Pass {min(dim, 2)} distinct indices from 0 to {dim - 1}.")
+    return chosen
+
+
+def as_names(names: Any, dim: int) -> list[str]:
+    """A name for each coordinate of the flattened input."""
+    if names is None:
+        return [f"x{j}" for j in range(dim)]
+    if isinstance(names, str) or len(names) != dim:
+        raise ValueError(f"names must hold one name for each of the {dim} inputs, got {names!r}.")
+    return [literal(name) for name in names]
