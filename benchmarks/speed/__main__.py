@@ -21,7 +21,8 @@ SUITES = {
     ],
     "targets": [
         *(Case(method) for method in ("jacfwd", "hkjax", "gradient", "floor", "notebook")),
-        *(Case("hkjax", samples=n, options=options) for n in (256, 1024) for options in ((), ONE_REPLICATE)),
+        *(Case("hkjax", samples=n, options=options) for n in (256, 512) for options in ((), ONE_REPLICATE)),
+        *(Case("hkjax", samples=64, options=(("rtol", rtol),)) for rtol in (0.003, 0.0015)),
         *(Case(method, d=d) for d in (8, 10) for method in ("hkjax", "floor")),
         Case("rounding", d=8),
     ],
@@ -32,6 +33,15 @@ SUITES = {
         *(Case(method, samples=n) for n in (64, 1024, 4096) for method in ("hkjax", "jvp", "floor")),
     ],
 }
+
+
+def repeat_seconds(case: Case, is_quick: bool) -> float:
+    """How long to repeat a call: long where its spread gives the error, and not at all for memory alone."""
+    if case.method == "gradient" and case.d == 10:
+        return 0
+    return (
+        15 if case.method in ("hkjax", "jacfwd") and (case.d, case.width) == (6, 64) and not is_quick else 2
+    )
 
 
 def main() -> None:
@@ -53,11 +63,9 @@ def main() -> None:
     header = {"versions": versions | {"python": platform.python_version()}, "machine": platform.machine()}
     results: report.Results = {}
     for case in tqdm(cases, unit="case"):
-        # The error, a spread over calls, matters for the cases that the same-error target compares.
-        needs_error = (
-            case.method in ("hkjax", "jacfwd") and (case.d, case.width) == (6, 64) and not arguments.quick
+        results[case] = runner.run(
+            case, repeat_seconds(case, arguments.quick), max_seconds, arguments.max_gib
         )
-        results[case] = runner.run(case, 25 if needs_error else 2, max_seconds, arguments.max_gib)
         (arguments.output / "speed.json").write_text(
             json.dumps(header | {"cases": list(results.values())}, indent=1)
         )

@@ -31,6 +31,8 @@ def measure(
 ) -> dict[str, Any]:
     """The first call, then later ones with new randomisations, whose spread is the error."""
     first, value = timed(function, weights, draw(0))
+    if not seconds:
+        return {"first_s": first}
     times, values, deadline = [], [value], time.perf_counter() + seconds
     while len(values) < MOST_CALLS and (not times or time.perf_counter() < deadline):
         elapsed, value = timed(function, weights, draw(len(values)))

@@ -35,14 +35,14 @@ def table(results: Results) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _time_at_error(results: Results, options: Any, error: float) -> float:
-    """The time that these options need for this error, from a power law through their sample counts."""
+def _time_at_error(results: Results, options: list[str], error: float) -> float:
+    """The time that these options need for this error, from a power law through their cases."""
     runs = [
         (result["error"], result["run_s"])
         for case, result in results.items()
-        if case == Case("hkjax", samples=case.samples, options=options)
+        if (case.method, case.d, case.width, list(dict(case.options))) == ("hkjax", 6, 64, options)
         and result.get("error")
-        and case.samples <= 1024
+        and result["calls"] >= 30
     ]
     if len(runs) < 2 or np.isnan(error):
         return np.nan
@@ -67,7 +67,7 @@ def targets(results: Results) -> Iterator[str]:
                 ">=",
                 2,
             )
-            for name, options in (("8 replicates", ()), ("1 replicate", (("num_replicates", 1),)))
+            for name, options in (("defaults", []), ("1 replicate", ["num_replicates"]), ("rtol", ["rtol"]))
         ),
         ("d = 6, value and gradient, first call / baseline's", get("first_s", "gradient") / first, "<=", 0.5),
         ("d = 8, first call / baseline's at d = 6", get("first_s", "hkjax", d=8) / first, "<=", 0.5),

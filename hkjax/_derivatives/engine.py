@@ -43,10 +43,12 @@ def points_per_chunk(graph: Graph, order: int, platform: str) -> int:
     is_algebra = order > _MAX_NESTED_ORDER
     copies = 3**order if is_algebra and algebra.contracts_jets(graph) else 2**order
     if platform != "cpu":
-        points = 2**26 // (graph.width * max(copies, 3**order // 4 if is_algebra else 0))
-    elif is_algebra:
-        # Rows long enough to outweigh the loop over terms, unless that takes too much memory.
-        points = min(2**11 // graph.width, 2**22 // (graph.width * copies))
+        points = min(2**26 // copies, 2**30 // 3**order) // graph.width
     else:
-        points = max(2**18 // (graph.width * copies), min(16, 2**22 // (graph.width * copies)))
+        # One size for all of an engine's orders lets them share kernels. The algebra's rows are short,
+        # because it has 2^order of them, but long enough to outweigh its loop over terms.
+        points = min(
+            max((2**11 if is_algebra else 2**14 if order else 2**17) // graph.width, 16),
+            2**22 // (graph.width * copies),
+        )
     return 1 << (max(points, 1).bit_length() - 1)

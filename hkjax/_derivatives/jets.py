@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from hkjax._derivatives.sums import sum_products, take_rows
 from hkjax._derivatives.tables import Masks, composition_table, product_table
@@ -86,18 +87,19 @@ def compose(tower: Tower, z: Jet, wanted: Masks, derivative: int = 0) -> Jet:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1, 2, 3, 4))
 def _compose(data: jax.Array, tower: Tower, inner: Masks, masks: Masks, derivative: int) -> jax.Array:
-    order = inner[-1].bit_length()
-    derivatives, scale = tower(data[0], derivative + order + 1)
-    derivatives = derivatives[derivative:]
+    order, shape, data = inner[-1].bit_length(), data.shape[1:], data.reshape(len(data), -1)
+    # Kept apart by barriers, the tower is the same kernel in every layer, and is compiled once.
+    derivatives, scale = tower(lax.optimization_barrier(data[0]), derivative + order + 1)
+    derivatives = lax.optimization_barrier(derivatives[derivative:])
     if scale is not None:
-        data, derivatives = data / scale, derivatives / scale**derivative
+        data, derivatives = data / scale[None], derivatives / scale[None] ** derivative
     if any(mask.bit_count() > 1 for mask in inner):
-        return sum_products(composition_table(inner, masks, order)[0], derivatives, data)
+        return sum_products(composition_table(inner, masks, order)[0], derivatives, data).reshape(-1, *shape)
     # z is affine, as in a first layer, so each partial is one derivative times the slopes.
     result = take_rows(derivatives, np.array([mask.bit_count() for mask in masks]))
     for row, direction in enumerate(inner[1:], start=1):
         result *= _where_rows(np.array(masks) & direction > 0, data[row : row + 1], 1)
-    return result
+    return result.reshape(-1, *shape)
 
 
 @_compose.defjvp

@@ -58,7 +58,7 @@ def _by_loop(left: jax.Array, right: jax.Array, *, table: Table) -> jax.Array:
         return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
 
     def add_terms(step: jax.Array, buffer: jax.Array) -> jax.Array:
-        line = row(jnp.asarray(program), step)
+        line = lax.optimization_barrier(row(jnp.asarray(program), step))
         i, j, is_real = line[1:].reshape(3, -1)
         source = left if table.keep is None else buffer
         total = row(buffer, line[0]) + row(source, i[0]) * row(right, j[0])
@@ -66,7 +66,9 @@ def _by_loop(left: jax.Array, right: jax.Array, *, table: Table) -> jax.Array:
             total += jnp.where(is_real[w] > 0, row(source, i[w]) * row(right, j[w]), 0)
         return lax.dynamic_update_index_in_dim(buffer, total, line[0], 0, allow_negative_indices=False)
 
-    buffer = jnp.pad(left[:offset], ((0, table.num_targets), (0, 0)))
+    # XLA compiles equal kernels once, so recurrences of one order take buffers of one size.
+    spare = table.num_targets if table.keep is None else max(table.num_targets, 2 * len(right) - offset)
+    buffer = jnp.pad(left[:offset], ((0, spare), (0, 0)))
     buffer = lax.fori_loop(0, len(program), add_terms, buffer) if len(program) else buffer
     return (buffer if table.keep is None else take_rows(buffer, table.keep)).reshape(-1, *shape)
 

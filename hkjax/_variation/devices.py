@@ -26,7 +26,8 @@ def chunk_size(total: int, most: int, mesh: Mesh | None) -> int:
     """A size for `total` items in equal chunks, with at most `most` of each on one device."""
     devices = count_devices(mesh)
     chunks = -(-total // (max(most, 1) * devices))
-    return -(-total // (chunks * devices)) * devices
+    # A full chunk has the same shape as in other calls, so it is worth a little padding.
+    return (max(most, 1) if chunks > 8 else -(-total // (chunks * devices))) * devices
 
 
 def map_in_chunks(function: Callable[[jax.Array], Any], total: int, size: int) -> Any:

@@ -14,7 +14,7 @@ from hkjax._derivatives.graph import Graph
 from hkjax._variation import devices, subsets
 from hkjax._variation.problem import Problem, magnitude
 from hkjax._variation.subsets import Group
-from hkjax._variation.terms import Plan, Terms, mean_and_error
+from hkjax._variation.terms import Plan, Terms, mean_and_variance, unit_for
 
 MAX_FACE_VALUES = 2**26
 _NUM_DRAWN = 256  # faces of an order whose subsets are too many to list
@@ -24,7 +24,7 @@ _MAX_LEVELS = 6
 
 class _OrderSums(NamedTuple):
     values: jax.Array  # (term,)
-    errors: jax.Array  # (term,)
+    variances: jax.Array  # (term,), in the square of `_unit`
     by_input: Any
     by_size: dict[int, jax.Array]
 
@@ -65,13 +65,19 @@ def estimate(problem: Problem, plan: Plan) -> Terms:
     )
     return Terms(
         values,
-        jnp.concatenate([part.errors for part in sums]),
+        jnp.concatenate([part.variances for part in sums]),
+        _unit(noise, plan.norm),
         sum(part.by_input for part in sums),
         num_samples=points // sum(len(group.listed) or _NUM_DRAWN for group in plan.groups),
         reliable=~diverges & (sum(gain for gain, _ in growth) <= (plan.rtol or 0.05) * values.sum()),
         diverges=diverges,
         grid_sums={group.order: part.by_size for group, part in zip(plan.groups, sums, strict=True)},
     )
+
+
+def _unit(noise: jax.Array, norm: str) -> jax.Array:
+    """About the size of f, or of its square for the L2 norm."""
+    return unit_for(magnitude(noise / jnp.finfo(noise.dtype).eps, norm))
 
 
 def _growth(sums: jax.Array, norm: str) -> tuple[jax.Array, jax.Array]:
@@ -156,14 +162,16 @@ def _order_sums(problem: Problem, plan: Plan, group: Group, knots: jax.Array, no
     # Every level is a lower bound, and a coarse one can be larger where rounding hides the fine cells.
     sums = scale * problem.weigh(lax.cummax(sums, axis=1).T, chosen)
     rounding = scale * problem.weigh(rounding, chosen).reshape(len(group.term_orders), -1)
-    values, errors = mean_and_error(sums[-1].reshape(rounding.shape))
-    errors = rounding.mean(axis=1) + (0 if group.listed and faces.anchor is not None else errors)
+    unit = _unit(noise, plan.norm)
+    values, sampling = mean_and_variance(sums[-1].reshape(rounding.shape), unit)
+    is_random = faces.anchor is None or not group.listed
+    variances = jnp.square(rounding.mean(axis=1) / unit) + (sampling if is_random else 0)
     by_input = (
         0 if group.listed else jnp.zeros(faces.dim, sums.dtype).at[chosen].add(sums[-1, :, None] / count)
     )
     totals = sums.sum(axis=1) / rounding.shape[1]
     return _OrderSums(
-        values, errors, by_input, {size // stride: totals[i] for i, stride in enumerate(strides)}
+        values, variances, by_input, {size // stride: totals[i] for i, stride in enumerate(strides)}
     )
 
 

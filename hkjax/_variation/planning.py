@@ -152,8 +152,8 @@ def _notes(
             f"only orders {', '.join(str(k) for g in groups for k in g.orders)} of 1 to {dim} are included"
         )
     notes += [
-        f"order {group.order} is estimated from a random sample of its {math.comb(dim, group.order):,} subsets, "
-        "which can miss a rare interaction"
+        f"order {group.order} is estimated from a random sample of its {math.comb(dim, group.order):,} "
+        "subsets, which can miss a rare interaction"
         for group in groups
         if not group.listed
     ]

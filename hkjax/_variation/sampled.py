@@ -12,14 +12,15 @@ from jax import lax
 from hkjax._variation import subsets
 from hkjax._variation.problem import Problem
 from hkjax._variation.sampling import Sampler, Tally
-from hkjax._variation.terms import Plan, Terms, mean_and_error, root_sum_of_squares
+from hkjax._variation.terms import Plan, Terms, mean_and_variance, unit_for
 
 _MAX_REFINED_WORK = 2**10  # times the first pass
 
 
 class _Estimates(NamedTuple):
     values: jax.Array
-    errors: jax.Array
+    variances: jax.Array
+    unit: jax.Array
     lengths: Any  # the points in one sequence
 
 
@@ -27,7 +28,7 @@ def estimate(problem: Problem, plan: Plan) -> Terms:
     """Every term's integral, with its standard error over the replicates."""
     sampler = Sampler(problem, plan)
     tally = _refine(problem, plan) if plan.rtol else sampler.extend(sampler.empty(), sampler.first_blocks)
-    estimates = values, errors, lengths = _estimates(sampler, tally)
+    estimates = values, variances, unit, lengths = _estimates(sampler, tally)
     last_terms = np.cumsum([len(group.term_orders) for group in plan.groups]) - 1
     by_input = sum(
         tally.by_input[i] / (lengths[last_terms[i]] * plan.num_replicates)
@@ -43,7 +44,8 @@ def estimate(problem: Problem, plan: Plan) -> Terms:
     is_dominated = jnp.square(peak) > squares * max(0.25, 256 / plan.num_samples)
     return Terms(
         values,
-        errors,
+        variances,
+        unit,
         by_input,
         num_samples=(lengths.sum() * plan.num_replicates / num_subsets).round(),
         reliable=(_is_accurate(plan, estimates) if plan.rtol else True) & ~is_dominated,
@@ -52,13 +54,14 @@ def estimate(problem: Problem, plan: Plan) -> Terms:
 
 def _estimates(sampler: Sampler, tally: Tally) -> _Estimates:
     lengths = (tally.blocks * sampler.block).astype(tally.sums.dtype)
-    return _Estimates(*mean_and_error(tally.sums / lengths[:, None]), lengths)
+    unit = unit_for(tally.peaks)
+    return _Estimates(*mean_and_variance(tally.sums / lengths[:, None], unit), unit, lengths)
 
 
 def _is_accurate(plan: Plan, estimates: _Estimates) -> jax.Array:
     # The L2 norm's terms are squares, and a root halves the relative error.
     tolerance = (plan.rtol or math.inf) * (2 if plan.norm == "l2" else 1)
-    return ~(root_sum_of_squares(estimates.errors) > tolerance * estimates.values.sum())
+    return ~(estimates.unit * jnp.sqrt(estimates.variances.sum()) > tolerance * estimates.values.sum())
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
@@ -70,9 +73,9 @@ def _refine(problem: Problem, plan: Plan) -> Tally:
 
     def advance(state: tuple[Tally, jax.Array]) -> tuple[Tally, jax.Array]:
         tally = sampler.extend(*state)
-        estimates = _, errors, lengths = _estimates(sampler, tally)
+        estimates = _, variances, _, lengths = _estimates(sampler, tally)
         work = lengths * cost.astype(lengths.dtype)
-        gain = jnp.where(2 * lengths <= sampler.max_length, jnp.square(errors / errors.max()) / work, 0)
+        gain = jnp.where(2 * lengths <= sampler.max_length, variances / work, 0)
         goes_on = ~_is_accurate(plan, estimates) & (work.sum() < most_work)
         return tally, jnp.where(goes_on & (gain > 0) & (gain >= gain.max() / 4), tally.blocks, 0)
 

@@ -57,7 +57,7 @@ def as_orders(orders: Any, dim: int) -> tuple[int, ...]:
                 "Choose low orders, such as orders=(1, 2, 3)."
             )
         return tuple(range(1, dim + 1))
-    is_sequence = isinstance(orders, Iterable) and np.shape(orders) != () or isinstance(orders, set)
+    is_sequence = isinstance(orders, Iterable) and getattr(orders, "ndim", 1) > 0
     asked = sorted({as_count("orders", order) for order in (orders if is_sequence else [orders])})
     present = tuple(order for order in asked if order <= dim)
     if not present:

@@ -37,7 +37,8 @@ class Terms(NamedTuple):
     """Each term of all the groups in turn. With the L2 norm these are still squares."""
 
     values: jax.Array
-    errors: jax.Array
+    variances: jax.Array  # in the square of `unit`
+    unit: jax.Array
     drawn_by_input: Any
     num_samples: Any
     reliable: Any
@@ -45,20 +46,19 @@ class Terms(NamedTuple):
     grid_sums: dict[int, dict[int, jax.Array]] | None = None
 
 
-def mean_and_error(replicates: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The mean over the last axis and its standard error, which is infinite for one replicate."""
+def mean_and_variance(replicates: jax.Array, unit: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The mean over the last axis, and its variance in this unit: infinite for one replicate."""
     count, mean = replicates.shape[-1], replicates.mean(axis=-1)
     if count == 1:
         return mean, jnp.full_like(mean, jnp.inf)
-    return mean, root_sum_of_squares(replicates - mean[..., None]) / (count * (count - 1)) ** 0.5
+    deviations = lax.stop_gradient(replicates - mean[..., None]) / unit
+    return mean, jnp.square(deviations).sum(axis=-1) / (count * (count - 1))
 
 
-def root_sum_of_squares(errors: jax.Array) -> jax.Array:
-    """Over the last axis, scaled so that the squares neither overflow nor vanish; not differentiated."""
-    errors = jnp.abs(lax.stop_gradient(errors))
-    largest = errors.max(axis=-1)
-    scale = jnp.where((largest > 0) & jnp.isfinite(largest), largest, 1)
-    return scale * jnp.sqrt(jnp.square(errors / scale[..., None]).sum(axis=-1))
+def unit_for(values: jax.Array) -> jax.Array:
+    """A unit in which the squares of these values neither overflow nor vanish."""
+    largest = lax.stop_gradient(values).max()
+    return jnp.where((largest > 0) & jnp.isfinite(largest), largest, 1)
 
 
 def summarise(problem: Problem, plan: Plan, terms: Terms) -> Variation:
@@ -66,8 +66,8 @@ def summarise(problem: Problem, plan: Plan, terms: Terms) -> Variation:
     term_orders = np.concatenate([group.term_orders for group in plan.groups])
     orders = np.unique(term_orders)
     parts = np.vstack([orders[:, None] == term_orders, np.ones(len(term_orders), bool)])
-    values = jnp.where(parts, terms.values, 0).sum(axis=1)
-    errors = root_sum_of_squares(jnp.where(parts, terms.errors, 0))
+    values, variances = (jnp.where(parts, x[None], 0).sum(axis=1) for x in (terms.values, terms.variances))
+    errors = terms.unit * jnp.sqrt(lax.stop_gradient(variances))
     errors += 4 * float(jnp.finfo(problem.program.graph.output.dtype).eps) * lax.stop_gradient(values)
 
     is_listed = np.concatenate([[bool(group.listed)] * len(group.term_orders) for group in plan.groups])

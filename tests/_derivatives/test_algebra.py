@@ -61,9 +61,9 @@ RULES = {
 
 
 def by_jacfwd(f, x, subset):
-    for j in subset:
-        f = (lambda g, j: lambda x: jax.jacfwd(lambda t: g(x.at[j].set(t)))(x[j]))(f, j)
-    return f(jnp.asarray(x))
+    if not subset:
+        return f(x)
+    return jax.jacfwd(lambda t: by_jacfwd(f, x.at[subset[0]].set(t), subset[1:]))(x[subset[0]])
 
 
 def by_algebra(f, x, subset):

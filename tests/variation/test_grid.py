@@ -52,9 +52,9 @@ def test_rtol_refines_a_coarse_grid():
     def teeth(x):
         return jnp.abs(jnp.sin(5 * (x[0] + x[1])))
 
-    v = hkjax.vitali(teeth, 2, grid_size=64, rtol=0.03)
+    v = hkjax.vitali(teeth, 2, grid_size=4, rtol=0.03)
     *_, coarse, fine = v.grid_sums[2].values()
-    assert max(v.grid_sums[2]) > 64
+    assert max(v.grid_sums[2]) > 16
     assert v.reliable
     assert fine - coarse <= 0.03 * fine
 
