@@ -59,7 +59,7 @@ def _koksma_hlawka(name: str, setting: Setting, risk: Risk, form: str) -> Findin
         source = {"teacher": setting.teacher.network, "loss": imitation(setting.task).loss}
     dim = setting.box.dim + (0 if setting.teacher else setting.task.num_outputs)
     if form != "lipschitz" and affordable_order(model.program.graph, dim, False) < dim:
-        return Omission(name, f"the loss's variation has 2^{dim} − 1 terms, too many for a report")
+        return Omission(name, f"the loss's variation has about 2^{dim} terms, too many for a report")
     if form == "l2" and len(train.x) > _MOST_POINTS_FOR_L2 and not isinstance(measure, Unknown):
         return Omission(name, "too many points for a report; call hkjax.koksma_hlawka")
     bound = koksma_hlawka(

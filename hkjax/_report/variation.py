@@ -1,7 +1,7 @@
 """The model's variation, by order, by input and by interaction."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,13 @@ from hkjax._variation.functions import hardy_krause
 from hkjax._variation.result import Variation
 from hkjax._variation.subsets import MAX_LISTED
 
+Terms = dict[tuple[int, ...], float]
+
 # Above this many inputs, compiling every order takes longer than a report should.
 _MOST_INPUTS = 8
 _MOST_WORK = 2**32  # evaluations, times the values that one of them computes
 _FEWEST_SAMPLES, _FEWEST_KNOTS, _RANDOM_FACES = 64, 9, 8
-_NUM_SHOWN = 5
+_NUM_SHOWN, _NUM_LARGER_SHOWN = 5, 3
 # A term this far below the total is rounding.
 _NEGLIGIBLE = 1e-6
 
@@ -54,8 +56,8 @@ def variation_findings(setting: Setting, found: Variation | ExactVariation, anch
     if isinstance(found, ExactVariation):
         yield Line("variation", "total", found.value, "exact", note=where)
         yield from (Line("variation", f"order {k}", value, "exact") for k, value in found.by_order.items())
-        by_input = [sum(v for u, v in found.by_subset.items() if j in u) for j in range(setting.box.dim)]
-        yield from _strongest(setting, by_input, "exact", found.by_subset, "exact")
+        yield from _strongest_inputs(setting.names, found.by_subset, "exact")
+        yield from _strongest_interactions(setting.names, found.by_subset, "exact")
         return
     remarks = found._remarks()
     if not math.isfinite(found.value):
@@ -77,7 +79,10 @@ def variation_findings(setting: Setting, found: Variation | ExactVariation, anch
             else "they cost more"
         )
         yield Omission("other orders", f"{why}; pass orders to include them")
-    yield from _strongest(setting, np.ravel(found.by_input).tolist(), found.kind, found.by_subset, term_kind)
+    terms = {subset: float(value) for subset, value in found.by_subset.items()}
+    is_whole = len(terms) == 2**setting.box.dim - 1
+    yield from _strongest_inputs(setting.names, terms, found.kind if is_whole else "lower_bound")
+    yield from _strongest_interactions(setting.names, terms, term_kind)
 
 
 def _where(setting: Setting, anchor: Any) -> str:
@@ -87,22 +92,30 @@ def _where(setting: Setting, anchor: Any) -> str:
     return f"anchored at {f'the {anchor} corner' if isinstance(anchor, str) else 'the given point'} of {box}"
 
 
-def _strongest(
-    setting: Setting, by_input: list[float], kind: str, terms: Mapping[tuple[int, ...], Any], term_kind: str
-) -> Iterator[Finding]:
-    names, floor = setting.names, _NEGLIGIBLE * max(by_input)
-    for index in sorted(range(len(names)), key=lambda j: -by_input[j])[:_NUM_SHOWN]:
+def _strongest_inputs(names: tuple[str, ...], terms: Terms, kind: str) -> Iterator[Finding]:
+    """Ranked by the listed terms alone: a few random subsets of many would rank them by chance."""
+    if not terms:
+        yield Omission("inputs", "there are too many to rank; hkjax.vitali(subset=...) measures any one")
+        return
+    by_input = np.zeros(len(names))
+    for subset, value in terms.items():
+        by_input[list(subset)] += value
+    for index in np.argsort(-by_input, kind="stable")[:_NUM_SHOWN]:
         yield Line("inputs", names[index], float(by_input[index]), kind)
-    interactions = {subset: float(value) for subset, value in terms.items() if len(subset) > 1}
-    shown = sorted((u for u in interactions if interactions[u] > floor), key=lambda u: -interactions[u])
-    for subset in shown[:_NUM_SHOWN]:
-        yield Line("interactions", " × ".join(names[j] for j in subset), interactions[subset], term_kind)
+
+
+def _strongest_interactions(names: tuple[str, ...], terms: Terms, kind: str) -> Iterator[Finding]:
+    """Pairs first, since the terms of higher orders are often far larger and would hide them."""
+    floor = _NEGLIGIBLE * sum(terms.values())
+    ranked = sorted((u for u in terms if len(u) > 1 and terms[u] > floor), key=lambda u: -terms[u])
+    pairs, larger = [u for u in ranked if len(u) == 2], [u for u in ranked if len(u) > 2]
+    for subset in pairs[:_NUM_SHOWN] + larger[:_NUM_LARGER_SHOWN]:
+        yield Line("interactions", " × ".join(names[j] for j in subset), terms[subset], kind)
     if len(names) == 1:
         yield Omission("interactions", "there is one input")
-    elif not interactions:
+    elif all(len(subset) == 1 for subset in terms):
         yield Omission(
-            "interactions",
-            "no order above 1 is computed subset by subset; hkjax.vitali(subset=...) measures any one",
+            "interactions", "none is computed on its own; hkjax.vitali(subset=...) measures any one"
         )
-    elif not shown:
+    elif not ranked:
         yield Omission("interactions", "none of those computed rises above rounding")
