@@ -1,0 +1,137 @@
+"""The public names: each is listed in docs/api.md and documented, and there are no others."""
+
+import functools
+import importlib
+import inspect
+import json
+import pkgutil
+import re
+import subprocess
+import sys
+import typing
+from pathlib import Path
+
+import pytest
+
+import hkjax
+
+REFERENCE = Path(__file__).parents[1] / "docs" / "api.md"
+
+
+def public_modules(package):
+    """The package, and every module in it whose path has no leading underscore."""
+    yield package
+    for found in pkgutil.iter_modules(getattr(package, "__path__", [])):
+        if not found.name.startswith("_"):
+            yield from public_modules(importlib.import_module(f"{package.__name__}.{found.name}"))
+
+
+MODULES = {module.__name__: module for module in public_modules(hkjax)}
+each_module = pytest.mark.parametrize("module", MODULES.values(), ids=MODULES)
+
+
+def exports(module):
+    """The functions and classes in `__all__`."""
+    values = {name: getattr(module, name) for name in module.__all__}
+    return {name: value for name, value in values.items() if not inspect.ismodule(value)}
+
+
+def members(value):
+    """A class's own public methods and properties, as functions."""
+    for name, member in vars(value).items() if inspect.isclass(value) else ():
+        function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+        if inspect.isfunction(function) and not name.startswith("_"):
+            yield function
+
+
+def entry(name, value):
+    """How the reference writes a name: a function with its positional arguments, a class bare."""
+    if inspect.isclass(value):
+        return name
+    parameters = inspect.signature(value).parameters.values()
+    return f"{name}({', '.join(each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD)})"
+
+
+@functools.cache
+def reference():
+    """The first column of each module's table."""
+    sections = re.split(r"^## `(.+)`$", REFERENCE.read_text(encoding="utf-8"), flags=re.MULTILINE)[1:]
+    rows = [re.findall(r"^\| `(.+?)` \| \S.* \|$", text, flags=re.MULTILINE) for text in sections[1::2]]
+    return dict(zip(sections[::2], rows, strict=True))
+
+
+def test_the_reference_has_a_section_for_each_public_module():
+    assert sorted(reference()) == sorted(MODULES)
+
+
+@each_module
+def test_the_reference_has_one_line_for_each_public_name(module):
+    assert sorted(reference()[module.__name__]) == sorted(entry(*item) for item in exports(module).items())
+
+
+def test_the_references_links_lead_to_pages():
+    pages = set(re.findall(r"\]\(([^)#]+)", REFERENCE.read_text(encoding="utf-8")))
+    assert pages
+    assert {page for page in pages if not (REFERENCE.parent / page).is_file()} == set()
+
+
+@each_module
+def test_every_public_name_has_a_docstring_with_an_example(module):
+    assert module.__doc__
+    values = exports(module)
+    assert [name for name, value in values.items() if ">>>" not in (value.__doc__ or "")] == []
+    assert [
+        each.__qualname__ for value in values.values() for each in members(value) if not each.__doc__
+    ] == []
+
+
+@each_module
+def test_nothing_is_public_by_accident(module):
+    assert len(set(module.__all__)) == len(module.__all__)
+    assert [
+        name for name, value in exports(module).items() if not value.__module__.startswith("hkjax.")
+    ] == []
+    unlisted = {
+        name: value for name, value in vars(module).items() if name[0] != "_" and name not in module.__all__
+    }
+    # A module with code of its own also holds the names that it imports for that code.
+    has_code = any(value.__module__ == module.__name__ for value in exports(module).values())
+    strays = [
+        name
+        for name, value in unlisted.items()
+        if f"{module.__name__}.{name}" not in MODULES and not (has_code and is_imported(value, module))
+    ]
+    assert strays == []
+
+
+def is_imported(value, module):
+    return inspect.ismodule(value) or getattr(value, "__module__", module.__name__) != module.__name__
+
+
+@each_module
+def test_every_result_type_is_public(module):
+    public = {value for each in MODULES.values() for value in exports(each).values()}
+    functions = [each for value in exports(module).values() for each in (value, *members(value))]
+    returned = [getattr(function, "__annotations__", {}).get("return") for function in functions]
+    types = {each for hint in returned for each in (hint, *typing.get_args(hint)) if inspect.isclass(each)}
+    assert {each for each in types if each.__module__.startswith("hkjax.")} - public == set()
+
+
+IMPORT_EVERYTHING = """
+import importlib, json, os, sys
+import jax
+config, environment = dict(jax.config.values), dict(os.environ)
+for name in sys.argv[1:]:
+    importlib.import_module(name)
+print(json.dumps({
+    "libraries": sorted({"flax", "matplotlib", "pandas", "sklearn"} & set(sys.modules)),
+    "config": [name for name, value in config.items() if jax.config.values[name] != value],
+    "environment": sorted(dict(environment.items() ^ os.environ.items())),
+}))
+"""
+
+
+def test_importing_loads_no_optional_library_and_changes_no_setting():
+    command = [sys.executable, "-c", IMPORT_EVERYTHING, *MODULES]
+    output = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+    assert json.loads(output) == {"libraries": [], "config": [], "environment": []}
