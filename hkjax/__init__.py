@@ -1,19 +1,47 @@
 """Vitali and Hardy–Krause variation of functions and neural nets, in JAX."""
 
-from hkjax import qmc
+from hkjax import bounds, complexity, kernels, measures, plot, qmc, relu, spectral
 from hkjax._box import Box
+from hkjax._discrepancy import (
+    StarDiscrepancy,
+    l2_discrepancy,
+    local_discrepancy,
+    star_discrepancy,
+    weighted_l2_discrepancy,
+)
 from hkjax._networks.adapters import from_flax
+from hkjax._report import Report, report
 from hkjax._variation.functions import hardy_krause, mixed_partial, vitali
 from hkjax._variation.penalty import variation_penalty
 from hkjax._variation.result import Variation
+from hkjax._variation.teacher import gap_variation, loss_variation
+from hkjax.bounds._koksma_hlawka import KoksmaHlawkaBound, koksma_hlawka
 
 __all__ = [
     "Box",
+    "KoksmaHlawkaBound",
+    "Report",
+    "StarDiscrepancy",
     "Variation",
+    "bounds",
+    "complexity",
     "from_flax",
+    "gap_variation",
     "hardy_krause",
+    "kernels",
+    "koksma_hlawka",
+    "l2_discrepancy",
+    "local_discrepancy",
+    "loss_variation",
+    "measures",
     "mixed_partial",
+    "plot",
     "qmc",
+    "relu",
+    "report",
+    "spectral",
+    "star_discrepancy",
     "variation_penalty",
     "vitali",
+    "weighted_l2_discrepancy",
 ]

@@ -45,7 +45,7 @@ def _load(name: str, rng: np.random.Generator) -> list[_Split]:
 
 def _make_net(data: _Split, seed: int) -> nnx.Module:
     sizes, rngs = [data.x.shape[1], _WIDTH, _WIDTH, 10 if _has_labels(data) else 1], nnx.Rngs(seed)
-    layers = [(nnx.Linear(a, b, rngs=rngs), nnx.tanh) for a, b in itertools.pairwise(sizes)]
+    layers: Any = [(nnx.Linear(a, b, rngs=rngs), nnx.tanh) for a, b in itertools.pairwise(sizes)]
     return nnx.Sequential(*list(itertools.chain(*layers))[:-1])
 
 

@@ -74,6 +74,15 @@ class Box:
         """The side lengths, `upper - lower`."""
         return self.upper - self.lower
 
+    def __repr__(self) -> str:
+        if not all(
+            isinstance(x, np.ndarray | jax.Array) for x in (self.lower, self.upper)
+        ) or not is_concrete(self):
+            return f"Box({self.lower!r}, {self.upper!r})"
+        if self.dim > 12:
+            return f"Box(shape {self.shape}, within [{self.lower.min():.4g}, {self.upper.max():.4g}])"
+        return f"Box({np.asarray(self.lower).tolist()}, {np.asarray(self.upper).tolist()})"
+
     def tree_flatten(self) -> tuple[tuple[Any, Any], None]:
         """The pytree protocol."""
         return (self.lower, self.upper), None

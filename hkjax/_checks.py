@@ -69,6 +69,7 @@ def as_real_array(name: str, value: Any) -> Any:
     Concrete input becomes a NumPy array, so float64 survives whatever JAX's x64 setting.
     Traced input stays traced.
     """
+    array: Any
     if is_concrete(value):
         array = _to_numpy(name, value)
     else:

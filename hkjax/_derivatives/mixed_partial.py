@@ -31,6 +31,7 @@ def differentiate(f: Callable[..., Any], subset: Any) -> Callable[..., jax.Array
 
 def as_indices(subset: Any) -> Any:
     """Coordinates as a vector of integers, which may be traced."""
+    indices: Any
     if is_concrete(subset):
         indices = np.atleast_1d(sorted(subset) if isinstance(subset, set | frozenset) else subset)
     else:

@@ -99,7 +99,7 @@ def _averaged(slot: int | None, graph: Graph, producers: dict[int, Step]) -> tup
         return None
     total, layout = producers.get(division.inputs[0]), None
     if total is not None and total.name == "broadcast_in_dim":
-        total, layout = producers.get(total.inputs[0]), total.signature
+        layout, total = total.signature, producers.get(total.inputs[0])
     if total is None or total.name != "reduce_sum":
         return None
     count = math.prod(graph.slots[total.inputs[0]].shape[axis] for axis in total.params["axes"])
