@@ -48,8 +48,8 @@ def use_log_scale(ax: Axes) -> None:
 
     ax.set_yscale("log", nonpositive="mask")
     low, high = ax.get_ylim()
-    if 5 * low < high < 200 * low:
-        ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    if high < 200 * low:
+        ax.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high > 10 * low else "all"))
         ax.yaxis.set_major_formatter("{x:g}")
         ax.yaxis.set_minor_formatter(ticker.NullFormatter())
 
