@@ -26,7 +26,7 @@ SCALE, CENTRE = 5.0, 14.0  # about the target's deviation and mean
 Net = list[tuple[jax.Array, jax.Array]]
 
 
-def friedman(x: jax.Array) -> jax.Array:
+def friedman(x: Any) -> jax.Array:
     return 10 * jnp.sin(jnp.pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4]
 
 
