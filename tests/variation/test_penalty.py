@@ -167,8 +167,25 @@ def test_training_lowers_the_penalty_and_traces_once():
         ({"around": np.ones((2, 2))}, "around has shape"),
         ({"around": np.full((2, 3), 2.0)}, "around lies outside"),
         ({"radius": 0.1}, "radius has no effect"),
+        ({"saturation": 0}, "saturation must be positive"),
     ],
 )
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         hkjax.variation_penalty(jnp.prod, 3, KEY, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"anchor": "upper"}, {"method": "grid", "around": [[0.3, 0.9]]}])
+def test_saturation_acts_on_each_partial_in_unit_coordinates_before_the_weights(options):
+    f = lambda x: 3 * x[0] * x[1]  # noqa: E731
+    box, weights = hkjax.Box(0.0, [2.0, 1.0]), [5.0, 1.0]
+    value = hkjax.variation_penalty(f, box, KEY, 2, saturation=0.5, input_weights=weights, **options)
+    np.testing.assert_allclose(value, 5 * 0.5 * math.log(1 + 6 / 0.5), rtol=1e-5)
+
+
+def test_saturation_is_unbiased_for_its_own_integral():
+    # The mean of log(1 + t) over [0, 1], for each of the two first partials of x0 x1.
+    truth = 2 * math.log(2) - 1
+    assert_unbiased(
+        lambda key: hkjax.variation_penalty(jnp.prod, 2, key, 1, num_samples=2, saturation=1), truth
+    )
