@@ -1,0 +1,1 @@
+"""Benchmarks of the variation penalty: test error, step time, gradient noise, and teacher and student."""
