@@ -15,3 +15,10 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def full_precision():
+    """For tests whose reference has matrix products, which a GPU would round to TF32."""
+    with jax.default_matmul_precision("highest"):
+        yield

@@ -20,11 +20,14 @@ SUITES = {
         Case("hkjax", samples=1024),
     ],
     "targets": [
-        *(Case(method) for method in ("jacfwd", "hkjax", "gradient", "floor", "notebook")),
-        *(Case("hkjax", samples=n, options=options) for n in (256, 512) for options in ((), ONE_REPLICATE)),
-        *(Case("hkjax", samples=64, options=(("rtol", rtol),)) for rtol in (0.003, 0.0015)),
+        *(Case(method) for method in ("jacfwd", "hkjax", "jvp", "gradient", "floor", "notebook")),
         *(Case(method, d=d) for d in (8, 10) for method in ("hkjax", "floor")),
         Case("rounding", d=8),
+    ],
+    "error": [
+        Case("jacfwd"),
+        *(Case("hkjax", samples=n, options=options) for options in ((), ONE_REPLICATE) for n in (256, 512)),
+        *(Case("hkjax", samples=64, options=(("rtol", rtol),)) for rtol in (0.003, 0.0015)),
     ],
     "memory": [Case(method, d=10, samples=n) for method in ("hkjax", "gradient") for n in (16, 256)],
     "peers": [Case(method, d=d) for d in (4, 6, 8) for method in ("hkjax", "jacfwd", "jvp", "jet", "floor")],

@@ -46,6 +46,9 @@ class Product:
             object.__setattr__(self, "domain", _as_concrete_box(self.domain))
             self._check_mass_inside()
 
+    def __repr__(self) -> str:
+        return f"Product({len(self.marginals)} marginals on {self.domain!r})"
+
     def _check_mass_inside(self) -> None:
         if self.domain.dim != len(self.marginals):
             raise ValueError(

@@ -65,7 +65,7 @@ def as_examples(x: Any) -> Any:
 def best_precision(kernel: Kernel, x: Any, *others: Any) -> Iterator[None]:
     """Compute in float64 unless something is traced. Kernel matrices are very ill-conditioned."""
     is_eager = is_concrete(x, others) and _is_eager(kernel, x[0])
-    with jax.enable_x64(is_eager or jax.config.jax_enable_x64), jax.default_matmul_precision("highest"):
+    with jax.enable_x64(is_eager or jax.enable_x64.value), jax.default_matmul_precision("highest"):
         yield
 
 

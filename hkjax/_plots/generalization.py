@@ -89,11 +89,16 @@ def _draw_box(ax: Axes, points: np.ndarray, inside: np.ndarray, start: Any, end:
 
     if points.shape[1] == 1:
         points, start, end = np.insert(points, 1, 0.5, axis=1), np.append(start, 0), np.append(end, 1)
-    outline = {"edgecolor": "C1", "facecolor": ("C1", 0.15), "linestyle": "-" if closed else "--"}
+    outline: dict[str, Any] = {
+        "edgecolor": "C1",
+        "facecolor": ("C1", 0.15),
+        "linestyle": "-" if closed else "--",
+    }
     ax.add_patch(Rectangle(tuple(start), *(end - start), **outline))
     for chosen, colour in ((~inside, "0.35"), (inside, "C1")):
         size = np.clip(3000 / len(points), 1, 20)
-        ax.scatter(*points[chosen].T, s=size, color=colour, linewidths=0, clip_on=False, zorder=3)
+        x, y = points[chosen].T
+        ax.scatter(x, y, s=size, color=colour, linewidths=0, clip_on=False, zorder=3)
 
 
 def bound_against_gap(bounds: Any, gap: float, *, ax: Axes | None = None) -> Axes:

@@ -203,7 +203,7 @@ def grid_convergence(variation: Variation, *, exact: Any = None, ax: Axes | None
             sizes, values, "o-", label=canvas.join(f"order {order}", "zero" * (not any(values)))
         )
         if order in limits:
-            ax.axhline(float(limits[order]), **canvas.REFERENCE_LINE | {"color": line.get_color()})
+            ax.axhline(float(limits[order]), **canvas.REFERENCE_LINE).set_color(line.get_color())
     if limits:
         ax.plot([], [], **canvas.REFERENCE_LINE, label="exact")
     ax.set_xscale("log", base=2)

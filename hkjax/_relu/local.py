@@ -26,6 +26,9 @@ class AffineMap:
     kernel: Any
     bias: Any
 
+    def __repr__(self) -> str:
+        return f"AffineMap(exact on its region: kernel {np.shape(self.kernel)}, bias {np.shape(self.bias)})"
+
     def __call__(self, x: Any) -> Any:
         """The flattened output for one example."""
         x = as_real_array("x", x)

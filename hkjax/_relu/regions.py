@@ -44,6 +44,11 @@ class Region:
     bias: np.ndarray
     pattern: tuple[np.ndarray, ...]
 
+    def __repr__(self) -> str:
+        active, units = sum(map(np.sum, self.pattern)), sum(map(np.size, self.pattern))
+        shape = f"{len(self.vertices)} vertices, volume {self.volume:.4g}"
+        return f"Region(exact: {shape}, {active} of {units} units active)"
+
 
 class LinearRegions:
     """What `linear_regions` returns: a sequence of `Region`, ordered by their centres' first coordinate.

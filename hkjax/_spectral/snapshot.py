@@ -45,6 +45,12 @@ class Snapshot:
     layer_norms: Any
     variation: Variation
 
+    def __repr__(self) -> str:
+        return (
+            f"Snapshot(\n  amplitudes (estimates): {self.amplitudes}\n"
+            f"  layer norms (from above): {self.layer_norms}\n  {self.variation!r}\n)"
+        )
+
 
 def snapshot(
     network: Any,

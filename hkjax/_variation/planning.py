@@ -64,7 +64,7 @@ def make_plan(
         replicates = options.num_replicates or min(replicates, max(asked, 2))
         num_samples = replicates << (-(-asked // replicates) - 1).bit_length()
         _check_work(cost * num_samples, "num_samples")
-        groups = _share_programs(groups, spare=max(cost // 20, 2**24 // (graph.size * num_samples)))
+        groups = _share_programs(groups, spare=max(cost // 20, 2**21 // (graph.size * num_samples)))
     else:
         num_samples, replicates = 0, options.num_replicates or 8
         check_grid(graph, groups, options.grid_size, is_anchored, replicates)

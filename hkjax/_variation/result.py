@@ -80,12 +80,14 @@ class Variation:
         """For each order, the grid sum by cells per axis; empty unless `method` is "grid"."""
         return {order: dict(sums) for order, sums in self._grid_sums.items()}
 
-    def strongest(self, count: int = 5, *, min_order: int = 2) -> dict[tuple[int, ...], float]:
-        """The largest entries of `by_subset` with at least `min_order` coordinates, largest first."""
+    def strongest(self, count: int = 5, *, order: int | None = None) -> dict[tuple[int, ...], float]:
+        """The largest entries of `by_subset` of this order, or of any above 1, largest first."""
         if not is_concrete(self) or np.ndim(self.value):
             raise ValueError("strongest needs one concrete result. Call it outside jit and vmap.")
         terms = [
-            (subset, float(value)) for subset, value in self.by_subset.items() if len(subset) >= min_order
+            (subset, float(value))
+            for subset, value in self.by_subset.items()
+            if (len(subset) == order if order else len(subset) > 1)
         ]
         return dict(sorted(terms, key=lambda term: -term[1])[: as_count("count", count)])
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from hkjax._checks import as_count, as_key
 from hkjax.bounds._arguments import (
@@ -96,6 +96,9 @@ class Stability:
     pointwise: Estimate
     uniform: Estimate
     leave_one_out_risk: Estimate
+
+    def __repr__(self) -> str:
+        return "\n".join(["Stability(", *(f"  {name}={value!r}," for name, value in vars(self).items()), ")"])
 
 
 def leave_one_out_stability(

@@ -25,6 +25,7 @@ def variables():
     return jax.jit(Residual().init)(jax.random.key(0), X)
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_fisher_rao_is_the_mean_square_of_per_example_products(variables):
     theta, unravel = ravel_pytree(variables)
     gradients = jax.jit(jax.jacrev(lambda t: cross_entropy(Residual().apply(unravel(t), X), Y)))(theta)

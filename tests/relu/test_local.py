@@ -25,6 +25,7 @@ def test_inactive_units_add_invariant_directions():
     assert counts == [0, 1, 3]
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_under_jit_and_vmap_it_matches_autodiff():
     rngs = nnx.Rngs(0)
     model = nnx.Sequential(nnx.Linear(5, 8, rngs=rngs), nnx.leaky_relu, nnx.Linear(8, 2, rngs=rngs))

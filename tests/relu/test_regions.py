@@ -126,6 +126,7 @@ class LeakyMLP(linen.Module):
         return linen.Dense(1)(linen.leaky_relu(linen.Dense(6)(x - 0.2), 0.3))
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_flax_models_are_read_with_their_own_activations():
     rngs = nnx.Rngs(0)
     norm = nnx.BatchNorm(6, rngs=rngs)

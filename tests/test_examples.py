@@ -1,0 +1,45 @@
+"""The README's examples and the demo, run as a user would."""
+
+import pathlib
+import re
+
+import numpy as np
+
+from hkjax import __main__ as demo
+
+ROOT = pathlib.Path(__file__).parent.parent
+
+
+def run_examples(page):
+    names = {}
+    for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL):
+        exec(block, names)
+    return names
+
+
+def test_readme_trains_a_net_that_finds_the_interaction():
+    assert list(run_examples("README.md")["v"].strongest(1)) == [(0, 1)]
+
+
+def test_variation_page():
+    assert list(run_examples("docs/variation.md")["v"].strongest(1)) == [(0, 1)]
+
+
+def test_demo_on_real_data(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["hkjax", "--data", "diabetes", "--steps", "100"])
+    demo.main()
+    rows = [line for line in capsys.readouterr().out.splitlines() if "±" in line]
+    errors = np.array([float(row[18:29]) for row in rows])
+    assert len(errors) == 2
+    assert (errors < 0.9).all()  # predicting the mean gives about 1
+
+
+def test_every_relative_link_leads_somewhere():
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    links = [
+        (page, link)
+        for page in pages
+        for link in re.findall(r"\]\(([\w./-]+\.\w+)[#)]", page.read_text("utf-8"))
+    ]
+    assert links
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
