@@ -92,7 +92,8 @@ def cosines(data: problems.Split, names: list[str]) -> dict[str, dict[str, float
 
     @functools.partial(jax.jit, static_argnums=0)
     def gradients(term: training.Term, params: Any, keys: jax.Array) -> jax.Array:
-        gradient = jax.grad(lambda params, key: term(hkjax.from_flax(trainer.model, params), box, None, key))
+        x = jnp.asarray(data.x_train)
+        gradient = jax.grad(lambda params, key: term(hkjax.from_flax(trainer.model, params), box, x, key))
         return jax.lax.map(lambda key: ravel_pytree(gradient(params, key))[0], keys)
 
     found: dict[str, dict[str, float]] = {name: {} for name in names}

@@ -75,8 +75,8 @@ def ratios(results: Results, problems: Sequence[str]) -> str:
         for method, found in results.items()
         if set(problems) <= set(found)
     }
-    if not problems or not set(_BASELINES) <= set(errors):
-        return "Ratios need every baseline on the regression problems."
+    if "l2" not in errors:
+        return "Ratios need the method l2 on each of these problems."
 
     def ratio(method: str, other: str) -> str:
         count = errors[method].shape[1]
@@ -84,13 +84,15 @@ def ratios(results: Results, problems: Sequence[str]) -> str:
         value, *others = np.exp(np.log((errors[method] @ kept) / (errors[other] @ kept)).mean(axis=0))
         return f"{value:.2f} ± {np.std(others) * (count - 1) ** 0.5:.2f}"
 
-    best = min(_BASELINES, key=lambda method: np.log(errors[method].mean(axis=1)).mean())
+    best = min(errors.keys() & _BASELINES, key=lambda method: np.log(errors[method].mean(axis=1)).mean())
     rows = []
     for method, error in errors.items():
         against_l2 = error.mean(axis=1) / errors["l2"].mean(axis=1)
-        wins = (error.mean(axis=1) < errors["early_stopping"].mean(axis=1)).sum()
+        wins = ""
+        if "early_stopping" in errors:
+            wins = f"{(error.mean(axis=1) < errors['early_stopping'].mean(axis=1)).sum()} of {len(problems)}"
         worst = f"{against_l2.max():.2f} ({problems[against_l2.argmax()]})"
-        rows.append([method, ratio(method, "l2"), ratio(method, best), worst, f"{wins} of {len(problems)}"])
+        rows.append([method, ratio(method, "l2"), ratio(method, best), worst, wins])
     return markdown(["method", "over l2", f"over {best}", "worst over l2", "beats early stopping"], rows)
 
 

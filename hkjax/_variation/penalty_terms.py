@@ -101,7 +101,7 @@ def _by_shared_points(draws: _Draws, shares: dict[int, float], index: jax.Array)
     chain = chain_of_partials(gradients, faces.place(unit), faces.directions(chosen))
     coordinates = np.arange(faces.dim, dtype=np.int32)
     width = (faces.upper - faces.lower)[None]
-    total = 0
+    total: jax.Array | int = 0
     for order, share in shares.items():
         prefix = chosen[:, : order - 1]
         is_new = (prefix[..., None] != coordinates).all(axis=1)
