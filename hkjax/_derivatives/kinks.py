@@ -68,8 +68,7 @@ class _Analysis:
     def _apply(self, step: Step, values: Values) -> list[_Fact]:
         facts = [values[slot] for slot in step.inputs]
         bounds = step_range(step, [fact.range for fact in facts], self.graph, self.producers)
-        is_nan_test = step.name == "ne" and step.inputs[0] == step.inputs[1]
-        if not step.outputs or is_nan_test or not any(fact.varies for fact in facts):
+        if not step.outputs or not any(fact.varies for fact in facts):
             return [_Fact(range=bounds)] * len(step.outputs)
         if step.name == "dynamic_slice" and step.inputs[0] in self.graph.main.inputs:
             self._check_index(step, facts)
@@ -85,7 +84,9 @@ class _Analysis:
         merged, shape = _merge(*facts), self.graph.slots[step.outputs[0]].shape
         if step.name == "custom_linear_solve":  # the solution does not depend on how the rows were pivoted
             merged = _merge(*(fact for fact in facts if "lu" not in fact.causes))
-        if not self._is_smooth(step, [fact.range for fact in facts]):
+        # Softmax passes its shift through max(-inf, ·), whose result then serves as the shift.
+        renames_shift = step.name in ("max", "min") and any(fact.shift for fact in facts)
+        if renames_shift or not self._is_smooth(step, [fact.range for fact in facts]):
             causes = merged.kinks | {step.name.removesuffix("_call")}
             elements = np.arange(math.prod(shape)).reshape(shape)
             if len(step.outputs) == 1:

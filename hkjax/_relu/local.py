@@ -67,8 +67,9 @@ def local_affine(network: Any, x: Any, *, activation: Any = None) -> AffineMap:
 
     Example:
         >>> from hkjax import relu
-        >>> relu.local_affine([([[1.0, -1.0]], None), ([[1.0], [3.0]], [1.0])], [-2.0])
-        AffineMap(kernel=array([[-3.]]), bias=array([1.]))
+        >>> affine = relu.local_affine([([[1.0, -1.0]], None), ([[1.0], [3.0]], [1.0])], [-2.0])
+        >>> affine.kernel, affine.bias
+        (array([[-3.]]), array([1.]))
     """
     x = as_real_array("x", x)
     with jax.default_matmul_precision("highest"):

@@ -77,7 +77,7 @@ def hardy_krause(
             None picks a count that takes about a second. Grids use `grid_size` instead.
         method: "autodiff", "grid", or "auto" to choose by looking for kinks.
         norm: "l2" gives sqrt(Σ_u ∫ (∂_u f)²) in unit-cube coordinates, summed over f's entries too.
-        order_weights: {order: weight}, or one weight for each order. It multiplies that order's terms.
+        order_weights: {order: weight}. A term is multiplied by the weight of its order.
         input_weights: shaped like one input. A term is multiplied by the weights of its coordinates.
         rtol: add points where they help most, until `stderr <= rtol * value` or the work has grown
             1,000-fold. It has no gradient. Outside jit it also refines grids until they settle that far.

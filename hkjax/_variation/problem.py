@@ -91,9 +91,23 @@ def as_faces(box: Box, anchor: Any) -> Faces:
         anchor = _like_one_input("anchor", anchor, box)
         check_inside("anchor", anchor, box)
     dtype = working_dtype(box)
+    _check_resolved(box, dtype)
     return Faces(
         *(None if x is None else x.reshape(-1).astype(dtype) for x in (box.lower, box.upper, anchor))
     )
+
+
+def _check_resolved(box: Box, dtype: np.dtype) -> None:
+    """Refuse a side that rounding to the working precision would shrink or stretch."""
+    if not is_concrete(box) or box.lower.dtype == dtype:
+        return
+    lower, upper = np.asarray(box.lower), np.asarray(box.upper)
+    is_lost = np.abs(upper.astype(dtype) - lower.astype(dtype) - (upper - lower)) > 0.01 * (upper - lower)
+    if is_lost.any():
+        raise ValueError(
+            f"domain is too narrow for {dtype} at coordinate {is_lost.argmax()}, so far from zero. "
+            "Centre that input, or turn on JAX's x64 mode."
+        )
 
 
 def as_input_weights(weights: Any, box: Box) -> Any:
@@ -104,20 +118,18 @@ def as_input_weights(weights: Any, box: Box) -> Any:
 
 
 def as_order_weights(weights: Any, orders: tuple[int, ...]) -> Any:
-    """Weights indexed by order, from a mapping {order: weight} or one weight for each of `orders`."""
+    """An array indexed by order, from a mapping {order: weight}."""
     if weights is None:
         return None
-    if isinstance(weights, Mapping):
-        if missing := [order for order in orders if order not in weights]:
-            raise ValueError(
-                f"order_weights has no weight for order {missing[0]}. Add one, or narrow orders."
-            )
-        weights = [weights[order] for order in orders]
-    weights = _non_negative("order_weights", as_real_array("order_weights", weights))
-    if weights.shape != (len(orders),):
-        raise ValueError(
-            f"order_weights has shape {weights.shape}. Give one weight for each of orders {orders}."
+    if not isinstance(weights, Mapping):
+        raise TypeError(
+            f"order_weights must map orders to weights, as in {{1: 1.0, 2: 0.5}}; got {weights!r}."
         )
+    if missing := [order for order in orders if order not in weights]:
+        raise ValueError(f"order_weights has no weight for order {missing[0]}. Add one, or narrow orders.")
+    weights = _non_negative("order_weights", as_real_array("order_weights", [weights[k] for k in orders]))
+    if weights.ndim != 1:
+        raise ValueError("order_weights holds arrays. Give one number for each order.")
     return weights[np.searchsorted(orders, np.arange(orders[-1] + 1))]
 
 

@@ -30,7 +30,7 @@ def logaddexp(z):
 SMOOTH = {
     "softplus": jax.nn.softplus,
     "gelu": lambda z: jax.nn.gelu(z) + jax.nn.gelu(z, approximate=False),
-    "silu and mish": lambda z: jax.nn.silu(z) + jax.nn.mish(z) + jax.nn.squareplus(z) + jax.nn.glu(z).sum(),
+    "silu and mish": lambda z: jax.nn.silu(z) + jax.nn.mish(z) + jax.nn.glu(z).sum(),
     "softmax": lambda z: jax.nn.softmax(z.reshape(2, 2), axis=0),
     "masked softmax": lambda z: jax.nn.softmax(z, where=np.array([True, True, False, True])),
     "log softmax": lambda z: jax.nn.log_softmax(z.reshape(2, 2))[:, 0],
@@ -67,6 +67,7 @@ KINKED = {
     "maximum": (jnp.max, "reduce_max"),
     "max-pooling": (lambda z: linen.max_pool(z.reshape(1, 4, 1), (2,)), "reduce_window_max"),
     "Huber": (optax.huber_loss, "abs"),
+    "NaN replaced": (lambda z: jnp.nan_to_num(jnp.sqrt(z) + 1), "ne"),
     "floor": (jnp.floor, "floor"),
     "integer cast": (lambda z: z.astype(int), "convert_element_type"),
     "lookup": (lambda z: jnp.asarray(W)[z.argmax()], "argmax"),

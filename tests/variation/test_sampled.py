@@ -212,6 +212,8 @@ def test_all_orders_in_high_dimension_are_refused_before_tracing(d):
         ({"rtol": -1}, ValueError, "rtol must be positive"),
         ({"input_weights": [1, -1]}, ValueError, "input_weights has a negative"),
         ({"order_weights": {1: 1.0}}, ValueError, "no weight for order 2"),
+        ({"order_weights": [1, 2]}, TypeError, "order_weights must map"),
+        ({"domain": hkjax.Box([0, 1e9], [1, 1e9 + 1])}, ValueError, "too narrow for float32 at coordinate 1"),
         ({"mesh": 8}, TypeError, "mesh must be"),
     ],
 )
