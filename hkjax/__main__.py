@@ -95,7 +95,7 @@ def _row(label: str, model: Any, test: _Split, box: hkjax.Box) -> str:
     error = np.mean(model(test.x).argmax(axis=1) != test.y) if _has_labels(test) else _loss(model, test)
     v = hkjax.hardy_krause(model, box, anchor=None, orders=_ORDERS, num_samples=64)
     orders = (f"{v.by_order[k]:.4g} ± {v.stderr_by_order[k]:.2g}" for k in _ORDERS)
-    return f"{label:18}{error:11.4f}" + "".join(f"{cell:>20}" for cell in orders)
+    return f"{label:18}{error:11.4f}" + "".join(f"{cell:>22}" for cell in orders)
 
 
 def main() -> None:
@@ -113,7 +113,7 @@ def main() -> None:
     print(f"\n{arguments.data}: {len(train.x)} training rows of {box.dim} inputs, 2×{_WIDTH} tanh net.")
     print("λ and the stopping step are chosen on validation rows. Variations are unanchored estimates.\n")
     error = "test error" if _has_labels(test) else "test MSE"
-    print(f"{error:>29}" + "".join(f"{f'variation, order {k}':>20}" for k in _ORDERS))
+    print(f"{error:>29}" + "".join(f"{f'variation, order {k}':>22}" for k in _ORDERS))
     print(_row("no penalty", runs[None][1], test, box))
     print(_row(f"penalty, λ = {strength}", runs[strength][1], test, box))
 
