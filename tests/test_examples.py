@@ -25,6 +25,11 @@ def test_variation_page():
     assert list(run_examples("docs/variation.md")["v"].strongest(1)) == [(0, 1)]
 
 
+def test_penalty_page_fits_its_data():
+    names = run_examples("docs/penalty.md")
+    assert np.mean((names["model"](names["x"])[:, 0] - names["y"]) ** 2) < 0.05
+
+
 def test_demo_on_real_data(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["hkjax", "--data", "diabetes", "--steps", "100"])
     demo.main()

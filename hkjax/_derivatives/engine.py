@@ -39,16 +39,14 @@ def nested_partials(f: Callable[[jax.Array], Any], x: jax.Array, directions: Any
 
 
 def points_per_chunk(graph: Graph, order: int, platform: str) -> int:
-    """How many points to differentiate at once, a power of two: a cache's worth, or a device's."""
+    """How many points to differentiate at once, a power of two."""
     is_algebra = order > _MAX_NESTED_ORDER
     copies = 3**order if is_algebra and algebra.contracts_jets(graph) else 2**order
     if platform != "cpu":
         points = min(2**26 // copies, 2**30 // 3**order) // graph.width
     else:
-        # One size for all of an engine's orders lets them share kernels. The algebra's rows are short,
-        # because it has 2^order of them, but long enough to outweigh its loop over terms.
-        points = min(
-            max((2**11 if is_algebra else 2**14 if order else 2**17) // graph.width, 16),
-            2**22 // (graph.width * copies),
-        )
+        # Large enough for XLA to use several cores, and alike for an engine's orders, which then share
+        # kernels. The algebra's rows are shorter, because it has 2^order of them.
+        row = 2**13 if is_algebra else 2**17
+        points = min(max(row // graph.width, 16), 2**22 // (graph.width * copies))
     return 1 << (max(points, 1).bit_length() - 1)

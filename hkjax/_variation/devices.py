@@ -27,7 +27,8 @@ def chunk_size(total: int, most: int, mesh: Mesh | None) -> int:
     devices = count_devices(mesh)
     chunks = -(-total // (max(most, 1) * devices))
     # A full chunk has the same shape as in other calls, so it is worth a little padding.
-    return (max(most, 1) if chunks > 8 else -(-total // (chunks * devices))) * devices
+    is_nearly_full = chunks > 1 and chunks * most * devices <= 1.2 * total
+    return (max(most, 1) if is_nearly_full else -(-total // (chunks * devices))) * devices
 
 
 def map_in_chunks(function: Callable[[jax.Array], Any], total: int, size: int) -> Any:

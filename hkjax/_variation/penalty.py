@@ -55,7 +55,7 @@ def variation_penalty(
         around: a batch of examples in the box to sample at, instead of the whole box.
         radius: how far samples stray from `around`, as a fraction of each side.
         method: "autodiff", "grid" (corner differences, with no warning) or "auto".
-        order_weights: {order: weight}, or one weight for each order.
+        order_weights: {order: weight}. A term is multiplied by the weight of its order.
         input_weights: shaped like one input. A term is multiplied by the weights of its coordinates.
 
     Example:
