@@ -45,8 +45,8 @@ def points_per_chunk(graph: Graph, order: int, platform: str) -> int:
     if platform != "cpu":
         points = min(2**26 // copies, 2**30 // 3**order) // graph.width
     else:
-        # Large enough for XLA to use several cores, and alike for an engine's orders, which then share
-        # kernels. The algebra's rows are shorter, because it has 2^order of them.
-        row = 2**13 if is_algebra else 2**17
+        # Long rows let XLA use several cores. The algebra has 2^order of them, and from order 7 on it
+        # gains more by staying in cache.
+        row = 2**17 if not is_algebra else 2**13 if order < 7 else 2**11
         points = min(max(row // graph.width, 16), 2**22 // (graph.width * copies))
     return 1 << (max(points, 1).bit_length() - 1)

@@ -27,7 +27,7 @@ def chunk_size(total: int, most: int, mesh: Mesh | None) -> int:
     devices = count_devices(mesh)
     chunks = -(-total // (max(most, 1) * devices))
     # A full chunk has the same shape as in other calls, so it is worth a little padding.
-    is_nearly_full = chunks > 1 and chunks * most * devices <= 1.2 * total
+    is_nearly_full = chunks > 1 and chunks * most * devices <= 1.05 * total
     return (max(most, 1) if is_nearly_full else -(-total // (chunks * devices))) * devices
 
 
