@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 
 from hkjax._variation import subsets
@@ -29,9 +28,8 @@ def estimate(problem: Problem, plan: Plan) -> Terms:
     sampler = Sampler(problem, plan)
     tally = _refine(problem, plan) if plan.rtol else sampler.extend(sampler.empty(), sampler.first_blocks)
     estimates = values, variances, unit, lengths = _estimates(sampler, tally)
-    last_terms = np.cumsum([len(group.term_orders) for group in plan.groups]) - 1
     by_input = sum(
-        tally.by_input[i] / (lengths[last_terms[i]] * plan.num_replicates)
+        tally.by_input[i] / (lengths[sampler.last_terms[i]] * plan.num_replicates)
         for i, group in enumerate(plan.groups)
         if not group.listed
     )

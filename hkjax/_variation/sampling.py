@@ -48,6 +48,11 @@ class Sampler:
         return np.repeat(values, [len(group.term_orders) for group in self.plan.groups])
 
     @functools.cached_property
+    def last_terms(self) -> np.ndarray:
+        """The number of each group's last term."""
+        return np.cumsum([len(group.term_orders) for group in self.plan.groups]) - 1
+
+    @functools.cached_property
     def first_blocks(self) -> np.ndarray:
         """The blocks that `num_samples` gives each term. A drawn order gets as many as a full list."""
         length = self.plan.num_samples // self.plan.num_replicates
@@ -77,10 +82,9 @@ class Sampler:
     def extend(self, tally: Tally, blocks: Any) -> Tally:
         """Add this many blocks to each term. With NumPy counts the loop can be differentiated."""
         xp: Any = np if isinstance(blocks, np.ndarray) else jnp
-        last_terms = np.cumsum([len(group.term_orders) for group in self.plan.groups]) - 1
-        sizes = self._units_per_chunk(last_terms)
+        sizes = self._units_per_chunk()
         term_ends = xp.cumsum(blocks, dtype=np.int32)
-        group_ends = term_ends[last_terms]
+        group_ends = term_ends[self.last_terms]
         group_units = xp.diff(group_ends, prepend=np.int32(0))
         group_chunks = -(-group_units // sizes)
         chunk_ends = xp.cumsum(group_chunks, dtype=np.int32)
@@ -118,8 +122,8 @@ class Sampler:
         most = engine.points_per_chunk(self.problem.program.graph, group.order, self.plan.platform)
         return max(min(most, _MAX_COORDINATES_AT_ONCE // self._num_coordinates(group)), 1)
 
-    def _units_per_chunk(self, last_terms: np.ndarray) -> np.ndarray:
-        totals = np.diff(np.cumsum(self.first_blocks)[last_terms], prepend=0).tolist()
+    def _units_per_chunk(self) -> np.ndarray:
+        totals = np.diff(np.cumsum(self.first_blocks)[self.last_terms], prepend=0).tolist()
         unit, count = self.plan.num_replicates * self.block, devices.count_devices(self.plan.mesh)
         most = [self._chunk_points(group) * count // unit for group in self.plan.groups]
         return np.array(
