@@ -1,0 +1,92 @@
+"""Every call that a release accepted still binds, and means the same by default.
+
+`released_api.json` lists each public function's and class's parameters, and each class's attributes.
+After adding to the API, record it with `python tests/test_released_api.py`, which refuses to drop anything.
+"""
+
+import dataclasses
+import inspect
+import json
+from pathlib import Path
+
+import pytest
+
+import hkjax
+
+RECORD = Path(__file__).with_name("released_api.json")
+# Results are made by the library alone, so their constructors are private.
+CONSTRUCTED = {"Box", "Product", "Empirical", "HeldOut", "Unknown", "KernelFunction", "Estimate"}
+
+
+def parameters(function):
+    """As in the source, without annotations: "x", "*", "size=3", "**options"."""
+    signature = inspect.signature(function)
+    bare = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    words = [str(each) for each in bare]
+    keywords = [i for i, each in enumerate(bare) if each.kind == each.KEYWORD_ONLY]
+    return [*words[: keywords[0]], "*", *words[keywords[0] :]] if keywords else words
+
+
+def describe(name, value):
+    if inspect.ismodule(value):
+        for member in value.__all__:
+            yield from describe(f"{name}.{member}", getattr(value, member))
+    elif inspect.isclass(value):
+        yield name, parameters(value) if value.__name__ in CONSTRUCTED else []
+        fields = [each.name for each in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+        for member in sorted({*fields, *dir(value)}):
+            if not member.startswith("_"):
+                yield from describe(f"{name}.{member}", None if member in fields else getattr(value, member))
+    else:
+        yield name, parameters(value) if callable(value) else []
+
+
+def keeps(old, new):
+    """Whether the new parameters accept every call that the old ones did."""
+    positional = old[: old.index("*")] if "*" in old else [each for each in old if each[0] != "*"]
+    added = [each for each in new if each not in old and each[0] != "*"]
+    return (
+        new[: len(positional)] == positional
+        and set(old) - {"*"} <= set(new)
+        and all("=" in each for each in added)
+    )
+
+
+CURRENT = dict(describe("hkjax", hkjax))
+
+
+def broken():
+    released = json.loads(RECORD.read_text(encoding="utf-8"))
+    return [name for name, old in released.items() if name not in CURRENT or not keeps(old, CURRENT[name])]
+
+
+def test_nothing_released_is_lost():
+    assert broken() == []
+
+
+def test_additions_are_recorded():
+    assert json.loads(RECORD.read_text(encoding="utf-8")) == CURRENT
+
+
+@pytest.mark.parametrize(
+    ("function", "is_kept"),
+    [
+        (lambda f, key=None, *, size=3, new=0: 0, True),
+        (lambda f, key=None, size=3: 0, True),
+        (lambda g, key=None, *, size=3: 0, False),
+        (lambda f, new=0, key=None, *, size=3: 0, False),
+        (lambda f, *, key=None, size=3: 0, False),
+        (lambda f, key=None, *, size=4: 0, False),
+        (lambda f, key=None, *, size=3, new: 0, False),
+        (lambda f, key=None: 0, False),
+    ],
+)
+def test_the_comparison_tells_additions_from_breaks(function, is_kept):
+    assert keeps(parameters(lambda f, key=None, *, size=3: 0), parameters(function)) == is_kept
+
+
+if __name__ == "__main__":
+    if names := broken():
+        raise SystemExit(f"These no longer accept what was released: {', '.join(names)}")
+    rows = [f"  {json.dumps(name)}: {json.dumps(words)}" for name, words in CURRENT.items()]
+    RECORD.write_text("{\n" + ",\n".join(rows) + "\n}\n", encoding="utf-8")
