@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import as_count, as_real_array, is_concrete
+from hkjax._checks import as_count, as_examples, as_real_array, check_concrete, is_concrete
 
 
 @jax.tree_util.register_pytree_node_class
@@ -54,9 +54,7 @@ class Box:
     @classmethod
     def from_data(cls, x: Any) -> Self:
         """The smallest box that holds the examples `x`, which lie along the first axis."""
-        data = as_real_array("x", x)
-        if data.ndim == 0:
-            raise ValueError("x is a single number. Pass examples along the first axis.")
+        data = as_examples("x", x)
         return cls(data.min(axis=0), data.max(axis=0))
 
     @property
@@ -127,3 +125,35 @@ def check_inside(name: str, points: Any, box: Box) -> None:
         raise ValueError(
             f"{name} lies outside the box, first at index {first}. Widen the box; Box.from_data fits one."
         )
+
+
+def flat_corners(box: Box) -> tuple[np.ndarray, np.ndarray]:
+    """A concrete box's corners as float64 vectors."""
+    check_concrete("The box", box)
+    return np.asarray(box.lower, np.float64).ravel(), np.asarray(box.upper, np.float64).ravel()
+
+
+def like_one_input(name: str, value: Any, box: Box) -> Any:
+    """An array in the box's shape, from one number or from one for each coordinate."""
+    array = as_real_array(name, value)
+    # Any other layout of as many numbers could be a transpose.
+    if array.ndim and array.squeeze().shape not in ((box.dim,), box.lower.squeeze().shape):
+        raise ValueError(f"{name} has shape {array.shape}. Shape it like one input: {box.shape}.")
+    xp: Any = np if is_concrete(array) else jnp
+    return array.reshape(box.shape) if array.ndim else xp.broadcast_to(array, box.shape)
+
+
+def as_point(name: str, value: Any, box: Box) -> Any:
+    """A point of the box."""
+    point = like_one_input(name, value, box)
+    check_inside(name, point, box)
+    return point
+
+
+def as_anchor(anchor: Any, box: Box) -> Any:
+    """The point that an `anchor` argument names, or None for an unanchored variation."""
+    if not isinstance(anchor, str):
+        return None if anchor is None else as_point("anchor", anchor, box)
+    if anchor not in ("upper", "lower"):
+        raise ValueError(f"anchor must be 'upper', 'lower', a point in the box or None; got {anchor!r}.")
+    return getattr(box, anchor)

@@ -15,6 +15,12 @@ def is_concrete(*values: Any) -> bool:
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
+def check_concrete(name: str, *values: Any) -> None:
+    """Refuse traced values where the numbers themselves are needed."""
+    if not is_concrete(values):
+        raise TypeError(f"{name} is traced, but its values are needed. Call this outside jit, grad and vmap.")
+
+
 def as_key(key: Any) -> jax.Array:
     """One typed key from a typed key, an old-style `PRNGKey`, or None (a fixed default)."""
     if key is None:
@@ -57,6 +63,35 @@ def as_positive(name: str, value: Any) -> float:
     return number
 
 
+def as_non_negative(name: str, value: Any) -> float:
+    """A finite Python float of at least zero."""
+    return 0.0 if np.ndim(value) == 0 and value == 0 else as_positive(name, value)
+
+
+def as_probability(name: str, value: Any, usual: float) -> float:
+    """A Python float strictly between 0 and 1. `usual` is the value that means 95% confidence."""
+    number = as_positive(name, value)
+    if number >= 1:
+        raise ValueError(f"{name} must lie in (0, 1), got {number}. For 95% confidence pass {usual}.")
+    return number
+
+
+def as_constant(name: str, value: Any) -> Any:
+    """One number of at least zero, which may be traced."""
+    constant = as_real_array(name, value)
+    if constant.ndim or (is_concrete(constant) and constant < 0):
+        raise ValueError(f"{name} must be one number of at least 0, got {value}.")
+    return constant
+
+
+def as_weights(name: str, value: Any) -> Any:
+    """An array without negative entries, which may be traced."""
+    weights = as_real_array(name, value)
+    if is_concrete(weights) and (weights < 0).any():
+        raise ValueError(f"{name} has a negative entry, which would cancel other terms. Use weights ≥ 0.")
+    return weights
+
+
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
     """Refuse a value that is not one of the named options."""
     if not (isinstance(value, str) and value in choices):
@@ -81,6 +116,31 @@ def as_real_array(name: str, value: Any) -> Any:
     if array.size == 0:
         raise ValueError(f"{name} is empty (shape {array.shape}). Pass at least one value.")
     return array
+
+
+def as_examples(name: str, value: Any, *, concrete: bool = False) -> Any:
+    """A real array with examples along its first axis."""
+    if concrete:
+        check_concrete(name, value)
+    examples = as_real_array(name, value)
+    if examples.ndim == 0:
+        raise ValueError(f"{name} is a single number. Pass examples along the first axis.")
+    return examples
+
+
+def as_labels(name: str, value: Any, count: int, *, inputs: str = "x", concrete: bool = False) -> Any:
+    """A label for each of the `count` examples of the argument called `inputs`."""
+    labels = as_examples(name, value, concrete=concrete)
+    if len(labels) != count:
+        raise ValueError(
+            f"{name} has {len(labels)} examples but {inputs} has {count}. Pass one label for each."
+        )
+    return labels
+
+
+def flat_examples(examples: np.ndarray) -> np.ndarray:
+    """Concrete examples as a float64 matrix, one a row."""
+    return examples.reshape(len(examples), -1).astype(np.float64)
 
 
 def _to_numpy(name: str, value: Any) -> np.ndarray:

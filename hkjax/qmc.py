@@ -17,6 +17,11 @@ from hkjax._checks import as_count, as_key
 __all__ = ["halton", "sobol", "uniform"]
 
 
+def __dir__() -> list[str]:
+    # Keeps the imports above out of tab completion.
+    return __all__
+
+
 def sobol(key: Any, n: int, d: int) -> jax.Array:
     """The first n Sobol points under Owen's nested scramble, shaped (n, d).
 

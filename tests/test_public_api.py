@@ -102,6 +102,7 @@ def test_nothing_is_public_by_accident(module):
         if f"{module.__name__}.{name}" not in MODULES and not (has_code and is_imported(value, module))
     ]
     assert strays == []
+    assert sorted(name for name in dir(module) if name[0] != "_") == sorted(module.__all__)
 
 
 def is_imported(value, module):

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax._box import Box, as_box
-from hkjax._checks import as_real_array, is_concrete
+from hkjax._checks import as_constant
 from hkjax._complexity.losses import Loss, Ranges, as_loss
-from hkjax._complexity.operators import chain_lipschitz, safe_norm
+from hkjax._complexity.operators import chain_lipschitz
 from hkjax._networks.layers import Layer, network_function, read_layers, run_layers
 from hkjax._networks.parameters import is_weights_only
+from hkjax._roots import safe_norm
 
 # Outputs are enclosed by their values at the centres of at most this many cells.
 _MOST_CELLS = 4096
@@ -83,9 +84,7 @@ def _read_teacher(
     if constant is None:
         layers = read_layers(teacher, input_shape=shape, activation=activation, name="teacher")
         return (lambda x: run_layers(layers, x)), chain_lipschitz(layers)
-    constant = as_real_array("teacher_lipschitz", constant)
-    if constant.ndim or (is_concrete(constant) and constant < 0):
-        raise ValueError(f"teacher_lipschitz must be one number of at least 0, got {constant}.")
+    constant = as_constant("teacher_lipschitz", constant)
     f = network_function(teacher, activation, "teacher")
     return (lambda x: jnp.ravel(f(x.reshape(shape)))), constant
 

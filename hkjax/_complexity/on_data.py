@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import as_real_array, is_concrete
+from hkjax._checks import as_examples, as_labels, is_concrete
 from hkjax._complexity.losses import as_loss
 from hkjax._networks.layers import network_function, shape_errors
 from hkjax._networks.parameters import is_weights_only, read_pairs, split_parameters
@@ -28,7 +28,8 @@ def margins(network: Any, x: Any, y: Any, *, activation: Any = None) -> jax.Arra
         >>> complexity.margins([([[1, 0, 0], [0, 1, 0]], None)], [[3, 1], [3, 1]], [0, 1]).tolist()
         [2.0, -2.0]
     """
-    x, y = _as_examples(x, y)
+    x = as_examples("x", x)
+    y = as_labels("y", y, len(x))
     outputs = _predict(network, x, activation).reshape(len(x), -1)
     if y.size != len(x):
         raise ValueError(f"y has shape {y.shape}. Pass one class index for each example, not one-hot rows.")
@@ -57,7 +58,8 @@ def fisher_rao(
         >>> float(complexity.fisher_rao([([[2]], None)], [[1]], [0], "squared"))
         64.0
     """
-    inputs, labels = _as_examples(x, y)
+    inputs = as_examples("x", x)
+    labels = as_labels("y", y, len(inputs))
     # A loss of the caller's may index by integer labels.
     labels = jnp.asarray(np.asarray(y) if is_concrete(y) else y) if callable(loss) else labels
     parameters, rebuild = split_parameters(read_pairs(network) if is_weights_only(network) else network)
@@ -72,13 +74,6 @@ def fisher_rao(
     # The derivative along the ray through θ is ⟨θ, ∇ loss⟩. Strongly typed, it also widens bfloat16.
     one = jnp.ones((), jnp.result_type(float))
     return jnp.mean(jax.jvp(losses, (one,), (one,))[1] ** 2)
-
-
-def _as_examples(x: Any, y: Any) -> tuple[Any, Any]:
-    x, y = as_real_array("x", x), as_real_array("y", y)
-    if x.ndim == 0 or x.shape[:1] != y.shape[:1]:
-        raise ValueError(f"x has shape {x.shape} and y has {y.shape}. Put the same examples along axis 0.")
-    return x, y
 
 
 def _predict(network: Any, x: Any, activation: Any) -> jax.Array:

@@ -9,18 +9,10 @@ import jax
 import jax.numpy as jnp
 
 from hkjax._networks.layers import Layer
+from hkjax._roots import safe_norm, safe_power
 
-
-def safe_power(x: Any, exponent: float) -> jax.Array:
-    """`x ** exponent` for x >= 0, with gradient zero instead of NaN at zero."""
-    is_zero = x == 0
-    return jnp.where(is_zero, 0, jnp.where(is_zero, 1, x) ** exponent)
-
-
-@functools.partial(jax.jit, static_argnames="axis")
-def safe_norm(x: Any, axis: int | None = None) -> jax.Array:
-    """The Euclidean norm, with gradient zero at zero."""
-    return safe_power(jnp.sum(jnp.square(x), axis=axis), 0.5)
+# After p squarings the norm is too large by a factor of at most rank^(1/2^(p+1)).
+_SQUARINGS = 20
 
 
 def exact_norm(layer: Layer) -> jax.Array:
@@ -33,6 +25,24 @@ def norm_bound(layer: Layer) -> jax.Array:
     if layer.has_kernel:
         return exact_norm(layer)
     return jnp.asarray(math.prod(step.norm_bound() for step in layer.steps))
+
+
+@jax.jit
+def norm_by_squaring(matrix: jax.Array) -> jax.Array:
+    """The norm from above, to 5 digits. These products batch well on a GPU, where many SVDs do not."""
+    matrix = matrix.astype(jnp.promote_types(matrix.dtype, jnp.float32))
+    matrix = matrix.T if len(matrix) < matrix.shape[1] else matrix
+    largest = jnp.maximum(jnp.abs(matrix).max(), jnp.finfo(matrix.dtype).tiny)
+
+    def square(power: jax.Array, _: None = None) -> tuple[jax.Array, jax.Array]:
+        product = jnp.matmul(power.T, power, precision="highest")
+        trace = jnp.trace(product)
+        return product / jnp.where(trace == 0, 1, trace), trace
+
+    power, first = square(matrix / largest)
+    _, traces = jax.lax.scan(square, power, length=_SQUARINGS)
+    exponents = 0.5 ** jnp.arange(2, _SQUARINGS + 2, dtype=matrix.dtype)
+    return largest * jnp.sqrt(first) * jnp.prod(traces**exponents)
 
 
 def power_norm(layer: Layer, key: jax.Array, num_steps: int) -> jax.Array:

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 from jax import lax
 
 from hkjax._derivatives import jets, towers
-from hkjax._derivatives.graph import Graph, Program, Step, Values, evaluate, scan_operands
+from hkjax._derivatives.graph import Graph, Program, Step, Values, evaluate, replace_at, scan_operands
 from hkjax._derivatives.jets import Jet
+from hkjax._derivatives.nested import all_partials
 from hkjax._derivatives.primitives import BILINEAR, LINEAR, PIECEWISE_LINEAR
 from hkjax._derivatives.tables import Masks
 
@@ -54,10 +55,6 @@ def _moves(x: Any) -> bool:
 
 def _point_axes(operands: Sequence[Any]) -> list[int | None]:
     return [0 if isinstance(x, Jet) else None for x in operands]
-
-
-def _replace(operands: Sequence[Any], positions: Sequence[int], new: Sequence[Any]) -> list[Any]:
-    return list((dict(enumerate(operands)) | dict(zip(positions, new, strict=True))).values())
 
 
 class _Interpreter:
@@ -107,9 +104,9 @@ class _Interpreter:
         present = {mask for i in linear if isinstance(operands[i], Jet) for mask in operands[i].masks}
         masks = tuple(mask for mask in wanted if mask in present)
         rows = [jets.rows_for(operands[i], masks, self.num_points) for i in linear]
-        on_points = jax.vmap(bind, _replace(_point_axes(operands), linear, [0] * len(linear)))
+        on_points = jax.vmap(bind, replace_at(_point_axes(operands), linear, [0] * len(linear)))
         fixed = [None if i in linear else _value_of(x) for i, x in enumerate(operands)]
-        results = jax.vmap(lambda *rows: on_points(*_replace(fixed, linear, rows)))(*rows)
+        results = jax.vmap(lambda *rows: on_points(*replace_at(fixed, linear, rows)))(*rows)
         return [Jet(data, masks) for data in results]
 
     def _add_constant(self, step: Step, operands: Sequence[Any], wanted: Masks) -> Jet:
@@ -201,11 +198,11 @@ class _Interpreter:
 
         def at_point(fixed: list[Any], rows: list[jax.Array]) -> list[jax.Array]:
             def function(*moved: jax.Array) -> list[jax.Array]:
-                results = call(*_replace(fixed, moving, moved))
+                results = call(*replace_at(fixed, moving, moved))
                 return [results[i] for i in floats]
 
             if not is_flat:
-                return _nested_jvp(function, *rows)
+                return [jnp.stack(x) for x in all_partials(function, [jnp.unstack(x) for x in rows])]
             return jax.vmap(lambda *tangents: jax.jvp(function, tuple(x[0] for x in rows), tangents)[1])(
                 *rows
             )
@@ -214,15 +211,4 @@ class _Interpreter:
         data = jax.vmap(at_point, (_point_axes(operands), 1), 1)(list(map(_value_of, operands)), rows)
         results = [Jet(value[None], (0,)) for value in self._values(step, values)]
         moved = [jets.with_value(Jet(x, masks), results[i].value) for i, x in zip(floats, data, strict=True)]
-        return _replace(results, floats, moved)
-
-
-def _nested_jvp(function: Callable[..., list[jax.Array]], *rows: jax.Array) -> list[jax.Array]:
-    """All 2^k partials of the results, from those of the operands; its program doubles with each k."""
-    half = len(rows[0]) // 2
-    if half == 0:
-        return [result[None] for result in function(*(x[0] for x in rows))]
-    lower, upper = jax.jvp(
-        functools.partial(_nested_jvp, function), [x[:half] for x in rows], [x[half:] for x in rows]
-    )
-    return [jnp.concatenate(pair) for pair in zip(lower, upper, strict=True)]
+        return replace_at(results, floats, moved)

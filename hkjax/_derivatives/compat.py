@@ -7,12 +7,19 @@ from typing import Any
 import jax
 from jax.extend import core
 
+# Primitives that only run the jaxpr that they hold.
+CALLS = frozenset({"jit", "pjit", "closed_call", "core_call", "remat2", "checkpoint"})
 _JAX_DIRECTORY = os.path.dirname(jax.__file__) + os.sep
 
 
 def is_jaxpr(value: Any) -> bool:
     """Whether a primitive's parameter is a nested program."""
     return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
+
+
+def called_jaxpr(params: Mapping[str, Any]) -> Any:
+    """The program that a call runs, whatever its parameter is named."""
+    return next(filter(is_jaxpr, params.values()))
 
 
 def open_jaxpr(jaxpr: Any) -> tuple[Any, list[Any]]:

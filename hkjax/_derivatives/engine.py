@@ -1,13 +1,11 @@
 """Chooses between nested forward mode and the subset algebra, and sizes their batches."""
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 
 from hkjax._derivatives import algebra
 from hkjax._derivatives.graph import Graph, Program
+from hkjax._derivatives.nested import nested_partials
 
 MAX_ORDER = 12
 # Nested forward mode runs faster, but its program doubles with each order.
@@ -28,14 +26,6 @@ def partials(
         chain = jax.vmap(lambda x, v: nested_partials(program, x, v), (0, 1))(points, directions)
         value, results = chain[0], [chain[j] for j in orders]
     return jnp.where(jnp.isfinite(value), jnp.stack(results), jnp.nan)
-
-
-def nested_partials(f: Callable[[jax.Array], Any], x: jax.Array, directions: Any) -> list[Any]:
-    """f(x), then its partials along the first direction, the first two, and so on."""
-    if len(directions) == 0:
-        return [f(x)]
-    chain, tangents = jax.jvp(lambda y: nested_partials(f, y, directions[:-1]), (x,), (directions[-1],))
-    return [*chain, tangents[-1]]
 
 
 def points_per_chunk(graph: Graph, order: int, platform: str) -> int:

@@ -119,7 +119,7 @@ class Program:
     """A graph with its weights: a pytree that can be called like the function it came from."""
 
     weights: tuple[Any, ...]
-    graph: Graph = dataclasses.field(metadata={"static": True})
+    graph: Graph = jax.tree.static()
 
     def constants(self) -> Values:
         return self.graph.literals | dict(zip(self.graph.weights, self.weights, strict=True))
@@ -151,3 +151,8 @@ def scan_operands(step: Step, operands: Sequence[Any]) -> tuple[list[Any], list[
     start = step.params["num_consts"]
     stop = start + step.params["num_carry"]
     return list(operands[start:stop]), list(operands[stop:])
+
+
+def replace_at(operands: Sequence[Any], positions: Sequence[int], new: Sequence[Any]) -> list[Any]:
+    """The operands, with new ones at these positions."""
+    return list((dict(enumerate(operands)) | dict(zip(positions, new, strict=True))).values())

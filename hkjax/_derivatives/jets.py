@@ -24,7 +24,7 @@ class Jet:
     """
 
     data: jax.Array
-    masks: Masks = dataclasses.field(metadata={"static": True})
+    masks: Masks = jax.tree.static()
 
     @property
     def value(self) -> jax.Array:

@@ -9,11 +9,11 @@ import functools
 import math
 from collections.abc import Sequence
 
-import jax
 import numpy as np
 
 from hkjax._derivatives import shifts
-from hkjax._derivatives.graph import Block, Graph, Step, Values, evaluate, scan_operands
+from hkjax._derivatives.custom_rules import rule_matches
+from hkjax._derivatives.graph import Block, Graph, Step, Values, scan_operands
 from hkjax._derivatives.primitives import SMOOTH
 from hkjax._derivatives.ranges import Range, literal_range, step_range
 
@@ -150,41 +150,13 @@ class _Analysis:
             return [_merge(*facts, causes=sorted(r.causes - _CONTINUOUS)) for r in results]
         body, rule = (_merge(*self.run(block, clean)).kinks for block in step.bodies)
         causes = (body | rule) if (body - _CONTINUOUS) or rule else frozenset()
-        if not self._rule_matches(step):
+        if not self._is_faithful(step, body):
             causes = body | rule | {"custom_jvp"}
         return [_merge(*facts, causes=sorted(causes))] * len(step.outputs)
 
-    def _rule_matches(self, step: Step) -> bool:
-        """Compare the rule with the derivative of the function's code, at random points of three scales."""
-        body = step.bodies[0]
-        used = {slot for inner in body.all_steps() for slot in inner.inputs}
-        slots = [self.graph.slots[slot] for slot in step.inputs]
-        moving = [i for i, slot in enumerate(step.inputs) if slots[i].is_float and slot in self.graph.varying]
-        rng = np.random.default_rng(0)
-
-        def draw(i: int, scale: float) -> np.ndarray:
-            return np.asarray(scale * rng.normal(size=slots[i].shape), slots[i].dtype)
-
-        def both(operands: list[np.ndarray], tangents: list[np.ndarray]) -> list[jax.Array]:
-            def call(*moved: jax.Array) -> list[jax.Array]:
-                inputs = list((dict(enumerate(operands)) | dict(zip(moving, moved, strict=True))).values())
-                results = [*step.bind(*inputs), *body.run(self.graph.literals, inputs, evaluate)]
-                return [result.astype(np.float32) for result in results]
-
-            return jax.jvp(call, [operands[i] for i in moving], tangents)[1]
-
-        if not used.isdisjoint(self.graph.weights) or any(s.name in NOT_FORWARD for s in body.all_steps()):
-            return (
-                not used.isdisjoint(self.graph.weights)
-                and not _merge(*self.run(body, [_Fact(True)] * len(slots))).kinks
-            )
-        compare, count = jax.jit(both), len(step.outputs)
-        for scale in np.repeat([0.3, 3.0, 30.0], 4):
-            with jax.ensure_compile_time_eval():
-                operands = [draw(i, scale) for i in range(len(slots))]
-                slopes = [np.asarray(x) for x in compare(operands, [draw(i, 1.0) for i in moving])]
-            for claimed, actual in zip(slopes[:count], slopes[count:], strict=True):
-                known = np.isfinite(claimed) & np.isfinite(actual)
-                if not np.allclose(claimed[known], actual[known], rtol=1e-2, atol=1e-4):
-                    return False
-        return True
+    def _is_faithful(self, step: Step, body_kinks: frozenset[str]) -> bool:
+        inner = step.bodies[0].all_steps()
+        # The graph holds no values for built-in arrays, so such code cannot be run, only read.
+        if any(slot in self.graph.weights for each in inner for slot in each.inputs):
+            return not body_kinks
+        return NOT_FORWARD.isdisjoint(each.name for each in inner) and rule_matches(step, self.graph)

@@ -10,17 +10,18 @@ import numpy as np
 from jax.extend import core
 
 from hkjax._derivatives import compat
-from hkjax._derivatives.graph import Block, Graph, Program, Slot, Step
+from hkjax._derivatives.graph import Block, Graph, Program, Slot, Step, replace_at
 
-_CALLS = {"jit", "pjit", "closed_call", "core_call", "remat2", "checkpoint"}
 # JAX's own custom rules. The first kind only saves work; the second has rules here by name.
 _SAFE_TO_INLINE = {"_softmax", "_logsumexp_impl"}
 _NAMED_FUNCTIONS: dict[str, Callable[..., Any]] = {"logaddexp": jnp.logaddexp, "relu": jax.nn.relu}
 _HALF_PRECISION = (np.dtype(jnp.bfloat16), np.dtype(np.float16))
 
 
-def trace(f: Callable[[Any], Any], example: Any, *, origin: str, full_precision: bool = True) -> Program:
-    """Trace `f` on inputs like `example`, whose shape came from the argument called `origin`."""
+def trace(
+    f: Callable[[Any], Any], example: Any, *, origin: str, name: str = "f", full_precision: bool = True
+) -> Program:
+    """Trace the argument called `name` on inputs like `example`, whose shape the argument `origin` gave."""
 
     # A new function each time: JAX caches traces by identity, and would return stale weights.
     def as_real_output(x: jax.Array) -> jax.Array:
@@ -37,14 +38,14 @@ def trace(f: Callable[[Any], Any], example: Any, *, origin: str, full_precision:
             jaxpr = jax.make_jaxpr(as_real_output)(example)
         except jax.errors.JAXTypeError as error:
             raise TypeError(
-                "f cannot be traced by JAX: it uses NumPy or Python control flow on its input. "
+                f"{name} cannot be traced by JAX: it uses NumPy or Python control flow on its input. "
                 "Write it with jax.numpy, and branch with jnp.where or lax.cond."
             ) from error
         except Exception as error:
             kind = TypeError if isinstance(error, TypeError) and "it returned" in str(error) else ValueError
             raise kind(
-                f"f failed on one example of shape {example.shape}, the shape that {origin} gives: {error}. "
-                f"Check that {origin} has the input width that f expects."
+                f"{name} failed on one example of shape {example.shape}, the shape that {origin} gives: "
+                f"{error}. Check that {origin} has the input width that {name} expects."
             ) from error
         builder = _Builder()
         main = builder.block(jaxpr)
@@ -117,8 +118,8 @@ class _Builder:
     def _add(self, eqn: Any, inputs: tuple[int, ...], steps: list[Step]) -> tuple[int, ...]:
         name, params = eqn.primitive.name, eqn.params
         function = compat.library_function(params) if name == "custom_jvp_call" else None
-        if name in _CALLS or function in _SAFE_TO_INLINE:
-            return self._inline(next(filter(compat.is_jaxpr, params.values())), inputs, steps)
+        if name in compat.CALLS or function in _SAFE_TO_INLINE:
+            return self._inline(compat.called_jaxpr(params), inputs, steps)
         outputs = tuple(self._slot(var.aval) for var in eqn.outvars)
         bodies: tuple[Block, ...] = ()
         if function in _NAMED_FUNCTIONS:
@@ -180,7 +181,7 @@ def _trace_rule(bind: Callable[..., list[Any]], eqn: Any) -> Any:
 
     def tangents(*operands: Any) -> list[Any]:
         def call(*moved: Any) -> list[Any]:
-            results = bind(*(dict(enumerate(operands)) | dict(zip(moving, moved, strict=True))).values())
+            results = bind(*replace_at(operands, moving, moved))
             return [result for result in results if jnp.issubdtype(result.dtype, jnp.inexact)]
 
         primals = [operands[i] for i in moving]

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hkjax._discrepancy.measures import Empirical, HeldOut, Measure, Unknown, flat_examples, marginal_cdf
+from hkjax._checks import flat_examples
+from hkjax._discrepancy.measures import Empirical, HeldOut, Measure, Unknown, marginal_cdf
 
 
 class Counts(NamedTuple):

@@ -9,9 +9,9 @@ import numpy as np
 from jax import lax
 
 from hkjax._box import Box
-from hkjax._checks import as_real_array, is_concrete
+from hkjax._checks import as_examples, as_weights, is_concrete
 from hkjax._discrepancy.local import anchor_sign, as_known_measure
-from hkjax._discrepancy.measures import Empirical, Product, as_examples, required_domain
+from hkjax._discrepancy.measures import Empirical, Product, required_domain
 from hkjax._discrepancy.tails import Tails, tabulate_tails
 
 _PAIRS_PER_CHUNK = 2**16
@@ -70,13 +70,11 @@ def weighted_l2_discrepancy(
 
 def as_input_weights(input_weights: Any, points: Any) -> Any:
     """One non-negative weight for each coordinate of a point."""
-    weights = as_real_array("input_weights", input_weights)
+    weights = as_weights("input_weights", input_weights)
     if weights.ndim and weights.size != points[0].size:
         raise ValueError(
             f"input_weights has {weights.size} entries for {points[0].size} coordinates. Pass one each."
         )
-    if is_concrete(weights) and (weights < 0).any():
-        raise ValueError("input_weights has negative entries. Use 0 to leave a coordinate out.")
     return weights.ravel()
 
 

@@ -4,17 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from hkjax._checks import as_real_array, check_choice, is_concrete
+from hkjax._checks import as_examples, as_real_array, check_choice, check_concrete, flat_examples
 from hkjax._discrepancy.grid import interval_mass
-from hkjax._discrepancy.measures import (
-    Empirical,
-    HeldOut,
-    Measure,
-    Unknown,
-    as_examples,
-    as_measure,
-    flat_examples,
-)
+from hkjax._discrepancy.measures import Empirical, HeldOut, Measure, Unknown, as_measure
 
 _PAIRS_PER_CHUNK = 2**20
 
@@ -96,8 +88,7 @@ def _share_inside(points: np.ndarray, corners: np.ndarray, closed: bool) -> np.n
 
 
 def _as_corners(corners: Any) -> np.ndarray:
-    if not is_concrete(corners):
-        raise TypeError("corners is traced, but its values are needed. Call this outside jit, grad and vmap.")
+    check_concrete("corners", corners)
     try:
         finite = np.nan_to_num(np.asarray(corners), nan=np.nan)
     except ValueError:  # ragged, which the check reports

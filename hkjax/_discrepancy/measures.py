@@ -8,8 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from hkjax._box import Box, as_box, check_inside
-from hkjax._checks import as_real_array, is_concrete
+from hkjax._box import Box, as_box, check_inside, flat_corners
+from hkjax._checks import as_examples, check_concrete, is_concrete
 
 _CDF_TOLERANCE = 1e-12
 
@@ -140,16 +140,6 @@ class Unknown:
 Measure = Box | Product | Empirical | HeldOut | Unknown
 
 
-def as_examples(name: str, value: Any, *, concrete: bool = False) -> Any:
-    """Examples along the first axis."""
-    if concrete and not is_concrete(value):
-        raise TypeError(f"{name} is traced, but its values are needed. Call this outside jit, grad and vmap.")
-    examples = as_real_array(name, value)
-    if examples.ndim == 0:
-        raise ValueError(f"{name} is a single number. Pass examples along the first axis.")
-    return examples
-
-
 def as_measure(measure: Any, points: Any) -> Measure:
     """The measure, checked against the points. None is uniform on the unit cube."""
     dim = points[0].size
@@ -185,17 +175,6 @@ def required_domain(measure: Measure, points: Any) -> Box:
         f"measure has no domain. Pass {type(measure).__name__}(..., domain=Box(lower, upper)) with a box "
         "that holds the whole measure, not only the sample; truncate an unbounded distribution."
     )
-
-
-def flat_corners(box: Box) -> tuple[np.ndarray, np.ndarray]:
-    """A concrete box's corners as float64 vectors."""
-    box = _as_concrete_box(box)
-    return np.asarray(box.lower, np.float64).ravel(), np.asarray(box.upper, np.float64).ravel()
-
-
-def flat_examples(examples: np.ndarray) -> np.ndarray:
-    """Concrete examples as a float64 matrix, one a row."""
-    return examples.reshape(len(examples), -1).astype(np.float64)
 
 
 def marginal_cdf(measure: Box | Product, axis: int, at: Any, closed: bool) -> np.ndarray:
@@ -256,8 +235,7 @@ def _bounded_support(marginals: Sequence[Any]) -> Box | None:
 
 
 def _as_concrete_box(domain: Any) -> Box:
-    if not is_concrete(domain):
-        raise TypeError("The measure's box is traced, but its values are needed. Build it outside jit.")
+    check_concrete("The measure's box", domain)
     return as_box(domain)
 
 

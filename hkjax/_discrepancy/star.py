@@ -7,20 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from hkjax._checks import as_positive
+from hkjax._box import flat_corners
+from hkjax._checks import as_examples, as_positive, as_probability, flat_examples
 from hkjax._discrepancy.budget import Budget
 from hkjax._discrepancy.grid import build_grid
 from hkjax._discrepancy.local import anchor_sign, signed_discrepancies
-from hkjax._discrepancy.measures import (
-    HeldOut,
-    Measure,
-    Unknown,
-    as_examples,
-    as_measure,
-    flat_corners,
-    flat_examples,
-    stated_domain,
-)
+from hkjax._discrepancy.measures import HeldOut, Measure, Unknown, as_measure, stated_domain
 from hkjax._discrepancy.solve import solve
 
 DEFAULT_BUDGET = 5.0
@@ -100,7 +92,7 @@ def star_discrepancy(
     measure = as_measure(measure, points)
     axes = range(points[0].size)
     result = projected_discrepancy(
-        points, measure, axes, anchor, as_delta(delta), as_budget(budget), progress
+        points, measure, axes, anchor, as_probability("delta", delta, 0.05), as_budget(budget), progress
     )
     if result.corner is None:
         return result
@@ -142,14 +134,6 @@ def iid_bound(n: int, dim: int, delta: float) -> float:
 def as_budget(budget: Any) -> float:
     """A positive budget, which may be infinite."""
     return budget if isinstance(budget, float) and budget == math.inf else as_positive("budget", budget)
-
-
-def as_delta(delta: Any) -> float:
-    """A probability of failure."""
-    delta = as_positive("delta", delta)
-    if delta >= 1:
-        raise ValueError(f"delta must lie in (0, 1), got {delta}. For 95% confidence pass 0.05.")
-    return delta
 
 
 def _prefer_finite(result: StarDiscrepancy, points: np.ndarray, measure: Measure) -> np.ndarray:

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hkjax._box import flat_corners
 from hkjax._discrepancy.grid import interval_mass
-from hkjax._discrepancy.measures import Product, flat_corners
+from hkjax._discrepancy.measures import Product
 
 _EVEN_CELLS = 2**13
 _QUANTILES = 2**12

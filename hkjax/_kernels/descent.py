@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import as_count, as_positive, is_concrete
+from hkjax._checks import as_count, as_labels, as_positive, is_concrete
 from hkjax._kernels.families import Kernel, as_kernel
-from hkjax._kernels.function import KernelFunction, as_targets, norm_of, warn_of_cancellation
-from hkjax._kernels.gram import as_examples, best_precision, eigenpairs, kernel_matrix, to_host
+from hkjax._kernels.function import KernelFunction, norm_of, warn_of_cancellation
+from hkjax._kernels.gram import as_centres, best_precision, eigenpairs, kernel_matrix, to_host
 from hkjax._networks.adapters import as_function
 from hkjax._variation.functions import hardy_krause
 from hkjax._variation.result import Variation
@@ -119,8 +119,8 @@ def gradient_descent(
         >>> print(f"{descent[-1](0.5):.3f}")
         5.000
     """
-    kernel, x = as_kernel(kernel), as_examples(x)
-    y = as_targets(y, len(x))
+    kernel, x = as_kernel(kernel), as_centres(x)
+    y = as_labels("y", y, len(x))
     num_steps, record_every = as_count("num_steps", num_steps), as_count("record_every", record_every)
     if num_steps // record_every * y.size > _MAX_RECORDED:
         raise ValueError(

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hkjax._checks import as_count, as_positive, as_real_array, is_concrete
+from hkjax._checks import as_constant, as_count, as_positive, as_real_array, is_concrete
 
 Kernel = Callable[[Any, Any], Any]
 
@@ -65,9 +65,7 @@ def polynomial(degree: int, offset: Any = 1.0) -> Kernel:
         >>> float(kernels.polynomial(2)(2.0, 3.0))
         49.0
     """
-    constant = as_real_array("offset", offset)
-    if constant.ndim or (is_concrete(constant) and constant < 0):
-        raise ValueError(f"offset must be one number, at least 0, for K to be a kernel; got {offset}.")
+    constant = as_constant("offset", offset)
     return Polynomial(as_count("degree", degree), float(constant) if is_concrete(constant) else constant)
 
 

@@ -9,11 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import as_real_array, is_concrete
-from hkjax._complexity.operators import safe_power
+from hkjax._checks import as_labels, is_concrete
 from hkjax._kernels.families import Kernel, as_kernel
 from hkjax._kernels.gram import (
-    as_examples,
+    as_centres,
     best_precision,
     eigenpairs,
     fresh,
@@ -21,6 +20,7 @@ from hkjax._kernels.gram import (
     kernel_row,
     to_host,
 )
+from hkjax._roots import safe_power
 
 # A rounding error worth a warning, as a share of the largest target.
 _NOTICEABLE = 0.01
@@ -80,8 +80,8 @@ def least_squares(kernel: Kernel, x: Any, y: Any) -> KernelFunction:
         >>> print(f"{f(3.0):.3f}")
         9.000
     """
-    kernel, x = as_kernel(kernel), as_examples(x)
-    y = as_targets(y, len(x))
+    kernel, x = as_kernel(kernel), as_centres(x)
+    y = as_labels("y", y, len(x))
     with best_precision(kernel, x, y):
         matrix = kernel_matrix(kernel, x)
         eigenvalues, vectors = eigenpairs(matrix)
@@ -109,11 +109,3 @@ def warn_of_cancellation(matrix: Any, coefficients: Any, y: Any) -> None:
 def norm_of(matrix: jax.Array, coefficients: jax.Array) -> jax.Array:
     """sqrt(αᵀKα), for coefficients shaped (examples, outputs)."""
     return safe_power(jnp.maximum(jnp.sum(coefficients * (matrix @ coefficients)), 0), 0.5)
-
-
-def as_targets(y: Any, count: int) -> Any:
-    """One target for each example."""
-    targets = as_real_array("y", y)
-    if targets.shape[:1] != (count,):
-        raise ValueError(f"y has shape {targets.shape} but x has {count} examples. Pass one target for each.")
-    return targets

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import as_real_array, is_concrete
+from hkjax._checks import as_examples, is_concrete
 from hkjax._kernels.families import Gaussian, Kernel, Polynomial, as_kernel
 
 MAX_EXAMPLES = 10_000
@@ -26,7 +26,7 @@ def gram(kernel: Kernel, x: Any) -> Any:
         array([[1., 1.],
                [1., 4.]])
     """
-    kernel, x = as_kernel(kernel), as_examples(x)
+    kernel, x = as_kernel(kernel), as_centres(x)
     with best_precision(kernel, x):
         return to_host(kernel_matrix(kernel, x))
 
@@ -41,18 +41,16 @@ def mercer_eigenvalues(kernel: Kernel, x: Any) -> Any:
         >>> kernels.mercer_eigenvalues(kernels.polynomial(1, offset=2.0), [-1.0, 1.0]).round(6)
         array([2., 1.])
     """
-    kernel, x = as_kernel(kernel), as_examples(x)
+    kernel, x = as_kernel(kernel), as_centres(x)
     with best_precision(kernel, x):
         eigenvalues = to_host(jnp.linalg.eigvalsh(kernel_matrix(kernel, x)))
         _check_positive(eigenvalues)
         return eigenvalues[::-1].clip(0) / len(x)
 
 
-def as_examples(x: Any) -> Any:
+def as_centres(x: Any) -> Any:
     """Examples along the first axis, few enough for their kernel matrix to be factorised."""
-    examples = as_real_array("x", x)
-    if examples.ndim == 0:
-        raise ValueError("x is a single number. Pass examples along the first axis.")
+    examples = as_examples("x", x)
     if len(examples) > MAX_EXAMPLES:
         raise ValueError(
             f"x has {len(examples):,} examples, and the n×n kernel matrix is limited to "

@@ -11,16 +11,10 @@ import numpy as np
 from jax.extend.core import Literal
 
 from hkjax._checks import is_concrete
+from hkjax._derivatives import compat
 
-# Primitives that only wrap another computation, by the parameter that holds it.
-_CALLS = {
-    "jit": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-    "checkpoint": "jaxpr",
-    "remat2": "jaxpr",
-}
+# Layers are read from what a function computes, so its custom derivative rules play no part.
+_CALLS = compat.CALLS | {"custom_jvp_call", "custom_vjp_call"}
 _COPIES = {"copy", "copy_p", "stop_gradient", "name", "sharding_constraint"}
 _RESHAPES = {"reshape", "squeeze", "broadcast_in_dim"}
 
@@ -94,7 +88,7 @@ class Block:
         values = {self.source: flat.reshape(self.source.aval.shape).astype(self.source.aval.dtype)}
         for node in self.nodes:
             operands = [values[x] if isinstance(x, Node) else x.array for x in node.operands]
-            values[node] = node.primitive.bind(*operands, **node.params)
+            (values[node],) = compat.binder(node.primitive, node.params)(*operands)
         return values[self.nodes[-1]].ravel().astype(flat.dtype)
 
 
@@ -116,8 +110,7 @@ def trace_blocks(f: Callable[[Any], Any], input_shape: Sequence[int]) -> list[Bl
 
 def _inline(closed: Any, arguments: Sequence[Any], nodes: list[Node]) -> list[Any]:
     """Evaluate what is constant, append the rest to `nodes`, and return the outputs."""
-    jaxpr = getattr(closed, "jaxpr", closed)
-    consts = getattr(closed, "consts", ())
+    jaxpr, consts = compat.open_jaxpr(closed)
     env: dict[Any, Any] = {v: _constant(c, v.aval) for v, c in zip(jaxpr.constvars, consts, strict=True)}
     env.update(zip(jaxpr.invars, arguments, strict=True))
 
@@ -132,7 +125,7 @@ def _inline(closed: Any, arguments: Sequence[Any], nodes: list[Node]) -> list[An
 def _apply(eqn: Any, operands: list[Any], nodes: list[Node]) -> list[Any]:
     name = eqn.primitive.name
     if name in _CALLS:
-        return _inline(eqn.params[_CALLS[name]], operands, nodes)
+        return _inline(compat.called_jaxpr(eqn.params), operands, nodes)
     if any(isinstance(operand, Node) for operand in operands):
         made = [Node(var.aval, eqn.primitive, eqn.params, tuple(operands)) for var in eqn.outvars]
         nodes.extend(made)
@@ -140,8 +133,7 @@ def _apply(eqn: Any, operands: list[Any], nodes: list[Node]) -> list[Any]:
     if name in {*_COPIES, *_RESHAPES, "convert_element_type"} and operands[0].number is not None:
         aval = eqn.outvars[0].aval
         return [Constant(np.asarray(operands[0].number).astype(aval.dtype).item(), aval)]
-    results = eqn.primitive.bind(*(operand.array for operand in operands), **eqn.params)
-    results = results if eqn.primitive.multiple_results else [results]
+    results = compat.binder(eqn.primitive, eqn.params)(*(operand.array for operand in operands))
     return [_constant(result, var.aval) for result, var in zip(results, eqn.outvars, strict=True)]
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hkjax._checks import is_concrete
+from hkjax._checks import check_concrete
 from hkjax._variation.result import Variation
 
 if TYPE_CHECKING:
@@ -73,15 +73,9 @@ def literal(text: Any) -> str:
     return str(text).replace("$", r"\$")
 
 
-def check_readable(name: str, value: Any) -> None:
-    """Refuse what is being traced."""
-    if not is_concrete(value):
-        raise TypeError(f"{name} is traced, but its values are needed. Plot outside jit, grad and vmap.")
-
-
 def as_numbers(name: str, value: Any) -> np.ndarray:
     """A float64 array. NaN and infinities are kept, since a run that diverged is worth plotting."""
-    check_readable(name, value)
+    check_concrete(name, value)
     try:
         if np.iscomplexobj(value):
             raise TypeError("it is complex")

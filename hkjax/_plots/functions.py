@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._box import Box, as_box, check_inside, working_dtype
-from hkjax._checks import as_count, as_positive, as_real_array, check_choice
+from hkjax._box import Box, as_box, as_point, working_dtype
+from hkjax._checks import as_count, as_positive, check_choice, check_concrete
 from hkjax._derivatives.kinks import find_kinks
 from hkjax._derivatives.mixed_partial import as_indices, check_in_range, differentiate
 from hkjax._derivatives.tracing import trace
@@ -58,7 +58,7 @@ def mixed_partial(
         >>> ax.get_xlabel(), ax.get_ylabel(), float(ax.images[0].get_array()[0, 0])
         ('x0', 'x2', 0.5)
     """
-    canvas.check_readable("domain or subset", (domain, subset))
+    check_concrete("domain or subset", (domain, subset))
     box, indices = as_box(domain), as_indices(subset)
     check_in_range(indices, box.dim)
     chosen, labels = [int(j) % box.dim for j in indices], canvas.as_names(names, box.dim)
@@ -98,11 +98,7 @@ def _slice(box: Box, shown: list[int], origin: Any, cells: int) -> np.ndarray:
     lower, width = np.ravel(box.lower), np.ravel(box.width)
     if not width[shown].all():
         raise ValueError(f"domain has zero width along one of {tuple(shown)}. Choose other coordinates.")
-    base = lower + width / 2 if origin is None else as_real_array("origin", origin)
-    if origin is not None:
-        if base.shape != box.shape:
-            raise ValueError(f"origin has shape {base.shape}. Pass a point of shape {box.shape}.")
-        check_inside("origin", base, box)
+    base = lower + width / 2 if origin is None else as_point("origin", origin, box)
     centres = np.meshgrid(*(lower[j] + width[j] * (np.arange(cells) + 0.5) / cells for j in shown))
     points = np.tile(base.ravel().astype(working_dtype(box)), (*centres[0].shape, 1))
     points[..., shown] = np.stack(centres, axis=-1)

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from hkjax._box import flat_corners
+from hkjax._checks import as_examples, flat_examples
 from hkjax._discrepancy.local import anchor_sign, as_known_measure, local_discrepancy
-from hkjax._discrepancy.measures import as_examples, flat_corners, flat_examples, stated_domain
+from hkjax._discrepancy.measures import stated_domain
 from hkjax._discrepancy.star import DEFAULT_BUDGET, star_discrepancy
 from hkjax._plots import canvas
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hkjax._checks import as_count, as_positive
+from hkjax._checks import as_count, as_positive, check_concrete
 from hkjax._plots import canvas
 from hkjax._relu.variation import ExactVariation
 from hkjax._variation.result import Variation
@@ -220,7 +220,7 @@ def _check_single(name: str, variation: Any, *, allow_exact: bool = False) -> No
         return
     if not isinstance(variation, Variation):
         raise TypeError(f"{name} needs results of hardy_krause or vitali, got {type(variation).__name__}.")
-    canvas.check_readable(name, variation)
+    check_concrete(name, variation)
     if np.ndim(variation.value):
         raise ValueError(
             f"{name} is a stack of results. Take one with jax.tree.map(lambda x: x[i], stack), "

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from hkjax._box import as_box
-from hkjax._checks import as_count, as_positive, is_concrete
+from hkjax._checks import as_count, as_non_negative, check_concrete
 from hkjax._relu.net import Stage, compose, read_stages
 
 
@@ -31,8 +31,7 @@ def variation_bound(
     """
     box = as_box(domain)
     stages = read_stages(network, box.shape, activation)
-    if not is_concrete(stages, box):
-        raise TypeError("variation_bound needs the values of network and domain. Call it outside jit.")
+    check_concrete("network or domain", stages, box)
     first = stages[0]
     stages[0] = Stage(box.width.reshape(-1, 1) * first.kernel, first.bias, first.slope)
     if grid_size is not None or box.dim == 1:
@@ -78,7 +77,7 @@ def lipschitz_variation_bound(lipschitz: float, domain: Any, *, grid_size: int |
         >>> relu.lipschitz_variation_bound(1.0, 2, grid_size=4)
         10.0
     """
-    lipschitz, box = _as_size("lipschitz", lipschitz), as_box(domain)
+    lipschitz, box = as_non_negative("lipschitz", lipschitz), as_box(domain)
     if grid_size is None and box.dim > 1:
         raise ValueError(
             f"domain has {box.dim} coordinates, and beyond one no Lipschitz constant bounds the variation "
@@ -111,8 +110,4 @@ def polynomial_lipschitz_bound(
     reach = float(max(np.abs(box.lower).max(), np.abs(box.upper).max()))
     dim = box.dim if cross_terms else 1
     slope = sum(math.comb(i + dim - 1, dim) * reach ** (i - 1) for i in range(1, degree + 1))
-    return math.sqrt(box.dim) * _as_size("max_coefficient", max_coefficient) * slope
-
-
-def _as_size(name: str, value: Any) -> float:
-    return 0.0 if np.ndim(value) == 0 and value == 0 else as_positive(name, value)
+    return math.sqrt(box.dim) * as_non_negative("max_coefficient", max_coefficient) * slope

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import scipy.linalg
 
-from hkjax._checks import as_real_array, is_concrete
+from hkjax._checks import as_real_array, check_concrete
 from hkjax._relu.net import linearise, pattern, read_stages
 
 
@@ -39,8 +39,7 @@ class AffineMap:
 
     def invariant_directions(self) -> np.ndarray:
         """Orthonormal rows that span the directions in which no output changes, within the region."""
-        if not is_concrete(self.kernel):
-            raise TypeError("The number of invariant directions depends on values. Ask outside jit and vmap.")
+        check_concrete("The affine map", self.kernel)
         return scipy.linalg.null_space(np.asarray(self.kernel).T).T
 
 

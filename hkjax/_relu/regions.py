@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from hkjax._box import Box, check_inside
+from hkjax._box import Box, as_anchor
 from hkjax._chart import as_chart, as_wave_vectors
-from hkjax._checks import as_count, as_real_array, check_choice, is_concrete
+from hkjax._checks import as_count, check_concrete
 from hkjax._relu.cutting import cut_square
 from hkjax._relu.fourier import transform_on_square
 from hkjax._relu.mesh import Mesh
@@ -149,13 +149,7 @@ class LinearRegions:
         return gradients[..., : self._box.dim, :] / np.where(self._width > 0, self._width, 1)[:, None]
 
     def _unit_anchor(self, anchor: Any) -> np.ndarray:
-        if isinstance(anchor, str):
-            check_choice("anchor", anchor, ("upper", "lower"))
-            return np.full(2, float(anchor == "upper"))
-        point = as_real_array("anchor", anchor)
-        if point.size != self._box.dim:
-            raise ValueError(f"anchor has shape {point.shape}. Pass a point of shape {self._box.shape}.")
-        check_inside("anchor", point.reshape(self._box.shape), self._box)
+        point = as_anchor(anchor, self._box)
         unit = (point.ravel() - self._lower) / np.where(self._width > 0, self._width, 1)
         return np.clip(unit, 0, 1) @ np.eye(self._box.dim, 2)
 
@@ -212,10 +206,7 @@ def linear_regions(
             "Take a line or a plane through the input, with origin= and directions=."
         )
     stages = read_stages(network, chart.input_shape, activation)
-    if not is_concrete(stages, chart.box, chart.origin, chart.directions):
-        raise TypeError(
-            "linear_regions needs the values of network and domain. Call it outside jit and grad."
-        )
+    check_concrete("network or domain", stages, chart.box, chart.origin, chart.directions)
     if chart.origin is not None:
         stages = compose(chart.directions, chart.origin.ravel(), stages)
     box = Box(np.asarray(chart.box.lower, np.float64), np.asarray(chart.box.upper, np.float64))

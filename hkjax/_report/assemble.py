@@ -8,9 +8,8 @@ from typing import Any
 from tqdm import tqdm
 
 from hkjax._box import Box
-from hkjax._checks import as_count, as_key
+from hkjax._checks import as_count, as_key, as_probability
 from hkjax._complexity.norms import distance_to_init
-from hkjax._discrepancy.star import as_delta
 from hkjax._report import setting as reading
 from hkjax._report.guarantees import FORMS, classical_findings, koksma_hlawka_findings
 from hkjax._report.lines import Finding, Line, Omission
@@ -101,7 +100,7 @@ def report(
         is_box_given=domain is not None,
         measure=measure,
         loss_range=None if loss_range is None else _as_ends(loss_range),
-        delta=as_delta(delta),
+        delta=as_probability("delta", delta, 0.05),
         key=as_key(key),
         num_samples=None if num_samples is None else as_count("num_samples", num_samples),
     )

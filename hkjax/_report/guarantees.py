@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from hkjax import bounds
-from hkjax._box import Box
-from hkjax._discrepancy.measures import Unknown, flat_corners, flat_examples
+from hkjax._box import Box, flat_corners
+from hkjax._checks import flat_examples
+from hkjax._discrepancy.measures import Unknown
 from hkjax._networks.layers import read_layers
 from hkjax._report.lines import Finding, Line, Omission, attempt, join_notes
 from hkjax._report.risks import Risk, Risks, imitation

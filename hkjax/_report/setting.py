@@ -3,18 +3,17 @@
 import collections
 import dataclasses
 import functools
-import re
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 
-from hkjax._box import Box, as_box, check_inside
-from hkjax._checks import is_concrete
+from hkjax._box import Box, as_box, check_inside, flat_corners
+from hkjax._checks import as_examples, as_labels, check_concrete
 from hkjax._derivatives.graph import Program
 from hkjax._derivatives.tracing import trace
-from hkjax._discrepancy.measures import Measure, as_examples, as_measure, flat_corners, required_domain
+from hkjax._discrepancy.measures import Measure, as_measure, required_domain
 from hkjax._networks.adapters import is_linen_module
 from hkjax._networks.layers import network_function
 from hkjax._networks.parameters import is_weights_only, read_pairs
@@ -97,12 +96,8 @@ def read_model(name: str, network: Any, activation: Any, x: np.ndarray) -> Model
     """Trace a network on examples like x's."""
     function = network_function(network, activation, name)
     example = jax.ShapeDtypeStruct(x.shape[1:], jax.dtypes.canonicalize_dtype(x.dtype))
-    try:
-        program = trace(function, example, origin="x")
-    except (TypeError, ValueError) as error:
-        raise type(error)(re.sub(r"\bf\b", name, str(error))) from error.__cause__
-    if not is_concrete(program):
-        raise TypeError(f"{name} has traced weights. Call report outside jit, grad and vmap.")
+    program = trace(function, example, name=name, origin="x")
+    check_concrete(name, program)
     return Model(name, network, activation, function, program)
 
 
@@ -116,11 +111,10 @@ def read_teacher(teacher: Any, activation: Any, x: np.ndarray, num_outputs: int)
 
 def read_examples(x_name: str, x: Any, y_name: str, y: Any) -> tuple[np.ndarray, np.ndarray]:
     """Inputs and labels along the first axis. A vector of inputs is one column."""
-    x, y = as_examples(x_name, x, concrete=True), as_examples(y_name, y, concrete=True)
-    if len(x) != len(y) or len(x) < 2:
-        raise ValueError(
-            f"{x_name} has {len(x)} examples and {y_name} has {len(y)}. Pass two or more, each with a label."
-        )
+    x = as_examples(x_name, x, concrete=True)
+    y = as_labels(y_name, y, len(x), inputs=x_name, concrete=True)
+    if len(x) < 2:
+        raise ValueError(f"{x_name} has one example, which gives no standard error. Pass two or more.")
     return x[:, None] if x.ndim == 1 else x, y
 
 

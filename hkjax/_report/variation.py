@@ -12,7 +12,7 @@ from hkjax._relu.variation import ExactVariation
 from hkjax._report.lines import Finding, Line, Omission, join_notes
 from hkjax._report.setting import Setting
 from hkjax._variation.functions import hardy_krause
-from hkjax._variation.result import Variation
+from hkjax._variation.result import Variation, remarks
 from hkjax._variation.subsets import MAX_LISTED
 
 Terms = dict[tuple[int, ...], float]
@@ -59,12 +59,16 @@ def variation_findings(setting: Setting, found: Variation | ExactVariation, anch
         yield from _strongest_inputs(setting.names, found.by_subset, "exact")
         yield from _strongest_interactions(setting.names, found.by_subset, "exact")
         return
-    remarks = found._remarks()
     if not math.isfinite(found.value):
         yield Omission("variation", "the model or a derivative of it is NaN or infinite somewhere on the box")
         return
     yield Line(
-        "variation", "total", float(found), found.kind, float(found.stderr), join_notes(where, *remarks)
+        "variation",
+        "total",
+        float(found),
+        found.kind,
+        float(found.stderr),
+        join_notes(where, *remarks(found)),
     )
     # Leaving orders out lowers the total, but not the terms that are there.
     term_kind = "lower_bound" if found.method == "grid" else "estimate"

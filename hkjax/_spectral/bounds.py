@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax._chart import Chart, as_chart, as_wave_vectors
-from hkjax._checks import as_count, as_positive, as_real_array, is_concrete
+from hkjax._checks import as_constant, as_count, as_positive
 from hkjax._complexity.lipschitz import lipschitz_bound
-from hkjax._complexity.operators import safe_norm
+from hkjax._roots import safe_norm
 from hkjax._spectral.sampling import cell_centres, on_chart, sample
 
 _BOUNDARY_POINTS = 2**12
@@ -44,7 +44,9 @@ def transform_bound(
     """
     chart = as_chart(domain, origin, directions)
     dim, vectors = chart.box.dim, as_wave_vectors(k, chart.box.dim)
-    constant = _network_constant(f, chart, activation) if lipschitz is None else _as_constant(lipschitz)
+    constant = (
+        _network_constant(f, chart, activation) if lipschitz is None else as_constant("lipschitz", lipschitz)
+    )
     cells = max(1, int((_BOUNDARY_POINTS / (2 * dim)) ** (1 / max(dim - 1, 1))))
     values = sample(on_chart(f, chart, activation), chart, _boundary_points(cells, dim))
     return _bound(values, chart.box.width.ravel(), cells, constant, vectors)
@@ -85,13 +87,6 @@ def _network_constant(network: Any, chart: Chart, activation: Any) -> jax.Array:
             f"f's Lipschitz constant cannot be read from it, so pass lipschitz. {error}"
         ) from error
     return constant if chart.origin is None else constant * jnp.linalg.norm(chart.directions, 2)
-
-
-def _as_constant(lipschitz: Any) -> Any:
-    constant = as_real_array("lipschitz", lipschitz)
-    if constant.ndim or (is_concrete(constant) and constant < 0):
-        raise ValueError(f"lipschitz must be one number, at least 0; got {lipschitz}.")
-    return constant
 
 
 @functools.partial(jax.jit, static_argnames=("cells", "dim"))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from hkjax._checks import as_count, as_real_array, is_concrete
+from hkjax._checks import as_count, as_real_array, check_concrete
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,8 +51,7 @@ def decay_rate(k: Any, amplitudes: Any, *, num_bands: int = 8) -> DecayRate:
         >>> print(f"{spectral.decay_rate(k, np.sin(k) / k**2).rate:.1f}")
         2.0
     """
-    if not is_concrete(k, amplitudes):
-        raise TypeError("decay_rate needs the values of k and amplitudes. Call it outside jit and scan.")
+    check_concrete("k or amplitudes", k, amplitudes)
     sizes, heights = _sizes_and_heights(k, amplitudes)
     num_bands = as_count("num_bands", num_bands, minimum=3)
     edges = np.histogram_bin_edges(sizes, num_bands)

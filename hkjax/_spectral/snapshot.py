@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from hkjax._chart import as_chart
-from hkjax._complexity.operators import norm_bound
+from hkjax._complexity.operators import norm_bound, norm_by_squaring
 from hkjax._networks.graph import UnsupportedArchitectureError
 from hkjax._networks.layers import read_layers
 from hkjax._networks.parameters import named_kernels
@@ -16,9 +16,6 @@ from hkjax._spectral.sampling import on_chart
 from hkjax._spectral.spectrum import spectrum
 from hkjax._variation.functions import hardy_krause
 from hkjax._variation.result import Variation
-
-# After p squarings the norm is too large by a factor of at most rank^(1/2^(p+1)).
-_SQUARINGS = 20
 
 
 @jax.tree_util.register_dataclass
@@ -98,23 +95,5 @@ def _layer_norms(network: Any, input_shape: tuple[int, ...], activation: Any) ->
         kernels = list((named_kernels(network) or {}).values())
         if not kernels or any(kernel.ndim != 2 for kernel in kernels):
             raise
-        return [_spectral_norm(kernel) for kernel in kernels]
-    return [_spectral_norm(layer.kernel) if layer.has_kernel else norm_bound(layer) for layer in layers]
-
-
-@jax.jit
-def _spectral_norm(matrix: jax.Array) -> jax.Array:
-    """By repeated squaring. These products batch well on a GPU, where thousands of SVDs do not."""
-    matrix = matrix.astype(jnp.promote_types(matrix.dtype, jnp.float32))
-    matrix = matrix.T if len(matrix) < matrix.shape[1] else matrix
-    largest = jnp.maximum(jnp.abs(matrix).max(), jnp.finfo(matrix.dtype).tiny)
-
-    def square(power: jax.Array, _: None = None) -> tuple[jax.Array, jax.Array]:
-        product = jnp.matmul(power.T, power, precision="highest")
-        trace = jnp.trace(product)
-        return product / jnp.where(trace == 0, 1, trace), trace
-
-    power, first = square(matrix / largest)
-    _, traces = jax.lax.scan(square, power, length=_SQUARINGS)
-    exponents = 0.5 ** jnp.arange(2, _SQUARINGS + 2, dtype=matrix.dtype)
-    return largest * jnp.sqrt(first) * jnp.prod(traces**exponents)
+        return [norm_by_squaring(kernel) for kernel in kernels]
+    return [norm_by_squaring(layer.kernel) if layer.has_kernel else norm_bound(layer) for layer in layers]

@@ -46,7 +46,7 @@ class Spectrum:
     k: Any
     transform: Any
     amplitudes: Any
-    grid_size: int = dataclasses.field(metadata={"static": True})
+    grid_size: int = jax.tree.static()
 
     @property
     def kind(self) -> str:

@@ -19,7 +19,7 @@ from hkjax._networks.adapters import as_function
 from hkjax._variation import grid, sampled
 from hkjax._variation.planning import Options, make_plan
 from hkjax._variation.problem import Problem, as_faces, as_input_weights, as_order_weights
-from hkjax._variation.result import Variation
+from hkjax._variation.result import Variation, remarks
 from hkjax._variation.subsets import Group, as_orders, group_of_order
 from hkjax._variation.terms import Plan, summarise
 
@@ -172,7 +172,7 @@ def _variation(
     if plan.method == "grid" and plan.rtol:
         return _refine_grid(problem, plan, result)
     if plan.method == "autodiff" and not result.reliable and math.isfinite(result.value):
-        warnings.warn(f"The variation's error bar is {result._remarks()[0]}.", stacklevel=3)
+        warnings.warn(f"The variation's error bar is {remarks(result)[0]}.", stacklevel=3)
     return result
 
 

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._box import Box, check_inside, working_dtype
-from hkjax._checks import as_real_array, is_concrete
+from hkjax._box import Box, as_anchor, like_one_input, working_dtype
+from hkjax._checks import as_weights, is_concrete
 from hkjax._derivatives.graph import Program
 
 
@@ -83,14 +83,7 @@ def magnitude(x: jax.Array, norm: str = "l1") -> jax.Array:
 
 def as_faces(box: Box, anchor: Any) -> Faces:
     """Check the anchor, and flatten it and the box."""
-    if isinstance(anchor, str):
-        if anchor not in ("upper", "lower"):
-            raise ValueError(f"anchor must be 'upper', 'lower', a point in the box or None; got {anchor!r}.")
-        anchor = getattr(box, anchor)
-    elif anchor is not None:
-        anchor = _like_one_input("anchor", anchor, box)
-        check_inside("anchor", anchor, box)
-    dtype = working_dtype(box)
+    anchor, dtype = as_anchor(anchor, box), working_dtype(box)
     _check_resolved(box, dtype)
     return Faces(
         *(None if x is None else x.reshape(-1).astype(dtype) for x in (box.lower, box.upper, anchor))
@@ -114,7 +107,7 @@ def as_input_weights(weights: Any, box: Box) -> Any:
     """One non-negative weight for each coordinate, as a vector."""
     if weights is None:
         return None
-    return _non_negative("input_weights", _like_one_input("input_weights", weights, box)).reshape(-1)
+    return like_one_input("input_weights", as_weights("input_weights", weights), box).reshape(-1)
 
 
 def as_order_weights(weights: Any, orders: tuple[int, ...]) -> Any:
@@ -127,20 +120,7 @@ def as_order_weights(weights: Any, orders: tuple[int, ...]) -> Any:
         )
     if missing := [order for order in orders if order not in weights]:
         raise ValueError(f"order_weights has no weight for order {missing[0]}. Add one, or narrow orders.")
-    weights = _non_negative("order_weights", as_real_array("order_weights", [weights[k] for k in orders]))
+    weights = as_weights("order_weights", [weights[k] for k in orders])
     if weights.ndim != 1:
         raise ValueError("order_weights holds arrays. Give one number for each order.")
     return weights[np.searchsorted(orders, np.arange(orders[-1] + 1))]
-
-
-def _like_one_input(name: str, value: Any, box: Box) -> Any:
-    array = as_real_array(name, value)
-    if array.shape not in ((), box.shape):
-        raise ValueError(f"{name} has shape {array.shape}. Shape it like one input: {box.shape}.")
-    return (np if is_concrete(array) else jnp).broadcast_to(array, box.shape)
-
-
-def _non_negative(name: str, weights: Any) -> Any:
-    if is_concrete(weights) and (weights < 0).any():
-        raise ValueError(f"{name} has a negative entry, which would cancel other terms. Use weights ≥ 0.")
-    return weights

@@ -7,11 +7,7 @@ import jax
 import numpy as np
 from scipy import special
 
-from hkjax._checks import as_count, as_positive, is_concrete
-
-
-def _static() -> Any:
-    return dataclasses.field(metadata={"static": True})
+from hkjax._checks import as_count, as_probability, is_concrete
 
 
 @jax.tree_util.register_dataclass
@@ -52,12 +48,12 @@ class Variation:
     _order_errors: jax.Array
     _subset_values: jax.Array
     _grid_sums: dict[int, dict[int, jax.Array]]
-    kind: str = _static()
-    method: str = _static()
-    notes: tuple[str, ...] = _static()
-    num_replicates: int = _static()
-    _orders: tuple[int, ...] = _static()
-    _subsets: tuple[tuple[int, ...], ...] = _static()
+    kind: str = jax.tree.static()
+    method: str = jax.tree.static()
+    notes: tuple[str, ...] = jax.tree.static()
+    num_replicates: int = jax.tree.static()
+    _orders: tuple[int, ...] = jax.tree.static()
+    _subsets: tuple[tuple[int, ...], ...] = jax.tree.static()
 
     @property
     def by_order(self) -> dict[int, jax.Array]:
@@ -93,27 +89,12 @@ class Variation:
 
     def interval(self, confidence: float = 0.95) -> tuple[jax.Array, jax.Array]:
         """A Student-t confidence interval for the quantity that `value` estimates."""
-        if as_positive("confidence", confidence) >= 1:
-            raise ValueError(f"confidence must be below 1, got {confidence}. Use 0.95 for 95%.")
+        confidence = as_probability("confidence", confidence, 0.95)
         radius = float(special.stdtrit(max(self.num_replicates - 1, 1), (1 + confidence) / 2)) * self.stderr
         return self.value - radius, self.value + radius
 
     def __float__(self) -> float:
         return float(self.value)
-
-    def _remarks(self) -> list[str]:
-        """The notes, after those that depend on the numbers."""
-        if not np.isfinite(self.value):
-            found = "f or a derivative of it is NaN or infinite somewhere on the box"
-        elif self.diverges:
-            found = "the grid sums diverge: the variation is infinite, or has detail finer than the grid"
-        elif self.reliable:
-            return list(self.notes)
-        elif self.method == "grid":
-            found = "the grid sums have not settled, so the variation may be much larger"
-        else:
-            found = "unreliable: one sample dominates (f may be singular), or rtol was not reached"
-        return [found, *self.notes]
 
     def __repr__(self) -> str:
         head = f"Variation({self.kind.replace('_', ' ')} by {self.method}"
@@ -129,4 +110,19 @@ class Variation:
             f"{subset}: {value:.3g}" for subset, value in self.strongest(3).items() if value > 0
         ]:
             lines.append(f"  strongest interactions: {', '.join(strongest)}")
-        return "\n".join([*lines, *(f"  note: {remark}" for remark in self._remarks())])
+        return "\n".join([*lines, *(f"  note: {remark}" for remark in remarks(self))])
+
+
+def remarks(result: Variation) -> list[str]:
+    """A concrete result's notes, after those that depend on the numbers."""
+    if not np.isfinite(result.value):
+        found = "f or a derivative of it is NaN or infinite somewhere on the box"
+    elif result.diverges:
+        found = "the grid sums diverge: the variation is infinite, or has detail finer than the grid"
+    elif result.reliable:
+        return list(result.notes)
+    elif result.method == "grid":
+        found = "the grid sums have not settled, so the variation may be much larger"
+    else:
+        found = "unreliable: one sample dominates (f may be singular), or rtol was not reached"
+    return [found, *result.notes]

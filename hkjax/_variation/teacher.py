@@ -11,8 +11,6 @@ from hkjax._derivatives.tracing import trace
 from hkjax._networks.adapters import as_function
 from hkjax._variation.penalty import variation_penalty
 
-__all__ = ["gap_variation", "loss_variation"]
-
 
 def loss_variation(
     student: Any,
@@ -73,13 +71,10 @@ def gap_variation(student: Any, teacher: Any, domain: Box | int, key: Any, **opt
 def _paired(student: Any, teacher: Any, box: Box) -> Callable[[jax.Array], tuple[jax.Array, jax.Array]]:
     """Both models' outputs at one input, in the student's shape."""
     example = jax.ShapeDtypeStruct(box.shape, working_dtype(box))
-    programs = []
-    for name, model in (("student", student), ("teacher", teacher)):
-        function = as_function(model, name)
-        try:
-            programs.append(trace(function, example, origin="domain", full_precision=False))
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{name}{str(error).removeprefix('f')}") from error
+    programs = [
+        trace(as_function(model, name), example, name=name, origin="domain", full_precision=False)
+        for name, model in (("student", student), ("teacher", teacher))
+    ]
     # Only the teacher's weights are held fixed: stopping its output would also zero its partials.
     mine, target = programs[0], jax.lax.stop_gradient(programs[1])
     shapes = mine.graph.output.shape, target.graph.output.shape

@@ -10,6 +10,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import Mesh
 
+from hkjax._roots import safe_power
 from hkjax._variation.problem import Problem
 from hkjax._variation.result import Variation
 from hkjax._variation.subsets import Group
@@ -76,7 +77,9 @@ def summarise(problem: Problem, plan: Plan, terms: Terms) -> Variation:
     by_input = _by_input(subsets, by_subset, problem.faces.dim) + terms.drawn_by_input
     grid_sums = terms.grid_sums or {}
     if plan.norm == "l2":
-        values, by_subset, by_input, grid_sums = jax.tree.map(_root, (values, by_subset, by_input, grid_sums))
+        values, by_subset, by_input, grid_sums = jax.tree.map(
+            lambda x: safe_power(x, 0.5), (values, by_subset, by_input, grid_sums)
+        )
         errors = jnp.where(values > 0, errors / (2 * lax.stop_gradient(values)), jnp.sqrt(errors))
     return Variation(
         value=values[-1],
@@ -103,8 +106,3 @@ def _by_input(subsets: Sequence[tuple[int, ...]], values: jax.Array, dim: int) -
         -1, 2
     )
     return jax.ops.segment_sum(values[pairs[:, 0]], pairs[:, 1], dim)
-
-
-def _root(x: jax.Array) -> jax.Array:
-    """A square root whose gradient at zero is zero."""
-    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))

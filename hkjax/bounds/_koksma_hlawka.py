@@ -6,10 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from hkjax._checks import as_count, as_key, check_choice, is_concrete
+from hkjax._checks import (
+    as_count,
+    as_examples,
+    as_key,
+    as_labels,
+    as_non_negative,
+    as_probability,
+    check_choice,
+    check_concrete,
+    flat_examples,
+)
 from hkjax._derivatives.engine import MAX_ORDER
-from hkjax._discrepancy.measures import as_examples, as_measure, flat_examples, required_domain
-from hkjax._discrepancy.star import DEFAULT_BUDGET, as_budget, as_delta
+from hkjax._discrepancy.measures import as_measure, required_domain
+from hkjax._discrepancy.star import DEFAULT_BUDGET, as_budget
 from hkjax.bounds import _koksma_hlawka_forms as forms
 from hkjax.bounds._arguments import as_loss_range
 from hkjax.bounds._koksma_hlawka_forms import Factors, Sample
@@ -100,7 +110,7 @@ def koksma_hlawka(
             "dimension for the uniform measure, or one of hkjax.measures."
         )
     x = as_examples("points", points, concrete=True)
-    y = None if labels is None else _as_labels(labels, len(x))
+    y = None if labels is None else as_labels("labels", labels, len(x), inputs="points", concrete=True)
     joint = _join(x, y)
     measure = as_measure(measure, joint)
     box = required_domain(measure, joint)
@@ -108,12 +118,19 @@ def koksma_hlawka(
     integrand = Integrand(
         g, loss, teacher, activation, flat_box(box), input_shape, None if y is None else y.shape[1:]
     )
-    sample = Sample(flat_examples(joint), measure, anchor, as_delta(delta), as_budget(budget), progress)
+    sample = Sample(
+        flat_examples(joint),
+        measure,
+        anchor,
+        as_probability("delta", delta, 0.05),
+        as_budget(budget),
+        progress,
+    )
     request = _Request(
         integrand,
         sample,
         variation,
-        None if lipschitz is None else forms.as_size("lipschitz", lipschitz),
+        None if lipschitz is None else as_non_negative("lipschitz", lipschitz),
         None if grid_size is None else as_count("grid_size", grid_size),
         input_weights,
         {
@@ -203,25 +220,13 @@ def _check_options(form: str, **options: Any) -> None:
         raise ValueError("variation and lipschitz belong to different forms. Pass one of them.")
 
 
-def _as_labels(labels: Any, count: int) -> np.ndarray:
-    y = as_examples("labels", labels, concrete=True)
-    if len(y) != count:
-        raise ValueError(
-            f"labels has {len(y)} examples but points has {count}. Pass one label for each point."
-        )
-    return y
-
-
 def _join(x: np.ndarray, y: np.ndarray | None) -> np.ndarray:
     return x if y is None else np.concatenate([x.reshape(len(x), -1), y.reshape(len(y), -1)], axis=1)
 
 
 def _observed_range(integrand: Integrand, sample: Sample) -> float:
     """The range of g over the points, random corners of the box, and random points inside it."""
-    if not is_concrete(integrand.program):
-        raise TypeError(
-            "g has traced weights, but their values are needed. Call this outside jit, grad and vmap."
-        )
+    check_concrete("g", integrand.program)
     unit = np.random.default_rng(0).random((_NUM_PROBES, integrand.box.dim))
     unit[::2] = unit[::2].round()
     box = integrand.box

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from hkjax._checks import as_positive
+from hkjax._checks import as_non_negative
 from hkjax._discrepancy.l2 import as_input_weights, weighted_l2_discrepancy
 from hkjax._discrepancy.measures import Empirical, HeldOut, Measure, Unknown
 from hkjax._discrepancy.star import projected_discrepancy
@@ -76,23 +76,20 @@ def given_variation(variation: Any, integrand: Integrand, anchor: str) -> Factor
     if isinstance(variation, ExactVariation):
         kind, variation = "exact", variation.by_subset
     if isinstance(variation, Mapping):
-        terms = {_as_subset(u, integrand.box.dim): as_size("variation", v) for u, v in variation.items()}
+        terms = {
+            _as_subset(u, integrand.box.dim): as_non_negative("variation", v) for u, v in variation.items()
+        }
         variation = sum(terms.values())
     if hasattr(variation, "stderr"):
         raise TypeError(
             "variation is an estimate or a grid sum, not an upper bound. Leave it out, and koksma_hlawka "
             "estimates the variation itself where that is sound."
         )
-    total = as_size("variation", variation)
+    total = as_non_negative("variation", variation)
     for size in list(affordable_sizes(integrand, 4096))[-1:]:
         interpolant = interpolate(integrand, size, anchor)
         interpolant.check_claim("variation", total, interpolant.variation)
     return Factors(total, kind, terms=terms, notes=("the variation is the caller's",))
-
-
-def as_size(name: str, value: Any) -> float:
-    """A finite Python float of at least zero."""
-    return 0.0 if np.ndim(value) == 0 and value == 0 else as_positive(name, value)
 
 
 def _as_subset(subset: Any, dim: int) -> tuple[int, ...]:

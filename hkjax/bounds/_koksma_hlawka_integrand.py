@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import re
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from scipy import linalg
 
-from hkjax._box import Box
+from hkjax._box import Box, flat_corners
 from hkjax._complexity.lipschitz import lipschitz_bound
 from hkjax._complexity.losses import as_loss
 from hkjax._derivatives.graph import Program
 from hkjax._derivatives.kinks import find_kinks
 from hkjax._derivatives.tracing import trace
-from hkjax._discrepancy.measures import flat_corners
 from hkjax._networks.layers import network_function
 from hkjax._networks.parameters import is_weights_only
 from hkjax._relu.net import Stage, compose, read_stages
@@ -81,14 +79,14 @@ class Integrand:
         function, shape = self.function, self.box.shape
         try:
             with jax.enable_x64(True):
-                return trace(function, jax.ShapeDtypeStruct(shape, np.float64), origin="points")
+                return trace(function, jax.ShapeDtypeStruct(shape, np.float64), name="g", origin="points")
         except (TypeError, ValueError):
             pass
         try:
-            return trace(function, jax.ShapeDtypeStruct(shape, np.float32), origin="points")
+            return trace(function, jax.ShapeDtypeStruct(shape, np.float32), name="g", origin="points")
         except (TypeError, ValueError) as error:
             hint = " With labels, pass a loss, or a g of (x, y)." * (self.loss is None and self._has_target)
-            raise type(error)(re.sub(r"\bf\b", "g", str(error)) + hint) from error.__cause__
+            raise type(error)(f"{error}{hint}") from error.__cause__
 
     @property
     def kinks(self) -> tuple[str, ...]:

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 from hkjax._checks import as_real_array, is_concrete
 from hkjax._complexity.norms import read_references
 from hkjax._complexity.on_data import margins
-from hkjax._complexity.operators import activation_constants, safe_norm, spectral_product
+from hkjax._complexity.operators import activation_constants, spectral_product
 from hkjax._networks.layers import Layer, read_layers
 from hkjax._networks.parameters import is_weights_only
+from hkjax._roots import safe_norm
 from hkjax.bounds._arguments import IID, as_delta, at_least, count_examples, deviation, log, positive
 from hkjax.bounds._result import Bound
 

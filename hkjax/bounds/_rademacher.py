@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import optax
 
 from hkjax._checks import as_count, as_key, as_real_array, is_concrete
-from hkjax._complexity.operators import safe_norm
 from hkjax._networks.parameters import split_parameters
+from hkjax._roots import safe_norm
 from hkjax.bounds._arguments import (
     as_data,
     as_delta,

@@ -10,10 +10,6 @@ import numpy as np
 from hkjax._checks import is_concrete
 
 
-def _static(**options: Any) -> Any:
-    return dataclasses.field(metadata={"static": True}, **options)
-
-
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Bound:
@@ -40,10 +36,10 @@ class Bound:
     value: Any
     confidence: Any
     trivial: Any
-    name: str = _static()
-    quantity: str = _static()
-    assumptions: tuple[str, ...] = _static()
-    rigorous: bool = _static(default=True)
+    name: str = jax.tree.static()
+    quantity: str = jax.tree.static()
+    assumptions: tuple[str, ...] = jax.tree.static()
+    rigorous: bool = jax.tree.static(default=True)
     terms: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
@@ -90,9 +86,9 @@ class Estimate:
 
     value: Any
     stderr: Any
-    name: str = _static()
-    kind: str = _static()
-    num_samples: int = _static()
+    name: str = jax.tree.static()
+    kind: str = jax.tree.static()
+    num_samples: int = jax.tree.static()
 
     def __float__(self) -> float:
         return float(self.value)

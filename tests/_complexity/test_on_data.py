@@ -76,7 +76,7 @@ def test_margins_of_one_output(negative):
         (X, Y + 1, "from 0 to 2"),
         (X, Y / 2, "whole numbers"),
         (X, np.eye(3)[Y], "one-hot"),
-        (X, Y[1:], "same examples"),
+        (X, Y[1:], "one label for each"),
         (X[:, :2], Y, "takes 3 inputs"),
         (X * np.nan, Y, "x has NaN"),
     ],

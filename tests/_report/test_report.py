@@ -159,7 +159,7 @@ FRAME = pd.DataFrame(X, columns=["a", "b"])
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
-        ({"y": X[:5, 0]}, ValueError, "x has 400 examples and y has 5"),
+        ({"y": X[:5, 0]}, ValueError, "y has 5 examples but x has 400"),
         ({"x": np.where(X > 0.99, np.nan, X)}, ValueError, "x has NaN"),
         ({"x": X[:, :1]}, ValueError, "model failed on one example"),
         ({"y": X}, ValueError, "y has 2 values for each example but model has 1"),

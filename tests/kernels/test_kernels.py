@@ -142,7 +142,7 @@ def test_results_cross_jit_with_a_users_kernel():
         ({"kernel": lambda a, b: 1 / jnp.sum((a - b) ** 2)}, ValueError, "NaN or infinite"),
         ({"kernel": lambda a, b: 0.0}, ValueError, "kernel is zero"),
         ({"kernel": kernels.gaussian([1, 2, 3])}, ValueError, "bandwidth has shape"),
-        ({"y": Y[:5]}, ValueError, "one target for each"),
+        ({"y": Y[:5]}, ValueError, "one label for each"),
         ({"x": np.zeros((10_001, 2))}, ValueError, "subsample"),
         ({"num_steps": 10**9}, ValueError, "record_every"),
         ({"step_size": -1.0}, ValueError, "step_size must be positive"),

@@ -94,7 +94,7 @@ def test_a_side_of_zero_width_adds_nothing():
     assert regions.lipschitz_constant() == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("anchor", "message"), [("top", "one of"), ([2, 0], "outside"), ([0.5], "shape")])
+@pytest.mark.parametrize(("anchor", "message"), [("top", "anchor must be"), ([2, 0], "outside"), ([0.5], "shape")])
 def test_bad_anchors_are_refused(anchor, message):
     with pytest.raises(ValueError, match=message):
         variation(ridge(1.0), anchor=anchor)

@@ -4,13 +4,14 @@ A penalty's batch is a few points, so its time goes on launching kernels rather 
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from hkjax._derivatives.graph import Graph, Step, Values, evaluate
+from hkjax._derivatives.nested import all_partials
 from hkjax._derivatives.tracing import trace
 
 _MATRIX_PRODUCTS = ("dot_general", "conv_general_dilated")
@@ -47,7 +48,7 @@ def _apply(graph: Graph, step: Step, values: Values) -> list[Any]:
         if _keeps_first_axis(step, moving):  # a further axis would cost transposes in the gradient
             return [_Rows(jnp.split(call(jnp.concatenate(rows))[0], len(rows)))]
         return [_Rows(jnp.unstack(jax.vmap(call)(jnp.stack(rows))[0]))]
-    results = _nested_jvp(call, list(moving.values()))
+    results = all_partials(call, list(moving.values()))
     return [_Rows(rows) if moves else rows[0] for rows, moves in zip(results, is_float, strict=True)]
 
 
@@ -57,15 +58,3 @@ def _keeps_first_axis(step: Step, moving: Values) -> bool:
         return False
     (contracted, _), (batched, _) = step.params["dimension_numbers"]
     return moving[step.inputs[0]][0].ndim > 0 and 0 not in contracted and not batched
-
-
-def _nested_jvp(call: Callable[..., list[Any]], operands: Sequence[Sequence[jax.Array]]) -> list[list[Any]]:
-    half = len(operands[0]) // 2
-    if half == 0:
-        return [[jnp.asarray(result)] for result in call(*(rows[0] for rows in operands))]
-    lower, upper = jax.jvp(
-        functools.partial(_nested_jvp, call),
-        ([list(rows[:half]) for rows in operands],),
-        ([list(rows[half:]) for rows in operands],),
-    )
-    return [first + second for first, second in zip(lower, upper, strict=True)]

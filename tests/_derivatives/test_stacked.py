@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from hkjax._variation.stacked import chain_of_partials
+from hkjax._derivatives.stacked import chain_of_partials
 
 RNG = np.random.default_rng(0)
 W, X, *DIRECTIONS = RNG.normal(size=(5, 4, 4))
