@@ -27,6 +27,10 @@ class Slot(NamedTuple):
     def is_float(self) -> bool:
         return bool(jnp.issubdtype(self.dtype, jnp.inexact))
 
+    @property
+    def is_complex(self) -> bool:
+        return bool(jnp.issubdtype(self.dtype, jnp.complexfloating))
+
 
 @dataclasses.dataclass(frozen=True)
 class Step:
@@ -70,6 +74,7 @@ class Graph:
     slots: tuple[Slot, ...]
     weights: tuple[int, ...]
     literal_bytes: tuple[tuple[int, bytes], ...]
+    is_widened: bool  # whether the function itself computes in half precision
 
     @functools.cached_property
     def literals(self) -> dict[int, np.ndarray]:

@@ -14,7 +14,8 @@ import numpy as np
 from hkjax._derivatives import shifts
 from hkjax._derivatives.custom_rules import rule_matches
 from hkjax._derivatives.graph import Block, Graph, Step, Values, scan_operands
-from hkjax._derivatives.primitives import SMOOTH
+from hkjax._derivatives.primitives import BRANCH_CUTS, SMOOTH
+from hkjax._derivatives.quadratics import is_quadratic_form
 from hkjax._derivatives.ranges import Range, literal_range, step_range
 
 _CONTINUOUS = frozenset({"max", "min", "abs", "relu", "clamp", "reduce_max", "reduce_min"})
@@ -101,13 +102,18 @@ class _Analysis:
 
     def _is_smooth(self, step: Step, ranges: Sequence[Range]) -> bool:
         name, first, last = step.name, ranges[0], ranges[-1]
+        if name in BRANCH_CUTS and self.graph.slots[step.outputs[0]].is_complex:
+            return False
         if name in ("abs", "relu"):
             return first.low >= 0 or first.high <= 0
         if name in ("max", "min"):
             return first.low >= last.high or last.low >= first.high
         if name in ("sqrt", "cbrt", "pow"):  # sqrt(x²) is |x|
             is_whole = name == "pow" and last.low == last.high and last.low.is_integer()
-            return is_whole or first.low != 0
+            if is_whole or first.low > 0:
+                return True
+            # A value that may be negative gives NaN, which shows, unless it turns round at zero.
+            return first.low < 0 and not is_quadratic_form(step.inputs[0], self.graph, self.producers)
         if name in ("asin", "acos"):  # acos(cos(x)) is a sawtooth
             return first.low != -1 and first.high != 1
         if name == "convert_element_type":

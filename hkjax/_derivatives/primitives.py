@@ -20,7 +20,7 @@ BILINEAR = _names("mul dot_general conv_general_dilated")
 # Linear, or constant, between their kinks and jumps.
 PIECEWISE_LINEAR = _names(
     """max min abs relu clamp reduce_max reduce_min cummax cummin reduce_window_max reduce_window_min
-    sort top_k sign floor ceil round"""
+    sort top_k sign floor ceil round gather_or_fill"""
 )
 # Infinitely differentiable wherever they are finite. Anything not listed counts as a possible kink.
 SMOOTH = (
@@ -30,6 +30,10 @@ SMOOTH = (
         """div exp exp2 expm1 log log1p tanh logistic logaddexp sin cos tan sinh cosh asin acos atan asinh
         acosh atanh erf erfc erf_inv sqrt rsqrt cbrt pow integer_pow square one_minus_square lgamma digamma
         polygamma reduce_prod cumprod cumlogsumexp cholesky triangular_solve custom_linear_solve fft real
-        imag complex conj optimization_barrier"""
+        imag complex conj optimization_barrier gather_or_fill"""
     )
 )
+
+
+# Smooth on the real line, but with a jump across a ray in the complex plane.
+BRANCH_CUTS = _names("log log1p sqrt rsqrt cbrt pow asin acos atan asinh acosh atanh logaddexp")

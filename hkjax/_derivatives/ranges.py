@@ -42,6 +42,8 @@ def literal_range(value: np.ndarray) -> Range:
 def step_range(step: Step, ranges: Sequence[Range], graph: Graph, producers: dict[int, Step]) -> Range:
     """A range that holds all of the step's results."""
     name = step.name
+    if any(graph.slots[slot].is_complex for slot in step.outputs):
+        return Range()
     if name in _FIXED:
         return _FIXED[name]
     if not ranges or not step.outputs:

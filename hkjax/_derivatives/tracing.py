@@ -18,6 +18,10 @@ _NAMED_FUNCTIONS: dict[str, Callable[..., Any]] = {"logaddexp": jnp.logaddexp, "
 _HALF_PRECISION = (np.dtype(jnp.bfloat16), np.dtype(np.float16))
 
 
+class _OutputError(Exception):
+    """The traced function ran, but returned something unusable."""
+
+
 def trace(
     f: Callable[[Any], Any], example: Any, *, origin: str, name: str = "f", full_precision: bool = True
 ) -> Program:
@@ -27,10 +31,13 @@ def trace(
     def as_real_output(x: jax.Array) -> jax.Array:
         result = f(x)
         if not isinstance(result, jax.Array | np.ndarray | np.generic | int | float):
-            raise TypeError(f"it returned {type(result).__name__}; make it return a scalar or one array")
+            raise _OutputError(
+                f"{name} returned a {type(result).__name__}. Make it return a scalar or one array; for a "
+                "module, pick it as in lambda x: hkjax.from_flax(module)(x)[0]."
+            )
         result = jnp.asarray(result)
         if jnp.iscomplexobj(result) or result.size == 0:
-            raise TypeError(f"it returned {result.dtype}{list(result.shape)}; make it return real numbers")
+            raise _OutputError(f"{name} returned {result.dtype}{list(result.shape)}. Return real numbers.")
         return result if jnp.issubdtype(result.dtype, jnp.floating) else result.astype(x.dtype)
 
     with jax.default_matmul_precision("highest") if full_precision else contextlib.nullcontext():
@@ -41,16 +48,36 @@ def trace(
                 f"{name} cannot be traced by JAX: it uses NumPy or Python control flow on its input. "
                 "Write it with jax.numpy, and branch with jnp.where or lax.cond."
             ) from error
+        except _OutputError as error:
+            raise TypeError(str(error)) from None
         except Exception as error:
-            kind = TypeError if isinstance(error, TypeError) and "it returned" in str(error) else ValueError
-            raise kind(
-                f"{name} failed on one example of shape {example.shape}, the shape that {origin} gives: "
-                f"{error}. Check that {origin} has the input width that {name} expects."
-            ) from error
+            raise ValueError(_explain(error, name, example.shape, origin)) from error
         builder = _Builder()
         main = builder.block(jaxpr)
-    graph = Graph(main, tuple(builder.slots), tuple(builder.weights), tuple(builder.literals))
+    graph = Graph(
+        main, tuple(builder.slots), tuple(builder.weights), tuple(builder.literals), builder.is_widened
+    )
     return Program(tuple(builder.weights.values()), graph)
+
+
+def _explain(error: Exception, name: str, shape: tuple[int, ...], origin: str) -> str:
+    wrapper = "Call a Flax module through hkjax.from_flax(module)"
+    # By name, since this package does not import Flax.
+    if type(error).__name__ in ("TraceContextError", "InvalidRngError", "ModifyScopeVariableError"):
+        return (
+            f"{name} runs a module in training mode, which draws random numbers or updates statistics. "
+            f"{wrapper}, which evaluates it and leaves it unchanged."
+        )
+    return (
+        f"{name} failed on one example of shape {shape}, the shape that {origin} gives: "
+        f"{str(error).rstrip('.')}. Check that {origin} has the input width that {name} expects. "
+        f"{wrapper} if it needs a batch."
+    )
+
+
+def precision_notes(graph: Graph) -> tuple[str, ...]:
+    """What a result has to say if the graph does not round as the function does."""
+    return ("half-precision arithmetic is widened, so its rounding is not covered",) * graph.is_widened
 
 
 def _widen_dtype(value: Any) -> Any:
@@ -83,7 +110,7 @@ class _Builder:
         self.slots: list[Slot] = []
         self.weights: dict[int, Any] = {}
         self.literals: list[tuple[int, bytes]] = []
-        self.inside_rule = False
+        self.inside_rule = self.is_widened = False
 
     def block(self, jaxpr: Any, shared: Sequence[int] = ()) -> Block:
         """The jaxpr as a block whose leading inputs are the existing slots `shared`."""
@@ -121,6 +148,7 @@ class _Builder:
         if name in compat.CALLS or function in _SAFE_TO_INLINE:
             return self._inline(compat.called_jaxpr(params), inputs, steps)
         outputs = tuple(self._slot(var.aval) for var in eqn.outvars)
+        self.is_widened |= any(var.aval.dtype in _HALF_PRECISION for var in eqn.outvars)
         bodies: tuple[Block, ...] = ()
         if function in _NAMED_FUNCTIONS:
             name, params, bind = function, {}, _as_list(_NAMED_FUNCTIONS[function])
@@ -140,6 +168,8 @@ class _Builder:
         else:
             params = {key: _widen_dtype(value) for key, value in params.items()}
             bind = compat.binder(eqn.primitive, params)
+            if name == "gather" and _has_fill(params["fill_value"], self.slots[outputs[0]]):
+                name = "gather_or_fill"  # not linear: the constant is in the value, but in no partial
         steps.append(Step(name, inputs, outputs, _fingerprint(sorted(params.items())), bodies, params, bind))
         return outputs
 
@@ -167,6 +197,11 @@ class _Builder:
         # `bind` has these arrays built in, so other values must give another graph.
         params["built_in"] = _fingerprint(list(self.weights.values())[known:])
         return params, bodies, bind
+
+
+def _has_fill(value: Any, result: Slot) -> bool:
+    # The default, NaN, marks an index that is not meant to occur.
+    return result.is_float and value is not None and not np.isnan(value)
 
 
 def _as_list(function: Callable[..., Any]) -> Callable[..., list[Any]]:

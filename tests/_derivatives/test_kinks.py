@@ -53,6 +53,9 @@ SMOOTH = {
     "counter in a loop": lambda z: lax.fori_loop(0, 3, lambda i, h: jnp.tanh(h) * (i % 2 + 1), z),
     "fixed branch": lambda z: lax.cond(jnp.sum(W) > 0, jnp.sin, jnp.cos, z),
     "linear solve": lambda z: jnp.linalg.solve(z.reshape(2, 2) + 9 * jnp.eye(2), z[:2]),
+    "roots of sums with a constant": lambda z: jnp.sqrt(z @ z + 1) + jnp.sqrt(z**2 + z + 3),
+    "a root of a product of two inputs": lambda z: jnp.sqrt(z[0] * z[1]) + jnp.sqrt(z),
+    "a complex exponential": lambda z: jnp.exp(1j * z).real,
     "own stable softplus": with_rule(
         lambda z: jnp.maximum(z, 0) + jnp.log1p(jnp.exp(-abs(z))), jax.nn.sigmoid
     ),
@@ -74,6 +77,12 @@ KINKED = {
     "sort": (jnp.sort, "sort"),
     "indicator": (lambda z: (z < 0.5).all(), "lt"),
     "root of a square": (lambda z: jnp.sqrt(z**2), "sqrt"),
+    "root of a dot product": (lambda z: jnp.sqrt(z @ z), "sqrt"),
+    "Mahalanobis distance": (lambda z: jnp.sqrt(z @ (W @ W.T) @ z), "sqrt"),
+    "weighted distance": (lambda z: (W[0] ** 2 * z**2).mean() ** 0.5, "pow"),
+    "a difference written twice": (lambda z: jnp.sqrt((z[0] - z[1]) * (z[0] - z[1]) + z[2] ** 2), "sqrt"),
+    "a complex modulus": (lambda z: jnp.abs(jnp.exp(1j * z[0]) + jnp.exp(1j * z[1])), "abs"),
+    "a branch cut": (lambda z: jnp.log(jnp.exp(1j * z)).imag, "log"),
     "shift left in": (lambda z: jnp.exp(z - z.max()), "reduce_max"),
     "shift on the wrong axis": (
         lambda z: (lambda e: e / e.sum(0, keepdims=True))(
