@@ -25,14 +25,15 @@ def as_key(key: Any) -> jax.Array:
     """One typed key from a typed key, an old-style `PRNGKey`, or None (a fixed default)."""
     if key is None:
         return jax.random.key(0)
-    dtype = getattr(key, "dtype", None)
-    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
+    # An nnx.Rngs answers to any attribute, `dtype` included, so the type is checked first.
+    if isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key):
         if key.shape != ():
             raise ValueError(f"key holds {key.shape} keys. Pass one, or map over them with jax.vmap.")
         return key
-    if dtype == np.uint32 and key.ndim == 1:
-        return jax.random.wrap_key_data(key)
-    raise TypeError(f"key is not a JAX random key: got {key!r}. Pass jax.random.key(seed).")
+    if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.ndim == 1:
+        return jax.random.wrap_key_data(jnp.asarray(key))
+    shown = repr(key) if isinstance(key, int | float | str) else f"a {type(key).__name__}"
+    raise TypeError(f"key is not a JAX random key: got {shown}. Pass jax.random.key(seed), or rngs().")
 
 
 def as_count(name: str, value: Any, minimum: int = 1) -> int:

@@ -59,7 +59,10 @@ def as_function(f: Any, name: str = "f") -> Callable[[Any], Any]:
     if is_linen_module(f):
         raise TypeError(f"{name} is a Linen module without weights. Pass hkjax.from_flax(module, variables).")
     if not callable(f):
-        raise TypeError(f"{name} must be a function of one example or an NNX module, got {type(f).__name__}.")
+        raise TypeError(
+            f"{name} must be a function of one example or an NNX module, got {type(f).__name__}. "
+            "Weights alone do not give the activations: for Linen pass hkjax.from_flax(module, variables)."
+        )
     if _is_module_of("equinox", f):
         return sys.modules["equinox"].nn.inference_mode(f)
     return f

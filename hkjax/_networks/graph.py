@@ -88,7 +88,9 @@ class Block:
         values = {self.source: flat.reshape(self.source.aval.shape).astype(self.source.aval.dtype)}
         for node in self.nodes:
             operands = [values[x] if isinstance(x, Node) else x.array for x in node.operands]
-            (values[node],) = compat.binder(node.primitive, node.params)(*operands)
+            # Linear maps are read off by differentiating blocks, which a stopped gradient would falsify.
+            is_stop = node.name == "stop_gradient"
+            (values[node],) = operands if is_stop else compat.binder(node.primitive, node.params)(*operands)
         return values[self.nodes[-1]].ravel().astype(flat.dtype)
 
 

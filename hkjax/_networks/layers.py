@@ -151,8 +151,9 @@ def network_function(network: Any, activation: Any = None, name: str = "network"
         raise TypeError(f"{name} is a Linen module without weights. Pass module.bind(variables).")
     if not callable(network):
         raise TypeError(
-            f"{name} must be an NNX module, Linen variables, a list of (kernel, bias) pairs or a function; "
-            f"got {type(network).__name__}."
+            f"{name} must be an NNX module, a function or a list of (kernel, bias) pairs; got "
+            f"{type(network).__name__}. For Linen pass module.bind(variables); a TrainState's variables are "
+            '{"params": state.params}.'
         )
     return as_function(network, name)
 
@@ -186,20 +187,23 @@ def _assumed_layers(network: Any, shape: tuple[int, ...] | None, activation: Any
     pairs = read_pairs(network, name)
     if shape is not None and math.prod(shape) != len(pairs[0][0]):
         raise ValueError(f"{name} takes {len(pairs[0][0])} inputs, not examples of shape {shape}.")
-    hidden = _read_activation("relu" if activation is None else activation)
+    # An activation may depend on the width. One unit would hide a softmax; two show it.
+    read = functools.cache(
+        lambda width: _read_activation("relu" if activation is None else activation, width)
+    )
+    activations = [read(max(kernel.shape[1], 2)) for kernel, _ in pairs[:-1] or pairs]
     layers = []
     for index, (kernel, bias) in enumerate(pairs):
         step = dataclasses.replace(dense_step(kernel), shift=bias)
-        layers.append(Layer((step,), hidden if index < len(pairs) - 1 else IDENTITY))
+        layers.append(Layer((step,), activations[index] if index < len(pairs) - 1 else IDENTITY))
     return layers
 
 
-def _read_activation(activation: Any) -> Activation:
+def _read_activation(activation: Any, width: int) -> Activation:
     function = getattr(jax.nn, activation, None) if isinstance(activation, str) else activation
     if not callable(function):
         raise ValueError(f"activation must be a function or the name of one in jax.nn, got {activation!r}.")
-    # One unit would hide a softmax; two show it.
-    steps = read_steps(trace_blocks(function, (2,)))
+    steps = read_steps(trace_blocks(function, (width,)))
     return dataclasses.replace(_between_layers(steps), apply=function, count_paths=IDENTITY.count_paths)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from hkjax._box import as_box
 from hkjax._checks import as_count, as_non_negative, check_concrete
-from hkjax._relu.net import Stage, compose, read_stages
+from hkjax._relu.net import Stage, compose, read_exact_stages
 
 
 def variation_bound(
@@ -30,8 +30,8 @@ def variation_bound(
         3.0
     """
     box = as_box(domain)
-    stages = read_stages(network, box.shape, activation)
-    check_concrete("network or domain", stages, box)
+    stages = read_exact_stages(network, box.shape, activation)
+    check_concrete("domain", box)
     first = stages[0]
     stages[0] = Stage(box.width.reshape(-1, 1) * first.kernel, first.bias, first.slope)
     if grid_size is not None or box.dim == 1:

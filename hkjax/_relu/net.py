@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from hkjax._checks import is_concrete
+from hkjax._checks import check_concrete, is_concrete
 from hkjax._networks.layers import read_layers
 
 
@@ -43,6 +43,17 @@ def read_stages(network: Any, input_shape: tuple[int, ...], activation: Any) -> 
         stages.append(jax.tree.map(lambda a: np.asarray(a, np.float64) if is_concrete(a) else a, stage))
     if is_concrete(stages) and not all(np.isfinite(array).all() for array in jax.tree.leaves(stages)):
         raise ValueError("network has NaN or infinite weights. Use a checkpoint from before they diverged.")
+    return stages
+
+
+def read_exact_stages(network: Any, input_shape: tuple[int, ...], activation: Any) -> list[Stage]:
+    """`read_stages`, folding rescalings in float64: in float32, (x - c) / s cancels when c is large."""
+    try:
+        with jax.enable_x64(True):
+            stages = read_stages(network, input_shape, activation)
+    except (TypeError, ValueError):  # Some code insists on float32. Any other error comes again.
+        stages = read_stages(network, input_shape, activation)
+    check_concrete("network", stages)
     return stages
 
 

@@ -13,7 +13,7 @@ from hkjax._checks import as_count, check_concrete
 from hkjax._relu.cutting import cut_square
 from hkjax._relu.fourier import transform_on_square
 from hkjax._relu.mesh import Mesh
-from hkjax._relu.net import Stage, compose, evaluate, linearise, pattern, read_stages
+from hkjax._relu.net import Stage, compose, evaluate, linearise, pattern, read_exact_stages
 from hkjax._relu.variation import ExactVariation, mean_slope, mixed_variation, variation_on_line
 
 _ROWS_AT_ONCE = 2048
@@ -205,8 +205,8 @@ def linear_regions(
             f"domain has {chart.box.dim} coordinates, and regions are found for one or two. "
             "Take a line or a plane through the input, with origin= and directions=."
         )
-    stages = read_stages(network, chart.input_shape, activation)
-    check_concrete("network or domain", stages, chart.box, chart.origin, chart.directions)
+    stages = read_exact_stages(network, chart.input_shape, activation)
+    check_concrete("domain", chart.box, chart.origin, chart.directions)
     if chart.origin is not None:
         stages = compose(chart.directions, chart.origin.ravel(), stages)
     box = Box(np.asarray(chart.box.lower, np.float64), np.asarray(chart.box.upper, np.float64))

@@ -97,3 +97,16 @@ def test_a_teacher_may_be_any_function_with_a_given_constant():
 def test_missing_information_is_asked_for(options, message):
     with pytest.raises(ValueError, match=message):
         complexity.lipschitz_bound([([[2.0]], None)] * 2, **options)
+
+
+def test_a_stopped_gradient_does_not_hide_a_slope():
+    def doubled_sum(x):
+        return jnp.concatenate([x, jax.lax.stop_gradient(x)]) @ jnp.ones((8, 1))
+
+    assert complexity.lipschitz_bound(doubled_sum, input_shape=4) == pytest.approx(4)
+
+
+def test_an_activation_is_read_at_its_layers_width():
+    network = [(np.eye(16), None), (np.eye(16)[:, :1], None)]
+    bound = complexity.lipschitz_bound(network, activation=lambda x: jax.nn.relu(x) * x.shape[-1] ** 0.5)
+    assert bound == pytest.approx(4)

@@ -129,3 +129,18 @@ def test_equinox_modules_run_in_inference_mode():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_errors_lead_from_a_dict_of_outputs_to_a_call_that_works():
+    model = nnx.Sequential(Regularised(), lambda y: {"y": y})
+    with pytest.raises(TypeError, match=r"returned a dict.*from_flax"):
+        hkjax.mixed_partial(model, 0)(X[0])
+    with pytest.raises(ValueError, match=r"training mode.*from_flax"):
+        hkjax.mixed_partial(lambda x: model(x[None])["y"], 0)(X[0])
+    found = hkjax.mixed_partial(lambda x: hkjax.from_flax(model)(x)["y"], 0)(X[0])
+    np.testing.assert_allclose(found, jax.jacfwd(hkjax.from_flax(model))(X[0])["y"][:, 0], atol=1e-3)
+
+
+def test_rngs_in_place_of_a_key_is_named():
+    with pytest.raises(TypeError, match=r"got a Rngs.*rngs\(\)"):
+        hkjax.variation_penalty(Regularised(), 3, nnx.Rngs(0))

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 
@@ -94,7 +95,9 @@ def test_a_side_of_zero_width_adds_nothing():
     assert regions.lipschitz_constant() == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("anchor", "message"), [("top", "anchor must be"), ([2, 0], "outside"), ([0.5], "shape")])
+@pytest.mark.parametrize(
+    ("anchor", "message"), [("top", "anchor must be"), ([2, 0], "outside"), ([0.5], "shape")]
+)
 def test_bad_anchors_are_refused(anchor, message):
     with pytest.raises(ValueError, match=message):
         variation(ridge(1.0), anchor=anchor)
@@ -139,3 +142,10 @@ def test_the_polynomial_bound_is_attained_when_every_coefficient_is_largest():
         gradient = 0.5 * (kept * np.prod(x**kept, axis=1, keepdims=True) / x).sum(axis=0)
         bound = relu.polynomial_lipschitz_bound(3, box, 0.5, cross_terms=cross_terms)
         assert bound == pytest.approx(np.linalg.norm(gradient))
+
+
+def test_standardising_a_large_input_loses_no_digits():
+    def net(x):
+        return jax.nn.relu((x - 1.7e9) / 60) @ np.ones((1, 1), np.float32)
+
+    assert variation(net, Box([1.7e9 - 60], [1.7e9 + 60])) == pytest.approx(1, rel=1e-6)
