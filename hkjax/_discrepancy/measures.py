@@ -160,6 +160,22 @@ def as_measure(measure: Any, points: Any) -> Measure:
     return measure
 
 
+def join_labels(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Each example as one row: its input followed by its label."""
+    return np.concatenate([x.reshape(len(x), -1), y.reshape(len(y), -1)], axis=1)
+
+
+def as_joint_measure(measure: Any, x: np.ndarray, y: np.ndarray) -> Measure:
+    """The measure of inputs and labels together, checked against them."""
+    try:
+        return as_measure(measure, join_labels(x, y))
+    except ValueError as error:
+        raise ValueError(
+            f"measure does not fit the data. With labels it is the measure of x followed by y, here "
+            f"{x[0].size} + {y[0].size} coordinates: {error}"
+        ) from None
+
+
 def stated_domain(measure: Measure) -> Box | None:
     """The box that is known to hold the measure, if there is one."""
     return measure if isinstance(measure, Box) else measure.domain

@@ -10,7 +10,7 @@ import numpy as np
 from hkjax._checks import as_count, as_positive, check_concrete
 from hkjax._plots import canvas
 from hkjax._relu.variation import ExactVariation
-from hkjax._variation.result import Variation
+from hkjax._variation.result import Variation, anchoring
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -94,6 +94,8 @@ def interactions(
     ax = canvas.as_axes(ax)
     image = ax.imshow(terms, cmap="magma", vmin=0, vmax=top, interpolation="nearest")
     canvas.add_colour_bar(ax, image, f"pair's variation ({canvas.describe(variation)})", largest)
+    if isinstance(variation, Variation):
+        ax.set_title(anchoring(variation), fontsize="medium")
     ticks = [labels[j] for j in shown]
     ax.set_facecolor("0.75")  # the diagonal
     ax.set_xticks(range(len(shown)), ticks, rotation=45, ha="right", rotation_mode="anchor")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.sharding import Mesh
 
 from hkjax._box import Box, as_box, working_dtype
@@ -19,7 +20,7 @@ from hkjax._networks.adapters import as_function
 from hkjax._variation import grid, sampled
 from hkjax._variation.planning import Options, make_plan
 from hkjax._variation.problem import Problem, as_faces, as_input_weights, as_order_weights
-from hkjax._variation.result import Variation, remarks
+from hkjax._variation.result import Variation, anchor_code, remarks
 from hkjax._variation.subsets import Group, as_orders, group_of_order
 from hkjax._variation.terms import Plan, summarise
 
@@ -167,10 +168,11 @@ def _variation(
     plan = make_plan(program.graph, groups, options, faces.anchor is not None, is_whole)
     problem = Problem(program, faces, key, *weights)
     result = _compute(problem, plan)
+    if is_concrete(result) and plan.method == "grid" and plan.rtol:
+        result = _refine_grid(problem, plan, result)
+    result = dataclasses.replace(result, _anchor=np.int32(anchor_code(anchor)))
     if not is_concrete(result):
         return result
-    if plan.method == "grid" and plan.rtol:
-        return _refine_grid(problem, plan, result)
     if plan.method == "autodiff" and not result.reliable and math.isfinite(result.value):
         warnings.warn(f"The variation's error bar is {remarks(result)[0]}.", stacklevel=3)
     return result
@@ -190,5 +192,7 @@ def _refine_grid(problem: Problem, plan: Plan, result: Variation) -> Variation:
         size = 2 * max(result.grid_sums[top.order])
         if values_per_point * (size + 1) ** top.order > grid.MAX_FACE_VALUES:
             break
-        result = _compute(problem, dataclasses.replace(plan, grid_size=size))
+        coarser, result = result, _compute(problem, dataclasses.replace(plan, grid_size=size))
+        if result.value < coarser.value:  # rounding hides the finer cells
+            return coarser
     return result

@@ -13,13 +13,16 @@ from hkjax._derivatives import engine
 from hkjax._derivatives.graph import Graph
 from hkjax._variation import devices, subsets
 from hkjax._variation.problem import Problem, magnitude
+from hkjax._variation.result import Doubt
 from hkjax._variation.subsets import Group
 from hkjax._variation.terms import Plan, Terms, mean_and_variance, unit_for
 
 MAX_FACE_VALUES = 2**26
 _NUM_DRAWN = 256  # faces of an order whose subsets are too many to list
 _PROFILE_POINTS = 2**12
-_MAX_LEVELS = 6
+_STRIDES = (32, 16, 8, 4, 2, 1)
+_FALLBACK_STRIDES = (2048, 256)  # not reported; they count where rounding hides all the finer cells
+_NUM_PROBES = 256
 
 
 class _OrderSums(NamedTuple):
@@ -27,6 +30,7 @@ class _OrderSums(NamedTuple):
     variances: jax.Array  # (term,), in the square of `_unit`
     by_input: Any
     by_size: dict[int, jax.Array]
+    gain: jax.Array  # of the last refinement that rounding did not hide
 
 
 def num_faces(group: Group, is_anchored: bool, num_replicates: int) -> int:
@@ -58,8 +62,8 @@ def estimate(problem: Problem, plan: Plan) -> Terms:
         for group, size in zip(plan.groups, sizes, strict=True)
     ]
     values = jnp.concatenate([part.values for part in sums])
-    growth = [_growth(jnp.stack(list(part.by_size.values())), plan.norm) for part in sums]
-    diverges = jnp.stack([diverges for _, diverges in growth]).any()
+    diverges = jnp.stack([_diverges(jnp.stack(list(part.by_size.values()))) for part in sums]).any()
+    is_settled = ~diverges & (sum(part.gain for part in sums) <= (plan.rtol or 0.05) * values.sum())
     points = sum(
         n * (size + 1) ** group.order for n, size, group in zip(counts, sizes, plan.groups, strict=True)
     )
@@ -69,7 +73,7 @@ def estimate(problem: Problem, plan: Plan) -> Terms:
         _unit(noise, plan.norm),
         sum(part.by_input for part in sums),
         num_samples=points // sum(len(group.listed) or _NUM_DRAWN for group in plan.groups),
-        reliable=~diverges & (sum(gain for gain, _ in growth) <= (plan.rtol or 0.05) * values.sum()),
+        doubts={Doubt.UNSETTLED: ~is_settled},
         diverges=diverges,
         grid_sums={group.order: part.by_size for group, part in zip(plan.groups, sums, strict=True)},
     )
@@ -80,27 +84,47 @@ def _unit(noise: jax.Array, norm: str) -> jax.Array:
     return unit_for(magnitude(noise / jnp.finfo(noise.dtype).eps, norm))
 
 
-def _growth(sums: jax.Array, norm: str) -> tuple[jax.Array, jax.Array]:
-    """What the last refinement added, and whether each refinement adds more than the one before."""
-    if len(sums) == 1:
-        return sums[0], jnp.asarray(False)
+def _diverges(sums: jax.Array) -> jax.Array:
+    """Whether each refinement adds more than the one before."""
+    if len(sums) < 3:
+        return jnp.asarray(False)
     gains = jnp.diff(lax.stop_gradient(sums))[-3:]
     # Gains double or more when the variation is infinite, and halve when it is finite.
-    is_speeding_up = (gains[1:] > 1.4 * gains[:-1]).all() & (gains[0] > 0) & (len(gains) > 1)
-    return gains[-1], is_speeding_up & (gains[-1] > 0.02 * sums[-1])
+    return (gains[1:] > 1.4 * gains[:-1]).all() & (gains[0] > 0) & (gains[-1] > 0.02 * sums[-1])
+
+
+def _last_gain(sums: jax.Array, best: jax.Array) -> jax.Array:
+    """What the last visible refinement added. A sum that falls below an earlier one is lost in rounding."""
+    levels = np.arange(len(sums), dtype=np.int32)
+    last = jnp.where(sums >= 0.9 * best, levels, 0).max()
+    return lax.stop_gradient(jnp.diff(best, prepend=jnp.zeros(1, best.dtype)))[last]
 
 
 def _rounding_noise(problem: Problem) -> jax.Array:
     """The typical rounding error of each output, from third differences over very short steps."""
-    faces = problem.faces
-    fractions = _sequences.words("uniform", _sequences.seeds(problem.key, 0), jnp.arange(64), faces.dim, 64)
+    faces, seed = problem.faces, _sequences.seeds(problem.key, 0)
+    fractions = _sequences.words("uniform", seed, jnp.arange(_NUM_PROBES), faces.dim, _NUM_PROBES)
     eps = max(float(jnp.finfo(dtype).eps) for dtype in (faces.dtype, problem.program.graph.output.dtype))
-    steps = (np.arange(4) * eps**0.6).astype(faces.dtype)[:, None, None]
-    points = faces.place(0.99 * _sequences.to_unit(fractions, faces.dtype) + steps)
-    values = lax.stop_gradient(problem.values(points.reshape(-1, faces.dim))).reshape(4, 64, -1)
+    # Half of the probes close in on the box's two ends, the only places where some functions are not flat.
+    shrinking = np.geomspace(1, 0.01, _NUM_PROBES // 4)
+    scales = np.concatenate([np.ones(_NUM_PROBES // 2), shrinking, -shrinking]).astype(faces.dtype)[:, None]
+    starts = (scales < 0).astype(faces.dtype) + scales * _sequences.to_unit(fractions, faces.dtype)
+    step = lax.stop_gradient(jnp.clip(2.5 * faces.spacing(), eps**0.6, 0.1))[None, None]
+    unit = starts[None] * (1 - 3 * step) + np.arange(4, dtype=faces.dtype)[:, None, None] * step
+    values = problem.values(faces.place(unit).reshape(-1, faces.dim))
+    values = lax.stop_gradient(values).reshape(4, _NUM_PROBES, -1)
+    third = jnp.abs(jnp.diff(values, 3, axis=0)[0])
+    # A flat stretch has no noise, and would hide that of the rest.
+    moves = (jnp.diff(values, axis=0) != 0).all(axis=0)
+    quartiles = [_upper_quartile(third, counted) for counted in (moves, jnp.ones_like(moves))]
     # The upper quartile ignores the few steps that cross a kink; 1.15 · √20 makes it a standard deviation.
-    measured = jnp.sort(jnp.abs(jnp.diff(values, 3, axis=0)[0]), axis=0)[48] / (1.15 * 20**0.5)
+    measured = jnp.maximum(*quartiles) / (1.15 * 20**0.5)
     return jnp.maximum(measured, eps / 4 * jnp.abs(values).max(axis=(0, 1)))
+
+
+def _upper_quartile(sizes: jax.Array, counted: jax.Array) -> jax.Array:
+    rank = len(sizes) - 1 - counted.sum(axis=0, keepdims=True) // 4
+    return jnp.take_along_axis(jnp.sort(jnp.where(counted, sizes, 0), axis=0), rank, axis=0)[0]
 
 
 def _turning_points(problem: Problem, plan: Plan, noise: jax.Array) -> jax.Array:
@@ -137,7 +161,7 @@ def _knots(problem: Problem, size: int, turns: jax.Array | None) -> jax.Array:
 def _order_sums(problem: Problem, plan: Plan, group: Group, knots: jax.Array, noise: jax.Array) -> _OrderSums:
     faces, order, size = problem.faces, group.order, knots.shape[1] - 1
     count = num_faces(group, faces.anchor is not None, plan.num_replicates)
-    strides = [2**level for level in reversed(range(_MAX_LEVELS)) if size % 2**level == 0]
+    strides = [stride for stride in _FALLBACK_STRIDES + _STRIDES if size % stride == 0]
     seed = _sequences.seeds(problem.key, np.arange(count), order)
     fractions = _sequences.words("uniform", seed, jnp.zeros(count, int), order + faces.dim, 1)
     if group.listed:
@@ -160,7 +184,7 @@ def _order_sums(problem: Problem, plan: Plan, group: Group, knots: jax.Array, no
     )
     scale = 1.0 if group.listed else float(math.comb(faces.dim, order))
     # Every level is a lower bound, and a coarse one can be larger where rounding hides the fine cells.
-    sums = scale * problem.weigh(lax.cummax(sums, axis=1).T, chosen)
+    own, sums = (scale * problem.weigh(each.T, chosen) for each in (sums, lax.cummax(sums, axis=1)))
     rounding = scale * problem.weigh(rounding, chosen).reshape(len(group.term_orders), -1)
     unit = _unit(noise, plan.norm)
     values, sampling = mean_and_variance(sums[-1].reshape(rounding.shape), unit)
@@ -170,9 +194,9 @@ def _order_sums(problem: Problem, plan: Plan, group: Group, knots: jax.Array, no
         0 if group.listed else jnp.zeros(faces.dim, sums.dtype).at[chosen].add(sums[-1, :, None] / count)
     )
     totals = sums.sum(axis=1) / rounding.shape[1]
-    return _OrderSums(
-        values, variances, by_input, {size // stride: totals[i] for i, stride in enumerate(strides)}
-    )
+    by_size = {size // stride: totals[i] for i, stride in enumerate(strides) if stride in _STRIDES}
+    gain = _last_gain(own.sum(axis=1) / rounding.shape[1], totals)
+    return _OrderSums(values, variances, by_input, by_size, gain)
 
 
 def _face_values(

@@ -11,6 +11,7 @@ from hkjax import _sequences
 from hkjax._checks import as_count, as_positive, check_choice
 from hkjax._derivatives.graph import Graph
 from hkjax._derivatives.kinks import MISLEADING, check_forward_mode, find_kinks
+from hkjax._derivatives.tracing import precision_notes
 from hkjax._variation import devices, grid
 from hkjax._variation.subsets import MAX_LISTED, Group
 from hkjax._variation.terms import Plan
@@ -80,7 +81,7 @@ def make_plan(
         options.mesh,
         devices.platform_of(options.mesh),
         kind="estimate" if is_whole and method == "autodiff" and not kinks else "lower_bound",
-        notes=_notes(groups, dim, method, kinks, is_whole),
+        notes=_notes(groups, dim, method, kinks, is_whole) + precision_notes(graph),
     )
 
 
@@ -107,11 +108,9 @@ def _cost(group: Group) -> int:
 
 
 def _default_samples(graph: Graph, cost: int, options: Options) -> int:
-    """As many as about a second of work allows, or few to start from when refining."""
-    if options.rtol:
-        return 128
-    affordable = max(2**30 // (cost * max(graph.size, 64)), 1)
-    return min(max(1 << (affordable.bit_length() - 1), 64), 2**16)
+    """As many as about a second of work allows, or a sixteenth of that to start from when refining."""
+    affordable = 1 << (max(2**30 // (cost * max(graph.size, 64)), 1).bit_length() - 1)
+    return min(max(affordable // 16, 128), 2**11) if options.rtol else min(max(affordable, 64), 2**16)
 
 
 def _check_work(evaluations: int, option: str) -> None:

@@ -30,6 +30,17 @@ class Faces:
     def dtype(self) -> np.dtype:
         return self.lower.dtype
 
+    def spacing(self) -> jax.Array:
+        """About the distance between floating-point numbers on each side, as a share of its width."""
+        width, size = self.upper - self.lower, jnp.maximum(jnp.abs(self.lower), jnp.abs(self.upper))
+        return jnp.where(
+            width > 0, float(jnp.finfo(self.dtype).eps) * size / jnp.where(width > 0, width, 1), 0
+        )
+
+    def coarse_sides(self) -> jax.Array:
+        """Which sides hold only a few hundred numbers, so that f can hide detail between them."""
+        return self.spacing() > 2**-8
+
     def place(self, unit: Any) -> jax.Array:
         """The points at these unit-cube coordinates; 0 and 1 land exactly on the sides."""
         return jnp.clip(self.lower * (1 - unit) + self.upper * unit, self.lower, self.upper)

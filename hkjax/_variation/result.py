@@ -1,6 +1,7 @@
 """What `hardy_krause` and `vitali` return."""
 
 import dataclasses
+import enum
 from typing import Any
 
 import jax
@@ -8,6 +9,34 @@ import numpy as np
 from scipy import special
 
 from hkjax._checks import as_count, as_probability, is_concrete
+
+
+class Doubt(enum.IntFlag):
+    """Why a finite value is not reliable."""
+
+    COARSE_BOX = enum.auto()
+    SINGULAR = enum.auto()
+    CONTRADICTED = enum.auto()
+    RTOL = enum.auto()
+    UNSETTLED = enum.auto()
+
+
+_ANCHORS = (
+    "unanchored",
+    "anchored at the upper corner",
+    "anchored at the lower corner",
+    "anchored at a point",
+)
+_EXPLANATIONS = {
+    Doubt.COARSE_BOX: "a side of the box holds few floating-point numbers; centre that input, or use x64",
+    Doubt.SINGULAR: "one sample dominates or a corner is infinite, so f may be singular",
+    Doubt.CONTRADICTED: (
+        "the sampled partials contradict f's differences across the box, so they miss a steep step, a "
+        'singularity or a hidden kink; raise num_samples, or pass method="grid"'
+    ),
+    Doubt.RTOL: "rtol was not reached",
+    Doubt.UNSETTLED: "the grid sums have not settled, so the variation may be much larger",
+}
 
 
 @jax.tree_util.register_dataclass
@@ -24,8 +53,9 @@ class Variation:
         by_input: shaped like one input; for each coordinate, the terms whose subset contains it.
         num_samples: the points used for each subset, on average.
         diverges: whether grid sums keep growing as the grid is refined.
-        reliable: false if the value is not finite, one sample dominates the error, a requested
-            `rtol` was not reached, or grid sums have not settled.
+        reliable: false if the value is not finite, one sample dominates the error, f's corner differences
+            contradict the samples, the box is too coarse for its dtype, a requested `rtol` was not
+            reached, or grid sums have not settled. The repr says which.
         kind: "estimate", or "lower_bound" for a grid sum or when some orders are left out.
         method: "autodiff" or "grid".
         notes: remarks on how the value was computed.
@@ -54,6 +84,9 @@ class Variation:
     num_replicates: int = jax.tree.static()
     _orders: tuple[int, ...] = jax.tree.static()
     _subsets: tuple[tuple[int, ...], ...] = jax.tree.static()
+    # These two are None in a result that was pickled without them.
+    _doubts: Any = None  # the bits of `Doubt`
+    _anchor: Any = None  # an index into `_ANCHORS`; data, so that results at any anchors stack
 
     @property
     def by_order(self) -> dict[int, jax.Array]:
@@ -105,12 +138,27 @@ class Variation:
         lines = [
             f"{head}: {sign}{self.value:.5g} ± {self.stderr:.2g}, {int(self.num_samples)} points a subset)"
         ]
-        lines += [f"  order {order}: {value:.5g} ± {error:.2g}" for order, value, error in parts]
+        lines += [f"  {anchoring(self)}"] if anchoring(self) else []
+        # Leaving orders out lowers the total, but not the terms that are there.
+        sign = "≥ " if self.method == "grid" else ""
+        lines += [f"  order {order}: {sign}{value:.5g} ± {error:.2g}" for order, value, error in parts]
         if strongest := [
             f"{subset}: {value:.3g}" for subset, value in self.strongest(3).items() if value > 0
         ]:
             lines.append(f"  strongest interactions: {', '.join(strongest)}")
         return "\n".join([*lines, *(f"  note: {remark}" for remark in remarks(self))])
+
+
+def anchor_code(anchor: Any) -> int:
+    """The number under which a result remembers this `anchor` argument."""
+    return 0 if anchor is None else {"upper": 1, "lower": 2}[anchor] if isinstance(anchor, str) else 3
+
+
+def anchoring(result: Variation) -> str:
+    """Where a concrete result is anchored; empty if its one term has every coordinate, so that it is not."""
+    if result._anchor is None or result._orders == (np.size(result.by_input),):
+        return ""
+    return _ANCHORS[int(result._anchor)]
 
 
 def remarks(result: Variation) -> list[str]:
@@ -121,8 +169,7 @@ def remarks(result: Variation) -> list[str]:
         found = "the grid sums diverge: the variation is infinite, or has detail finer than the grid"
     elif result.reliable:
         return list(result.notes)
-    elif result.method == "grid":
-        found = "the grid sums have not settled, so the variation may be much larger"
     else:
-        found = "unreliable: one sample dominates (f may be singular), or rtol was not reached"
+        doubts = Doubt(0 if result._doubts is None else int(result._doubts))
+        found = "unreliable" + ": " * bool(doubts) + "; and ".join(_EXPLANATIONS[doubt] for doubt in doubts)
     return [found, *result.notes]

@@ -8,12 +8,16 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hkjax._variation import subsets
+from hkjax._derivatives.kinks import find_kinks
+from hkjax._variation import corners, subsets
+from hkjax._variation.corners import Corners
 from hkjax._variation.problem import Problem
+from hkjax._variation.result import Doubt
 from hkjax._variation.sampling import Sampler, Tally
 from hkjax._variation.terms import Plan, Terms, mean_and_variance, unit_for
 
 _MAX_REFINED_WORK = 2**10  # times the first pass
+_NOTICEABLE = 0.01  # as a share of the variation
 
 
 class _Estimates(NamedTuple):
@@ -21,13 +25,17 @@ class _Estimates(NamedTuple):
     variances: jax.Array
     unit: jax.Array
     lengths: Any  # the points in one sequence
+    unexplained: jax.Array  # what f's corners show and the samples do not; it is in the variances too
 
 
 def estimate(problem: Problem, plan: Plan) -> Terms:
     """Every term's integral, with its standard error over the replicates."""
-    sampler = Sampler(problem, plan)
-    tally = _refine(problem, plan) if plan.rtol else sampler.extend(sampler.empty(), sampler.first_blocks)
-    estimates = values, variances, unit, lengths = _estimates(sampler, tally)
+    sampler, at_corners = Sampler(problem, plan), corners.measure(problem, plan)
+    if plan.rtol:
+        tally = _refine(problem, at_corners, plan)
+    else:
+        tally = sampler.extend(sampler.empty(), sampler.first_blocks)
+    estimates = values, variances, unit, lengths, _ = _estimates(sampler, tally, at_corners)
     by_input = sum(
         tally.by_input[i] / (lengths[sampler.last_terms[i]] * plan.num_replicates)
         for i, group in enumerate(plan.groups)
@@ -35,25 +43,41 @@ def estimate(problem: Problem, plan: Plan) -> Terms:
     )
     num_subsets = sum(len(group.listed) or subsets.MAX_LISTED for group in plan.groups)
     # Sampling can miss a pole on the boundary altogether, so the corners are tried too.
-    corners = lax.stop_gradient(problem.values(jnp.stack([problem.faces.lower, problem.faces.upper])))
-    values += jnp.where(jnp.isfinite(corners), 0, jnp.abs(corners)).sum().astype(values.dtype)
-    # One sample holds much of the sum of squares when the variance is infinite.
-    peak, squares = (tally.peaks / lengths).max(), (tally.squares / lengths**2).sum()
-    is_dominated = jnp.square(peak) > squares * max(0.25, 256 / plan.num_samples)
+    values += jnp.where(jnp.isfinite(at_corners.ends), 0, jnp.abs(at_corners.ends)).sum().astype(values.dtype)
+    noticeable = (_NOTICEABLE if plan.norm == "l1" else _NOTICEABLE**2) * estimates.values.sum()
+    doubts = {
+        Doubt.SINGULAR: _is_dominated(plan, tally, lengths) | at_corners.has_pole,
+        Doubt.CONTRADICTED: estimates.unexplained.sum() > noticeable,
+        Doubt.RTOL: ~_is_accurate(plan, estimates) if plan.rtol else False,
+    }
     return Terms(
         values,
         variances,
         unit,
         by_input,
         num_samples=(lengths.sum() * plan.num_replicates / num_subsets).round(),
-        reliable=(_is_accurate(plan, estimates) if plan.rtol else True) & ~is_dominated,
+        doubts=doubts,
     )
 
 
-def _estimates(sampler: Sampler, tally: Tally) -> _Estimates:
+def _estimates(sampler: Sampler, tally: Tally, at_corners: Corners) -> _Estimates:
     lengths = (tally.blocks * sampler.block).astype(tally.sums.dtype)
-    unit = unit_for(tally.peaks)
-    return _Estimates(*mean_and_variance(tally.sums / lengths[:, None], unit), unit, lengths)
+    replicates, signed = (tally.sums[..., i] / lengths[:, None] for i in range(2))
+    unexplained = jnp.zeros(len(lengths), lengths.dtype)
+    # Where autodiff is forced onto a kink, the result already says that it leaves something out.
+    if not find_kinks(sampler.problem.program.graph):
+        unexplained = corners.unexplained(at_corners, sampler.problem, sampler.plan, replicates, signed)
+    unit = unit_for(jnp.maximum(tally.peaks, unexplained))
+    values, variances = mean_and_variance(replicates, unit)
+    return _Estimates(values, variances + jnp.square(unexplained / unit), unit, lengths, unexplained)
+
+
+def _is_dominated(plan: Plan, tally: Tally, lengths: Any) -> jax.Array:
+    """Whether one sample holds much of the sum of squares, as it does when the variance is infinite."""
+    peaks, squares = tally.peaks / lengths, (tally.squares / lengths**2).sum()
+    # Among 256 samples or fewer, one stands out by chance for many a smooth net.
+    shares = jnp.maximum(0.25, 256 / (lengths * plan.num_replicates))
+    return (jnp.square(peaks) > shares * squares).any()
 
 
 def _is_accurate(plan: Plan, estimates: _Estimates) -> jax.Array:
@@ -62,8 +86,8 @@ def _is_accurate(plan: Plan, estimates: _Estimates) -> jax.Array:
     return ~(estimates.unit * jnp.sqrt(estimates.variances.sum()) > tolerance * estimates.values.sum())
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
-def _refine(problem: Problem, plan: Plan) -> Tally:
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+def _refine(problem: Problem, at_corners: Corners, plan: Plan) -> Tally:
     """Double the points of the terms that cut the error most for their cost, until it is small enough."""
     sampler = Sampler(problem, plan)
     cost = sampler.per_term([2.0**group.order for group in plan.groups])
@@ -71,7 +95,7 @@ def _refine(problem: Problem, plan: Plan) -> Tally:
 
     def advance(state: tuple[Tally, jax.Array]) -> tuple[Tally, jax.Array]:
         tally = sampler.extend(*state)
-        estimates = _, variances, _, lengths = _estimates(sampler, tally)
+        estimates = _, variances, _, lengths, _ = _estimates(sampler, tally, at_corners)
         work = lengths * cost.astype(lengths.dtype)
         gain = jnp.where(2 * lengths <= sampler.max_length, variances / work, 0)
         goes_on = ~_is_accurate(plan, estimates) & (work.sum() < most_work)

@@ -18,6 +18,7 @@ from jax import lax
 from hkjax import _sequences
 from hkjax._derivatives import engine
 from hkjax._variation import devices, subsets
+from hkjax._variation.corners import signed_total
 from hkjax._variation.problem import Problem, magnitude
 from hkjax._variation.subsets import Group
 from hkjax._variation.terms import Plan
@@ -29,7 +30,7 @@ _MAX_COORDINATES_AT_ONCE = 2**24
 class Tally(NamedTuple):
     """The running totals of the integrand."""
 
-    sums: jax.Array  # (term, replicate)
+    sums: jax.Array  # (term, replicate, 2): the integrand, and the partial with its sign
     squares: jax.Array  # (term,)
     peaks: jax.Array  # (term,)
     by_input: jax.Array  # (group, dim), for drawn subsets
@@ -75,7 +76,7 @@ class Sampler:
         dtype = jnp.promote_types(self.problem.program.graph.output.dtype, self.problem.faces.dtype)
         terms, inputs = len(self.first_blocks), (len(self.plan.groups), self.problem.faces.dim)
         totals = [
-            jnp.zeros(shape, dtype) for shape in ((terms, self.plan.num_replicates), terms, terms, inputs)
+            jnp.zeros(shape, dtype) for shape in ((terms, self.plan.num_replicates, 2), terms, terms, inputs)
         ]
         return Tally._make([*totals, np.zeros(terms, np.int32)])
 
@@ -107,7 +108,7 @@ class Sampler:
         def add(chunk: jax.Array, tally: Tally) -> Tally:
             term, samples, by_input = on_chunk(chunk)
             samples = samples.astype(tally.sums.dtype)
-            frozen = lax.stop_gradient(samples)
+            frozen = lax.stop_gradient(samples[..., 0])
             return tally._replace(
                 sums=tally.sums.at[term].add(samples.sum(axis=2), mode="promise_in_bounds"),
                 squares=tally.squares.at[term].add(jnp.square(frozen).sum((1, 2)), mode="promise_in_bounds"),
@@ -153,7 +154,7 @@ class Sampler:
     def _on_group(
         self, number: int, size: int, listed: jax.Array, fractions: jax.Array, is_real: jax.Array
     ) -> Any:
-        """The integrand on the first `size` units, shaped (unit, replicate, point), and its sum by input."""
+        """The integrand on the first `size` units, shaped (unit, replicate, point, 2), and by input."""
         plan, group, dim = self.plan, self.plan.groups[number], self.problem.faces.dim
         rows = fractions[:size, :, : self._num_coordinates(group)].reshape(size * fractions.shape[1], -1)
         if group.listed:
@@ -164,12 +165,14 @@ class Sampler:
         samples = devices.map_rows(
             integrand, self.problem, (chosen, rows), self._chunk_points(group), plan.mesh
         )
-        samples = jnp.where(is_real[:size, None, None], samples.reshape(size, plan.num_replicates, -1), 0)
+        samples = samples.reshape(size, plan.num_replicates, -1, 2)
+        samples = jnp.where(is_real[:size, None, None, None], samples, 0)
         by_input = None
         if not all(group.listed for group in plan.groups):
             by_input = jnp.zeros((len(plan.groups), dim), samples.dtype)
-            by_input = by_input if group.listed else by_input.at[number, chosen].add(samples.reshape(-1, 1))
-        return jnp.pad(samples, ((0, len(is_real) - size), (0, 0), (0, 0))), by_input
+            if not group.listed:
+                by_input = by_input.at[number, chosen].add(samples[..., 0].reshape(-1, 1))
+        return jnp.pad(samples, ((0, len(is_real) - size), (0, 0), (0, 0), (0, 0))), by_input
 
 
 def _integrand(group: Group, norm: str, problem: Problem, rows: tuple[jax.Array, jax.Array]) -> jax.Array:
@@ -184,4 +187,5 @@ def _integrand(group: Group, norm: str, problem: Problem, rows: tuple[jax.Array,
     for order, later in zip(group.orders[1:], partials[1:], strict=True):
         partial = jnp.where(chosen[:, order - 1, None] < faces.dim, later, partial)
     samples = problem.weigh(magnitude(partial, norm).sum(axis=1), chosen)
-    return samples if group.listed else float(math.comb(faces.dim, group.order)) * samples
+    samples = samples if group.listed else float(math.comb(faces.dim, group.order)) * samples
+    return jnp.stack([samples, signed_total(lax.stop_gradient(partial))], axis=1)

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 
 from hkjax._roots import safe_power
 from hkjax._variation.problem import Problem
-from hkjax._variation.result import Variation
+from hkjax._variation.result import Doubt, Variation
 from hkjax._variation.subsets import Group
 
 
@@ -42,7 +42,7 @@ class Terms(NamedTuple):
     unit: jax.Array
     drawn_by_input: Any
     num_samples: Any
-    reliable: Any
+    doubts: dict[Doubt, Any]
     diverges: Any = False
     grid_sums: dict[int, dict[int, jax.Array]] | None = None
 
@@ -75,6 +75,10 @@ def summarise(problem: Problem, plan: Plan, terms: Terms) -> Variation:
     subsets = tuple(subset for group in plan.groups for subset in group.listed)
     by_subset = terms.values if is_listed.all() else terms.values[np.flatnonzero(is_listed)]
     by_input = _by_input(subsets, by_subset, problem.faces.dim) + terms.drawn_by_input
+    # A coarse side matters only if f varies along it.
+    is_coarse = (problem.faces.coarse_sides() & (by_input > 0.01 * values[-1])).any()
+    flags = {Doubt.COARSE_BOX: is_coarse, **terms.doubts}
+    doubts = sum(jnp.where(holds, np.int32(doubt), np.int32(0)) for doubt, holds in flags.items())
     grid_sums = terms.grid_sums or {}
     if plan.norm == "l2":
         values, by_subset, by_input, grid_sums = jax.tree.map(
@@ -87,7 +91,7 @@ def summarise(problem: Problem, plan: Plan, terms: Terms) -> Variation:
         by_input=problem.as_inputs(by_input),
         num_samples=jnp.asarray(terms.num_samples).astype(jnp.int32),
         diverges=jnp.asarray(terms.diverges),
-        reliable=jnp.isfinite(values[-1]) & terms.reliable,
+        reliable=jnp.isfinite(values[-1]) & (doubts == 0),
         _order_values=values[:-1],
         _order_errors=errors[:-1],
         _subset_values=by_subset,
@@ -98,6 +102,7 @@ def summarise(problem: Problem, plan: Plan, terms: Terms) -> Variation:
         num_replicates=plan.num_replicates,
         _orders=tuple(orders.tolist()),
         _subsets=subsets,
+        _doubts=doubts,
     )
 
 

@@ -18,7 +18,8 @@ from hkjax._checks import (
     flat_examples,
 )
 from hkjax._derivatives.engine import MAX_ORDER
-from hkjax._discrepancy.measures import as_measure, required_domain
+from hkjax._derivatives.tracing import precision_notes
+from hkjax._discrepancy.measures import as_joint_measure, as_measure, join_labels, required_domain
 from hkjax._discrepancy.star import DEFAULT_BUDGET, as_budget
 from hkjax.bounds import _koksma_hlawka_forms as forms
 from hkjax.bounds._arguments import as_loss_range
@@ -80,7 +81,7 @@ def koksma_hlawka(
         anchor: the variation's, "upper" or "lower". The discrepancy's boxes are chosen to match.
         loss: a function of (prediction, label), or a name that `complexity.lipschitz_bound` knows.
         teacher: a function or network that gives each x its label.
-        labels: one y for each point. Without a `loss`, g is called as g(x, y).
+        labels: one y for each point, with classes one-hot. Without a `loss`, g is called as g(x, y).
         variation: a known upper bound on V at this anchor, a dict of them by subset (those left out are
             0), or a `relu.ExactVariation`. It is taken on trust, unless a coarse grid refutes it.
         lipschitz: likewise, a known upper bound on the loss's Euclidean Lipschitz constant on the box.
@@ -111,8 +112,8 @@ def koksma_hlawka(
         )
     x = as_examples("points", points, concrete=True)
     y = None if labels is None else as_labels("labels", labels, len(x), inputs="points", concrete=True)
-    joint = _join(x, y)
-    measure = as_measure(measure, joint)
+    joint = x if y is None else join_labels(x, y)
+    measure = as_measure(measure, joint) if y is None else as_joint_measure(measure, x, y)
     box = required_domain(measure, joint)
     input_shape = x.shape[1:] or (box.shape if y is None else (1,))
     integrand = Integrand(
@@ -144,6 +145,7 @@ def koksma_hlawka(
         form, factors = request.answer(form)
     else:
         form, factors = form.replace("auto", "plain"), forms.no_variation("g is NaN or infinite on the box")
+    factors = dataclasses.replace(factors, notes=factors.notes + precision_notes(integrand.program.graph))
     return multiply_out(form, factors, sample.confidence, observed if trivial is None else trivial)
 
 
@@ -218,10 +220,6 @@ def _check_options(form: str, **options: Any) -> None:
             raise ValueError(f"{name} has no meaning in form={form!r}. Use form={_USED_BY[name][-1]!r}.")
     if options["variation"] is not None and options["lipschitz"] is not None:
         raise ValueError("variation and lipschitz belong to different forms. Pass one of them.")
-
-
-def _join(x: np.ndarray, y: np.ndarray | None) -> np.ndarray:
-    return x if y is None else np.concatenate([x.reshape(len(x), -1), y.reshape(len(y), -1)], axis=1)
 
 
 def _observed_range(integrand: Integrand, sample: Sample) -> float:

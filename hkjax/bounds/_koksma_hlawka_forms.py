@@ -14,6 +14,7 @@ from hkjax._discrepancy.measures import Empirical, HeldOut, Measure, Unknown
 from hkjax._discrepancy.star import projected_discrepancy
 from hkjax._relu.variation import ExactVariation
 from hkjax._variation.functions import hardy_krause
+from hkjax._variation.result import remarks
 from hkjax.bounds._koksma_hlawka_grid import affordable_sizes, constant_interpolant, interpolate
 from hkjax.bounds._koksma_hlawka_integrand import Integrand, Terms
 
@@ -106,7 +107,7 @@ def estimated_variation(integrand: Integrand, anchor: str, **options: Any) -> Fa
     found = hardy_krause(integrand.function, integrand.box, anchor=anchor, method="autodiff", **options)
     if not math.isfinite(found.value):
         return no_variation("g or a derivative of it is NaN or infinite somewhere on the box")
-    notes = () if found.reliable else ("the variation's estimate is unreliable: g may be singular",)
+    notes = () if found.reliable else (f"the variation's estimate is {remarks(found)[0]}",)
     terms = {subset: float(value) for subset, value in found.by_subset.items()}
     return Factors(float(found.value), "estimate", stderr=float(found.stderr), terms=terms, notes=notes)
 

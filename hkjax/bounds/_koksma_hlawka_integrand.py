@@ -18,7 +18,7 @@ from hkjax._derivatives.kinks import find_kinks
 from hkjax._derivatives.tracing import trace
 from hkjax._networks.layers import network_function
 from hkjax._networks.parameters import is_weights_only
-from hkjax._relu.net import Stage, compose, read_stages
+from hkjax._relu.net import Stage, compose, read_exact_stages
 from hkjax._relu.regions import LinearRegions
 
 Terms = dict[tuple[int, ...], float]
@@ -128,9 +128,11 @@ class Integrand:
 
     def _stages(self) -> list[Stage]:
         shape = self.input_shape or (1,)
-        stages = read_stages(self.g, shape, self.activation)
+        stages = read_exact_stages(self.g, shape, self.activation)
         if self.teacher is not None:
-            return _absolute_difference(stages, read_stages(self.teacher, shape, self._teacher_activation))
+            return _absolute_difference(
+                stages, read_exact_stages(self.teacher, shape, self._teacher_activation)
+            )
         if self.label_shape is not None:
             x, y = np.eye(2)[:, :1], np.eye(2)[:, 1:]
             return _absolute_difference(compose(x, np.zeros(1), stages), [Stage(y, np.zeros(1), None)])

@@ -1,0 +1,128 @@
+"""A check on sampled partials that uses no derivative: f's own differences across the box.
+
+On any face, ∫ ∂_u f is the alternating sum of f over the 2^k corners. Samples that disagree have missed a
+steep step, a singularity, or a kink that no primitive gave away.
+"""
+
+import dataclasses
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from scipy import special
+
+from hkjax import _sequences
+from hkjax._derivatives import engine
+from hkjax._variation import devices
+from hkjax._variation.problem import Problem, magnitude
+from hkjax._variation.terms import Plan, mean_and_variance, unit_for
+
+_MAX_CORNERS = 2**12
+_RANDOM_FACES = 16  # of each subset, when there is no anchor
+_FALSE_ALARM = 1e-5  # for each term
+_ROUNDING = 2**10  # in units of eps · max|f|; generous, since f may cancel inside
+
+
+class Corners(NamedTuple):
+    """The corner sums of the first few terms, which are those of the lowest orders."""
+
+    subsets: jax.Array  # (term, order), padded with dim
+    sums: jax.Array  # (term, face, output)
+    rounding: jax.Array  # (term, 1, output)
+    ends: jax.Array  # f at the box's lower and upper corner
+    has_pole: jax.Array
+
+
+def signed_total(outputs: jax.Array) -> jax.Array:
+    """One number from the last axis. The weights differ, since a softmax's outputs add up to a constant."""
+    weights = np.linspace(1, 0.5, outputs.shape[-1]).astype(outputs.dtype)
+    return (outputs * weights.reshape(*[1] * (outputs.ndim - 1), -1)).sum(axis=-1)
+
+
+def measure(problem: Problem, plan: Plan) -> Corners:
+    """Evaluate f at the corners, in one batch or loop."""
+    program, faces = lax.stop_gradient((problem.program, problem.faces))
+    problem = dataclasses.replace(problem, program=program, faces=faces)
+    num_faces = _RANDOM_FACES if faces.anchor is None else 1
+    subsets = _checked_subsets(plan, faces.dim, _MAX_CORNERS // min(num_faces, 4))
+    orders = (subsets < faces.dim).sum(axis=1)
+    term = np.repeat(np.arange(len(subsets), dtype=np.int32), 2**orders)
+    number = np.arange(len(term)) - np.searchsorted(term, term)
+    bits = number[:, None] >> np.arange(subsets.shape[1]) & 1
+    signs = (-1.0) ** (orders[term] - bits.sum(axis=1))
+    values, ends = _values(problem, plan, subsets[term], bits.astype(faces.dtype), num_faces)
+    sums = jax.ops.segment_sum(values * signs.astype(values.dtype)[:, None, None], term, len(subsets))
+    size = jnp.where(jnp.isfinite(values), jnp.abs(values), 0).max(axis=(0, 1), initial=0, keepdims=True)
+    spread = _ROUNDING * float(jnp.finfo(values.dtype).eps) * 2.0 ** (orders / 2)
+    rounding = spread.astype(values.dtype)[:, None, None] * size
+    return Corners(jnp.asarray(subsets), sums, rounding, ends, jnp.isinf(values).any())
+
+
+def _checked_subsets(plan: Plan, dim: int, most_corners: int) -> np.ndarray:
+    rows: list[tuple[int, ...]] = []
+    for subset in (subset for group in plan.groups for subset in group.listed or [()]):
+        most_corners -= 2 ** len(subset)
+        if not subset or (rows and most_corners < 0):
+            break
+        rows.append(subset)
+    width = max(map(len, rows), default=1)
+    return np.array([(*row, *[dim] * (width - len(row))) for row in rows], np.int32).reshape(-1, width)
+
+
+def _values(
+    problem: Problem, plan: Plan, chosen: np.ndarray, bits: np.ndarray, num_faces: int
+) -> tuple[jax.Array, jax.Array]:
+    """f shaped (corner, face, output), and f at the box's two ends, which go first in the same batch."""
+    faces, graph = problem.faces, problem.program.graph
+    if faces.anchor is None:
+        seed, index = _sequences.seeds(problem.key, 0, label=1), jnp.arange(num_faces)
+        fractions = _sequences.words("uniform", seed, index, faces.dim, num_faces)
+        backgrounds = faces.place(_sequences.to_unit(fractions, faces.dtype))
+    else:
+        backgrounds = faces.anchor[None]
+    backgrounds = jnp.concatenate([faces.lower[None], faces.upper[None], backgrounds])
+    face = np.append([0, 1], np.tile(2 + np.arange(num_faces), len(chosen))).astype(np.int32)
+    chosen = np.pad(np.repeat(chosen, num_faces, axis=0), ((2, 0), (0, 0)), constant_values=faces.dim)
+    bits = np.pad(np.repeat(bits, num_faces, axis=0), ((2, 0), (0, 0)))
+
+    def at(_: None, rows: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
+        return problem.values(faces.on_face(rows[0], rows[1], backgrounds[rows[2]]))
+
+    rows = jax.tree.map(jnp.asarray, (chosen, bits, face))
+    values = devices.map_rows(at, None, rows, engine.points_per_chunk(graph, 0, plan.platform), None)
+    return values[2:].reshape(-1, num_faces, values.shape[1]), values[:2]
+
+
+def unexplained(
+    corners: Corners, problem: Problem, plan: Plan, replicates: jax.Array, signed: jax.Array
+) -> jax.Array:
+    """For each term, the variation that the corners show and that sampling error cannot account for.
+
+    `replicates` holds each replicate's estimate of each term, and `signed` that of its ∫ ∂_u f.
+    """
+    count, num_terms = len(corners.sums), len(replicates)
+    if count == 0:
+        return jnp.zeros(num_terms, replicates.dtype)
+    sums, rounding = corners.sums.astype(replicates.dtype), corners.rounding.astype(replicates.dtype)
+    if problem.faces.anchor is None:
+        # These faces are not the sampled ones, so only |∫ ∂_u f| ≤ ∫ |∂_u f| can be checked.
+        floors = magnitude(jnp.maximum(jnp.abs(sums) - rounding, 0), plan.norm).sum(axis=-1)
+        floor, floor_error = _mean_and_reach(problem.weigh(floors.T, corners.subsets).T)
+        value, error = _mean_and_reach(replicates[:count])
+        missing = jnp.where(floor - floor_error > value + error, floor - value, 0)
+    else:
+        integral, error = _mean_and_reach(signed[:count])
+        gap = jnp.abs(signed_total(sums[:, 0]) - integral)
+        missing = jnp.where(gap > error + signed_total(rounding[:, 0]), gap, 0)
+        missing = problem.weigh(magnitude(missing, plan.norm), corners.subsets)
+    return jnp.pad(lax.stop_gradient(jnp.where(jnp.isfinite(missing), missing, 0)), (0, num_terms - count))
+
+
+def _mean_and_reach(draws: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The mean over the last axis, and a distance from its expectation that it hardly ever exceeds."""
+    unit = unit_for(jnp.abs(draws))
+    mean, variance = mean_and_variance(draws, unit)
+    quantile = float(special.stdtrit(max(draws.shape[-1] - 1, 1), 1 - _FALSE_ALARM / 2))
+    return mean, quantile * unit * jnp.sqrt(variance)
