@@ -2,13 +2,13 @@
 
 import functools
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tqdm import tqdm
 
 from hkjax._box import Box
-from hkjax._checks import as_count, as_key, as_probability
+from hkjax._checks import as_count, as_key, as_probability, check_choice
 from hkjax._complexity.norms import distance_to_init
 from hkjax._report import setting as reading
 from hkjax._report.guarantees import FORMS, classical_findings, koksma_hlawka_findings
@@ -40,6 +40,7 @@ def report(
     delta: float = 0.05,
     key: Any = None,
     activation: Any = None,
+    forms: Sequence[str] | None = None,
     progress: bool = True,
 ) -> Report:
     """What hkjax can say about a trained regressor or classifier: variation, bounds and complexity.
@@ -66,6 +67,8 @@ def report(
         orders: of the model's variation; by default as many as are affordable.
         num_samples, key: for sampled variations, as in `hardy_krause`.
         delta: the probability that any one bound fails.
+        forms: which forms of `koksma_hlawka` to try; None is all four. They take most of the time for a
+            smooth model of few inputs, and `forms=()` skips them.
         progress: whether to show a progress bar.
 
     Example:
@@ -75,6 +78,9 @@ def report(
         >>> found.to_dict()["complexity"]["Lipschitz constant"]
         {'value': 2.0, 'kind': 'exact', 'stderr': None, 'note': 'on the box'}
     """
+    forms = tuple(FORMS) if forms is None else (forms,) if isinstance(forms, str) else tuple(forms)
+    for form in forms:
+        check_choice("forms", form, FORMS)
     inputs, labels = reading.read_examples("x", x, "y", y)
     traced = reading.read_model("model", model, activation, inputs)
     outputs = traced.predict(inputs)
@@ -107,7 +113,7 @@ def report(
     with warnings.catch_warnings():
         # The lines say so themselves.
         warnings.filterwarnings("ignore", "The variation's error bar")
-        return _build(setting, anchor, orders, progress)
+        return _build(setting, anchor, orders, forms, progress)
 
 
 def _as_ends(loss_range: Any) -> tuple[float, float]:
@@ -115,7 +121,7 @@ def _as_ends(loss_range: Any) -> tuple[float, float]:
     return float(low), float(low + width)
 
 
-def _build(setting: Setting, anchor: Any, orders: Any, progress: bool) -> Report:
+def _build(setting: Setting, anchor: Any, orders: Any, forms: Sequence[str], progress: bool) -> Report:
     risks = measure_risks(setting)
     variation = functools.cache(lambda: compute_variation(setting, anchor, orders))
     steps: dict[str, Callable[[], Iterable[Finding]]] = {
@@ -123,11 +129,13 @@ def _build(setting: Setting, anchor: Any, orders: Any, progress: bool) -> Report
         **{
             name: functools.partial(koksma_hlawka_findings, setting, risks, form)
             for form, name in FORMS.items()
+            if form in forms
         },
         "classical bounds": lambda: classical_findings(setting, risks),
         "complexity": lambda: complexity_findings(setting),
     }
     findings = list(fit_findings(risks))
+    findings += [Omission(name, "left out by forms") for form, name in FORMS.items() if form not in forms]
     layout = "report: {n}/{total} steps, {elapsed}{postfix}"
     with tqdm(total=len(steps), bar_format=layout, leave=False, disable=not progress) as bar:
         for name, step in steps.items():
@@ -146,4 +154,4 @@ def _summary(setting: Setting) -> str:
         "training example": len(setting.train.x),
     }
     counts = ", ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in sizes.items() if count)
-    return f"{setting.task.describe()}: {counts}.{setting.model.assumption()}"
+    return f"{setting.task.describe()}: {counts}.{setting.task.caveat}{setting.model.assumption()}"

@@ -12,7 +12,8 @@ from hkjax._variation.result import Variation
 _HEADINGS = {
     "fit": "Fit",
     "variation": "Variation",
-    "inputs": "Strongest inputs",
+    "first_order": "Strongest inputs, by their own first-order term",
+    "inputs": "Inputs by all the terms that contain them",
     "interactions": "Strongest interactions",
     "bounds": "Bounds on the gap",
     "complexity": "Complexity",
@@ -47,8 +48,8 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """The report as plain data, ready for JSON.
 
-        "fit", "variation", "inputs", "interactions", "bounds" and "complexity" each map a line's name
-        to its "value", "kind", "stderr" and "note"; a bound also has the measured "gap".
+        "fit", "variation", "first_order", "inputs", "interactions", "bounds" and "complexity" each map a
+        line's name to its "value", "kind", "stderr" and "note"; a bound also has the measured "gap".
         "not_applicable" maps names to reasons, and "summary" is the first line.
         """
         sections: dict[str, Any] = {section: {} for section in _HEADINGS}

@@ -13,7 +13,7 @@ from hkjax._box import Box, as_box, check_inside, flat_corners
 from hkjax._checks import as_examples, as_labels, check_concrete
 from hkjax._derivatives.graph import Program
 from hkjax._derivatives.tracing import trace
-from hkjax._discrepancy.measures import Measure, as_measure, required_domain
+from hkjax._discrepancy.measures import Measure, as_joint_measure, as_measure, join_labels, required_domain
 from hkjax._networks.adapters import is_linen_module
 from hkjax._networks.layers import network_function
 from hkjax._networks.parameters import is_weights_only, read_pairs
@@ -43,7 +43,8 @@ class Model:
     def assumption(self) -> str:
         """A sentence on how weights without their computation were read; otherwise nothing."""
         name = getattr(self.activation, "__name__", self.activation or "relu")
-        return f" The weights are read as an MLP with {name}." if is_weights_only(self.network) else ""
+        doubt = "; pass activation, or the module, if that is wrong" * (self.activation is None)
+        return f" The weights are read as an MLP with {name}{doubt}." if is_weights_only(self.network) else ""
 
     def arrays(self) -> list[Any]:
         """All the floating-point arrays that the network holds: none for a plain function."""
@@ -146,15 +147,12 @@ def input_names(x: Any, shape: tuple[int, ...]) -> tuple[str, ...]:
 
 def read_measure(measure: Any, train: Split, has_teacher: bool) -> tuple[Measure, Box]:
     """The measure as `koksma_hlawka` takes it, and the part of its box that holds the inputs."""
-    inputs = train.x.reshape(len(train.x), -1)
-    points = train.x if has_teacher else np.concatenate([inputs, train.targets], axis=1)
-    try:
-        measure = as_measure(measure, points)
-    except ValueError as error:
-        of = "x, since there is a teacher" if has_teacher else "x followed by y, since there is no teacher"
-        raise ValueError(f"measure does not fit the data. It is the measure of {of}: {error}") from None
+    points = train.x if has_teacher else join_labels(train.x, train.targets)
+    measure = (
+        as_measure(measure, points) if has_teacher else as_joint_measure(measure, train.x, train.targets)
+    )
     corners = flat_corners(required_domain(measure, points))
-    return measure, Box(*(corner[: inputs.shape[1]].reshape(train.x.shape[1:]) for corner in corners))
+    return measure, Box(*(corner[: train.x[0].size].reshape(train.x.shape[1:]) for corner in corners))
 
 
 def read_domain(domain: Any, train: Split, test: Split | None) -> Box:

@@ -11,6 +11,12 @@ from hkjax._complexity.losses import as_loss
 from hkjax._complexity.on_data import margins
 
 SCORE_LOSSES = ("cross_entropy", "logistic", "hinge")
+_NOT_SCORES = (
+    " The outputs look like probabilities, but this loss reads them as logits; pass the model's logits."
+)
+_READ_AS_LOGITS = (
+    ' The outputs are read as logits; pass loss="squared" if they were fitted to the labels themselves.'
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,6 +28,7 @@ class Task:
     is_classifier: bool
     negative: int = 0
     threshold: float = 0.0
+    caveat: str = ""  # a sentence on a reading that may not be what the caller meant
 
     @property
     def loss_name(self) -> str:
@@ -63,7 +70,13 @@ class Task:
     def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Each example's loss."""
         loss = self.loss if callable(self.loss) else as_loss(self.loss).value
-        values = np.asarray(jax.jit(jax.vmap(loss))(outputs, targets), np.float64)
+        try:
+            values = np.asarray(jax.jit(jax.vmap(loss))(outputs, targets), np.float64)
+        except (TypeError, ValueError) as error:
+            raise type(error)(
+                f"loss failed on one example ({error}). It gets two vectors of {self.num_outputs} floats, "
+                "the outputs and the targets, with classes one-hot."
+            ) from error
         if values.size != len(outputs) or not np.isfinite(values).all():
             raise ValueError(
                 "loss must give one finite number for each example. Sum it, and clip its logarithms."
@@ -84,14 +97,15 @@ def infer_task(outputs: np.ndarray, y: np.ndarray, loss: Any) -> Task:
                 f"loss={loss!r} does not suit a model with {count} outputs. Use 'cross_entropy' for one "
                 "output for each class, and 'logistic' or 'hinge' for a single output."
             )
-        return Task(loss, count, True, -1 if loss == "hinge" else 0)
+        caveat = _NOT_SCORES if _are_probabilities(outputs) else ""
+        return Task(loss, count, True, -1 if loss == "hinge" else 0, caveat=caveat)
     classes = _as_classes(y, count)
     if classes is None or (count == 1 and np.ptp(classes) == 0):
         return Task(loss or "squared", count, False)
     negative = -1 if y.min() < 0 else 0
     are_scores = negative or not _are_probabilities(outputs)
     if loss is None and are_scores:
-        return Task("cross_entropy" if count > 1 else "logistic", count, True)
+        return Task("cross_entropy" if count > 1 else "logistic", count, True, caveat=_READ_AS_LOGITS)
     is_centred = count > 1 or negative or (callable(loss) and are_scores)
     return Task(loss or "squared", count, True, negative, 0.0 if is_centred else 0.5)
 

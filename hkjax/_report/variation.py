@@ -56,19 +56,21 @@ def variation_findings(setting: Setting, found: Variation | ExactVariation, anch
     if isinstance(found, ExactVariation):
         yield Line("variation", "total", found.value, "exact", note=where)
         yield from (Line("variation", f"order {k}", value, "exact") for k, value in found.by_order.items())
-        yield from _strongest_inputs(setting.names, found.by_subset, "exact")
+        yield from _strongest_inputs(setting.names, found.by_subset, "exact", "exact")
         yield from _strongest_interactions(setting.names, found.by_subset, "exact")
         return
     if not math.isfinite(found.value):
         yield Omission("variation", "the model or a derivative of it is NaN or infinite somewhere on the box")
         return
+    is_cut_short = found.method == "grid" and max(found.by_order) < 3 <= setting.box.dim
+    outlook = "the whole variation is probably infinite" * is_cut_short
     yield Line(
         "variation",
         "total",
         float(found),
         found.kind,
         float(found.stderr),
-        join_notes(where, *remarks(found)),
+        join_notes(where, *remarks(found), outlook),
     )
     # Leaving orders out lowers the total, but not the terms that are there.
     term_kind = "lower_bound" if found.method == "grid" else "estimate"
@@ -78,14 +80,14 @@ def variation_findings(setting: Setting, found: Variation | ExactVariation, anch
         )
     if len(found.by_order) < setting.box.dim:
         why = (
-            "a ReLU net's are infinite as a rule from order 3 on"
+            "with kinks they are infinite as a rule from order 3 on"
             if found.method == "grid"
             else "they cost more"
         )
         yield Omission("other orders", f"{why}; pass orders to include them")
     terms = {subset: float(value) for subset, value in found.by_subset.items()}
     is_whole = len(terms) == 2**setting.box.dim - 1
-    yield from _strongest_inputs(setting.names, terms, found.kind if is_whole else "lower_bound")
+    yield from _strongest_inputs(setting.names, terms, term_kind, found.kind if is_whole else "lower_bound")
     yield from _strongest_interactions(setting.names, terms, term_kind)
 
 
@@ -96,11 +98,15 @@ def _where(setting: Setting, anchor: Any) -> str:
     return f"anchored at {f'the {anchor} corner' if isinstance(anchor, str) else 'the given point'} of {box}"
 
 
-def _strongest_inputs(names: tuple[str, ...], terms: Terms, kind: str) -> Iterator[Finding]:
+def _strongest_inputs(names: tuple[str, ...], terms: Terms, term_kind: str, kind: str) -> Iterator[Finding]:
     """Ranked by the listed terms alone: a few random subsets of many would rank them by chance."""
     if not terms:
         yield Omission("inputs", "there are too many to rank; hkjax.vitali(subset=...) measures any one")
         return
+    # These come first: the top order adds the same large amount to every input, used or not.
+    alone = {names[subset[0]]: value for subset, value in terms.items() if len(subset) == 1}
+    for name in sorted(alone, key=lambda name: -alone[name])[:_NUM_SHOWN]:
+        yield Line("first_order", name, alone[name], term_kind)
     by_input = np.zeros(len(names))
     for subset, value in terms.items():
         by_input[list(subset)] += value

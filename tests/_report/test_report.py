@@ -14,7 +14,7 @@ import hkjax
 from hkjax._report import report
 
 KINDS = {"exact", "estimate", "lower_bound", "rigorous_bound", "vacuous"}
-SECTIONS = ("fit", "variation", "inputs", "interactions", "bounds", "complexity")
+SECTIONS = ("fit", "variation", "first_order", "inputs", "interactions", "bounds", "complexity")
 HOSTILE = '<script>alert("&")</script>\n'
 RIDGE = [([[1.0], [1.0]], [-1.0]), ([[1.0]], [0.0])]  # relu(x0 + x1 - 1)
 ZERO = [([[1.0], [1.0]], [0.0]), ([[0.0]], [0.0])]
@@ -53,7 +53,8 @@ def values(section):
 def test_variation_inputs_and_interactions_match_the_closed_form(regression):
     found = regression.to_dict()
     assert values(found["variation"]) == pytest.approx({"total": 4, "order 1": 3, "order 2": 1}, rel=0.01)
-    assert list(found["inputs"]) == [HOSTILE, "dose"]
+    assert values(found["first_order"]) == pytest.approx({HOSTILE: 2.5, "dose": 0.5}, rel=0.01)
+    assert list(found["first_order"]) == list(found["inputs"]) == [HOSTILE, "dose"]
     assert values(found["inputs"]) == pytest.approx({HOSTILE: 3.5, "dose": 1.5}, rel=0.01)
     assert values(found["interactions"]) == pytest.approx({f"dose × {HOSTILE}": 1}, rel=0.01)
     assert found["variation"]["total"]["kind"] == regression.variation.kind == "estimate"
@@ -188,3 +189,29 @@ def test_bad_input_is_refused(change, error, message):
 def test_traced_weights_are_refused():
     with pytest.raises(TypeError, match="outside jit"):
         jax.eval_shape(lambda w: report(lambda x: x @ w, X, X[:, 0]), np.ones(2))
+
+
+def test_forms_chooses_among_the_koksma_hlawka_bounds():
+    found = report(RIDGE, X, X[:, 0], forms=["lipschitz"], progress=False).to_dict()
+    assert list(found["bounds"]) == ["Koksma–Hlawka (Lipschitz)"]
+    assert found["not_applicable"]["Koksma–Hlawka (plain)"] == "left out by forms"
+    with pytest.raises(ValueError, match="forms must be one of"):
+        report(RIDGE, X, X[:, 0], forms=["sharp"])
+
+
+@pytest.mark.parametrize(
+    ("model", "loss", "words"),
+    [
+        (jax.nn.softmax, "cross_entropy", "look like probabilities"),
+        (lambda x: 2 * x[0] - 0.5, None, 'loss="squared"'),
+        (RIDGE, "squared", "pass activation"),
+    ],
+)
+def test_the_summary_warns_of_a_likely_misreading(model, loss, words):
+    options = {"loss": loss, "orders": 1, "num_samples": 16, "forms": (), "progress": False}
+    assert words in report(model, X, X[:, 0] > 0.5, **options).summary
+
+
+def test_a_loss_for_integer_labels_is_told_what_it_gets():
+    with pytest.raises(TypeError, match="classes one-hot"):
+        report(lambda x: x, X, X[:, 0] > 0.5, loss=lambda scores, label: scores[label], progress=False)
