@@ -21,6 +21,7 @@ _HEADINGS = {
 _WIDTH = 100
 _MOST_LAYERS_SHOWN = 6
 _LEFT, _RIGHT = ' style="text-align:left"', ' style="text-align:right;white-space:nowrap"'
+_UNBROKEN = ' style="text-align:left;white-space:nowrap"'
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -77,7 +78,7 @@ class Report:
         body = []
         for heading, rows in self._tables().items():
             body.append(f'<tr><th colspan="4"{_LEFT}>{heading}</th></tr>')
-            body += [_html_row(row, (_LEFT, _RIGHT, _LEFT, _LEFT)) for row in rows]
+            body += [_html_row(row, (_LEFT, _RIGHT, _UNBROKEN, _LEFT)) for row in rows]
         body.append(f'<tr><th colspan="4"{_LEFT}>Does not apply</th></tr>')
         body += [_html_row(row, (_LEFT, f' colspan="3"{_LEFT}')) for row in self._reasons()]
         # The classes keep Jupyter from reading dollar signs in names as mathematics.
