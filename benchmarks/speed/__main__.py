@@ -29,6 +29,7 @@ SUITES = {
         *(Case("hkjax", samples=n, options=options) for options in ((), ONE_REPLICATE) for n in (256, 512)),
         *(Case("hkjax", samples=64, options=(("rtol", rtol),)) for rtol in (0.003, 0.0015)),
     ],
+    "unanchored": [Case("hkjax", d=d, options=(("anchor", None),)) for d in (6, 8, 10)],
     "memory": [Case(method, d=10, samples=n) for method in ("hkjax", "gradient") for n in (16, 256)],
     "peers": [Case(method, d=d) for d in (4, 6, 8) for method in ("hkjax", "jacfwd", "jvp", "jet", "floor")],
     "growth": [

@@ -28,9 +28,9 @@ def partials(
     return jnp.where(jnp.isfinite(value), jnp.stack(results), jnp.nan)
 
 
-def points_per_chunk(graph: Graph, order: int, platform: str) -> int:
+def points_per_chunk(graph: Graph, order: int, platform: str, *, is_algebra: bool = False) -> int:
     """How many points to differentiate at once, a power of two."""
-    is_algebra = order > _MAX_NESTED_ORDER
+    is_algebra |= order > _MAX_NESTED_ORDER
     copies = 3**order if is_algebra and algebra.contracts_jets(graph) else 2**order
     if platform != "cpu":
         points = min(2**26 // copies, 2**30 // 3**order) // graph.width

@@ -12,9 +12,13 @@ from jax.extend import core
 from hkjax._derivatives import compat
 from hkjax._derivatives.graph import Block, Graph, Program, Slot, Step, replace_at
 
-# JAX's own custom rules. The first kind only saves work; the second has rules here by name.
+# JAX's own functions. The first kind has custom rules that only save work; the second has rules here by name.
 _SAFE_TO_INLINE = {"_softmax", "_logsumexp_impl"}
-_NAMED_FUNCTIONS: dict[str, Callable[..., Any]] = {"logaddexp": jnp.logaddexp, "relu": jax.nn.relu}
+_NAMED_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "logaddexp": jnp.logaddexp,
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+}
 _HALF_PRECISION = (np.dtype(jnp.bfloat16), np.dtype(np.float16))
 
 
@@ -144,8 +148,13 @@ class _Builder:
 
     def _add(self, eqn: Any, inputs: tuple[int, ...], steps: list[Step]) -> tuple[int, ...]:
         name, params = eqn.primitive.name, eqn.params
-        function = compat.library_function(params) if name == "custom_jvp_call" else None
-        if name in compat.CALLS or function in _SAFE_TO_INLINE:
+        function = compat.library_function(params) if name in ("custom_jvp_call", "jit") else None
+        # Other jitted functions may convert their arguments first, or only wrap a namesake with a rule.
+        if name == "jit" and not (
+            function == "silu" and eqn.invars[0].aval.dtype == eqn.outvars[0].aval.dtype
+        ):
+            function = None
+        if (name in compat.CALLS and function is None) or function in _SAFE_TO_INLINE:
             return self._inline(compat.called_jaxpr(params), inputs, steps)
         outputs = tuple(self._slot(var.aval) for var in eqn.outvars)
         self.is_widened |= any(var.aval.dtype in _HALF_PRECISION for var in eqn.outvars)

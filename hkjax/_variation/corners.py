@@ -5,6 +5,7 @@ steep step, a singularity, or a kink that no primitive gave away.
 """
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import jax
@@ -17,7 +18,7 @@ from hkjax import _sequences
 from hkjax._derivatives import engine
 from hkjax._variation import devices
 from hkjax._variation.problem import Problem, magnitude
-from hkjax._variation.terms import Plan, mean_and_variance, unit_for
+from hkjax._variation.terms import Plan
 
 _MAX_CORNERS = 2**12
 _RANDOM_FACES = 16  # of each subset, when there is no anchor
@@ -54,10 +55,10 @@ def measure(problem: Problem, plan: Plan) -> Corners:
     signs = (-1.0) ** (orders[term] - bits.sum(axis=1))
     values, ends = _values(problem, plan, subsets[term], bits.astype(faces.dtype), num_faces)
     sums = jax.ops.segment_sum(values * signs.astype(values.dtype)[:, None, None], term, len(subsets))
-    size = jnp.where(jnp.isfinite(values), jnp.abs(values), 0).max(axis=(0, 1), initial=0, keepdims=True)
+    size = jnp.where(jnp.isnan(values), 0, jnp.abs(values)).max(axis=(0, 1), initial=0, keepdims=True)
     spread = _ROUNDING * float(jnp.finfo(values.dtype).eps) * 2.0 ** (orders / 2)
     rounding = spread.astype(values.dtype)[:, None, None] * size
-    return Corners(jnp.asarray(subsets), sums, rounding, ends, jnp.isinf(values).any())
+    return Corners(jnp.asarray(subsets), sums, rounding, ends, jnp.isinf(size).any())
 
 
 def _checked_subsets(plan: Plan, dim: int, most_corners: int) -> np.ndarray:
@@ -95,25 +96,23 @@ def _values(
     return values[2:].reshape(-1, num_faces, values.shape[1]), values[:2]
 
 
-def unexplained(
-    corners: Corners, problem: Problem, plan: Plan, replicates: jax.Array, signed: jax.Array
-) -> jax.Array:
+def unexplained(corners: Corners, problem: Problem, plan: Plan, means: jax.Array) -> jax.Array:
     """For each term, the variation that the corners show and that sampling error cannot account for.
 
-    `replicates` holds each replicate's estimate of each term, and `signed` that of its ∫ ∂_u f.
+    `means` is shaped (term, replicate, 2), with the estimates of the term and, if anchored, of its ∫ ∂_u f.
     """
-    count, num_terms = len(corners.sums), len(replicates)
-    if count == 0:
-        return jnp.zeros(num_terms, replicates.dtype)
-    sums, rounding = corners.sums.astype(replicates.dtype), corners.rounding.astype(replicates.dtype)
+    count, num_terms = len(corners.sums), len(means)
+    if count == 0 or plan.num_replicates == 1:
+        return jnp.zeros(num_terms, means.dtype)
+    sums, rounding = corners.sums.astype(means.dtype), corners.rounding.astype(means.dtype)
     if problem.faces.anchor is None:
         # These faces are not the sampled ones, so only |∫ ∂_u f| ≤ ∫ |∂_u f| can be checked.
         floors = magnitude(jnp.maximum(jnp.abs(sums) - rounding, 0), plan.norm).sum(axis=-1)
-        floor, floor_error = _mean_and_reach(problem.weigh(floors.T, corners.subsets).T)
-        value, error = _mean_and_reach(replicates[:count])
+        floor, floor_error = _mean_and_reach(problem.weigh(floors.T, corners.subsets[None]).T)
+        value, error = _mean_and_reach(means[:count, :, 0])
         missing = jnp.where(floor - floor_error > value + error, floor - value, 0)
     else:
-        integral, error = _mean_and_reach(signed[:count])
+        integral, error = _mean_and_reach(means[:count, :, 1])
         gap = jnp.abs(signed_total(sums[:, 0]) - integral)
         missing = jnp.where(gap > error + signed_total(rounding[:, 0]), gap, 0)
         missing = problem.weigh(magnitude(missing, plan.norm), corners.subsets)
@@ -122,7 +121,9 @@ def unexplained(
 
 def _mean_and_reach(draws: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The mean over the last axis, and a distance from its expectation that it hardly ever exceeds."""
-    unit = unit_for(jnp.abs(draws))
-    mean, variance = mean_and_variance(draws, unit)
-    quantile = float(special.stdtrit(max(draws.shape[-1] - 1, 1), 1 - _FALSE_ALARM / 2))
-    return mean, quantile * unit * jnp.sqrt(variance)
+    count, mean = draws.shape[-1], draws.mean(axis=-1)
+    quantile = float(special.stdtrit(count - 1, 1 - _FALSE_ALARM / 2))
+    # The mean absolute deviation cannot overflow, and √(π/2) makes it a standard deviation.
+    return mean, quantile * math.sqrt(math.pi / 2 / (count - 1)) * jnp.abs(draws - mean[:, None]).mean(
+        axis=-1
+    )

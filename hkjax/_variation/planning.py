@@ -56,16 +56,22 @@ def make_plan(
     """`is_whole` says whether the groups hold every term of the quantity asked for."""
     dim, kinks = math.prod(graph.input.shape), find_kinks(graph)
     method = options.method if options.method != "auto" else "grid" if kinks else "autodiff"
-    # Few subsets pool few degrees of freedom, so they need more replicates for a sound error bar.
-    replicates = options.num_replicates or (16 if sum(len(g.term_orders) for g in groups) < 16 else 8)
+    shares_points = method == "autodiff" and not (is_anchored or options.rtol) and _sharing_pays(groups, dim)
+    # Few independent terms pool few degrees of freedom, so they need more replicates for a sound error bar.
+    is_few = shares_points or sum(len(group.term_orders) for group in groups) < 16
+    replicates = options.num_replicates or (16 if is_few else 8)
     if method == "autodiff":
         check_forward_mode(kinks, 'pass method="grid"')
-        cost = sum(map(_cost, groups))
-        asked = options.num_samples or _default_samples(graph, cost, options)
+        # A jet's 3^d products weigh about as much as an eighth as many evaluations.
+        cost = 2**dim + 3**dim // 8 if shares_points else sum(map(_cost, groups))
+        asked = options.num_samples or _default_samples(
+            graph, cost, options, fewest=256 if shares_points else 64
+        )
         replicates = options.num_replicates or min(replicates, max(asked, 2))
         num_samples = replicates << (-(-asked // replicates) - 1).bit_length()
         _check_work(cost * num_samples, "num_samples")
-        groups = _share_programs(groups, spare=max(cost // 20, 2**21 // (graph.size * num_samples)))
+        spare = math.inf if shares_points else max(cost // 20, 2**21 // (graph.size * num_samples))
+        groups = _share_programs(groups, spare)
     else:
         num_samples, replicates = 0, options.num_replicates or 8
         check_grid(graph, groups, options.grid_size, is_anchored, replicates)
@@ -82,6 +88,7 @@ def make_plan(
         devices.platform_of(options.mesh),
         kind="estimate" if is_whole and method == "autodiff" and not kinks else "lower_bound",
         notes=_notes(groups, dim, method, kinks, is_whole) + precision_notes(graph),
+        shares_points=shares_points,
     )
 
 
@@ -102,15 +109,21 @@ def check_grid(
     )
 
 
+def _sharing_pays(groups: Sequence[Group], dim: int) -> bool:
+    """Whether the top order is needed anyway, and the other subsets would cost at least as much again."""
+    products = sum(len(group.listed) * 3**group.order for group in groups)
+    return dim >= 4 and groups[-1].order == dim and products >= 2 * 3**dim
+
+
 def _cost(group: Group) -> int:
     """Evaluations of f for one sample of each subset."""
     return (len(group.listed) or MAX_LISTED) * 2**group.order
 
 
-def _default_samples(graph: Graph, cost: int, options: Options) -> int:
+def _default_samples(graph: Graph, cost: int, options: Options, fewest: int) -> int:
     """As many as about a second of work allows, or a sixteenth of that to start from when refining."""
     affordable = 1 << (max(2**30 // (cost * max(graph.size, 64)), 1).bit_length() - 1)
-    return min(max(affordable // 16, 128), 2**11) if options.rtol else min(max(affordable, 64), 2**16)
+    return min(max(affordable // 16, 128), 2**11) if options.rtol else min(max(affordable, fewest), 2**16)
 
 
 def _check_work(evaluations: int, option: str) -> None:
@@ -121,7 +134,7 @@ def _check_work(evaluations: int, option: str) -> None:
         )
 
 
-def _share_programs(groups: Sequence[Group], spare: int) -> list[Group]:
+def _share_programs(groups: Sequence[Group], spare: float) -> list[Group]:
     """Run lower orders through the next order's program, while that wastes at most `spare` work."""
     shared = [groups[0]]
     for group in groups[1:]:

@@ -53,7 +53,7 @@ class Faces:
             spread = jnp.where(subsets[..., j, None] == coordinates, unit[..., j, None], spread)
         return jnp.where(spread < 0, background, self.place(spread))
 
-    def directions(self, subsets: jax.Array) -> jax.Array:
+    def directions(self, subsets: Any) -> jax.Array:
         """The box's edges along the coordinates (point, order), shaped (order, point, dim)."""
         return jnp.where(
             subsets.T[..., None] == np.arange(self.dim, dtype=np.int32), self.upper - self.lower, 0
@@ -78,7 +78,7 @@ class Problem:
         """f at points shaped (point, dim), shaped (point, output)."""
         return jax.vmap(self.program)(self.as_inputs(points)).reshape(len(points), -1)
 
-    def weigh(self, terms: jax.Array, subsets: jax.Array) -> jax.Array:
+    def weigh(self, terms: jax.Array, subsets: Any) -> jax.Array:
         """Multiply each term by the weight of its subset, a row of coordinates padded with `dim`."""
         if self.order_weights is not None:
             terms = terms * self.order_weights[(subsets < self.faces.dim).sum(axis=-1)].astype(terms.dtype)

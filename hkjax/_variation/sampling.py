@@ -33,7 +33,7 @@ class Tally(NamedTuple):
     sums: jax.Array  # (term, replicate, 2): the integrand, and the partial with its sign
     squares: jax.Array  # (term,)
     peaks: jax.Array  # (term,)
-    by_input: jax.Array  # (group, dim), for drawn subsets
+    by_input: Any  # (group, dim), for drawn subsets
     blocks: Any  # (term,): how many blocks are done
 
 

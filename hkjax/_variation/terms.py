@@ -32,6 +32,7 @@ class Plan:
     platform: str
     kind: str
     notes: tuple[str, ...]
+    shares_points: bool  # if so, there is one group
 
 
 class Terms(NamedTuple):
@@ -45,6 +46,7 @@ class Terms(NamedTuple):
     doubts: dict[Doubt, Any]
     diverges: Any = False
     grid_sums: dict[int, dict[int, jax.Array]] | None = None
+    correlated: jax.Array | None = None  # (term, replicate): estimates whose spread is not in `variances`
 
 
 def mean_and_variance(replicates: jax.Array, unit: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -68,6 +70,9 @@ def summarise(problem: Problem, plan: Plan, terms: Terms) -> Variation:
     orders = np.unique(term_orders)
     parts = np.vstack([orders[:, None] == term_orders, np.ones(len(term_orders), bool)])
     values, variances = (jnp.where(parts, x[None], 0).sum(axis=1) for x in (terms.values, terms.variances))
+    if terms.correlated is not None:
+        totals = jnp.where(parts[..., None], lax.stop_gradient(terms.correlated)[None], 0).sum(axis=1)
+        variances += mean_and_variance(totals, terms.unit)[1]
     errors = terms.unit * jnp.sqrt(lax.stop_gradient(variances))
     errors += 4 * float(jnp.finfo(problem.program.graph.output.dtype).eps) * lax.stop_gradient(values)
 

@@ -104,6 +104,7 @@ def complex_form(name):
     own = {
         "logistic": lambda z: 1 / (1 + np.exp(-z)),
         "rsqrt": lambda z: z**-0.5,
+        "silu": lambda z: z / (1 + np.exp(-z)),
         "softplus": lambda z: np.log1p(np.exp(z)),
     }
     return own.get(name) or getattr(np, name, None) or getattr(special, name)

@@ -39,6 +39,7 @@ def net(w, activation=jnp.tanh):
 
 QUANTITIES = {
     "sampled": lambda w, key: hkjax.hardy_krause(net(w), 5, key, orders=(1, 5), num_samples=4096).value,
+    "shared": lambda w, key: hkjax.hardy_krause(net(w, jax.nn.silu), 5, key, None).value,
     "grid": lambda w, key: hkjax.hardy_krause(net(w, jax.nn.relu), 5, key, orders=2).value,
     "penalty": lambda w, key: hkjax.variation_penalty(net(w), 5, key),
 }
