@@ -45,6 +45,19 @@ def _read_only_linearly(graph: Graph) -> set[int]:
     return {slot for step in graph.main.steps for slot in step.outputs} - needed_whole
 
 
+def _find_silus(graph: Graph) -> dict[int, int]:
+    """For each product x · logistic(x), the slot of x. One tower then replaces a tower and a product."""
+    steps = graph.main.all_steps()
+    gates = {step.outputs[0]: step.inputs[0] for step in steps if step.name == "logistic"}
+    return {
+        step.outputs[0]: x
+        for step in steps
+        if step.name == "mul" and not graph.slots[step.outputs[0]].is_complex
+        for x, gate in (step.inputs, step.inputs[::-1])
+        if gates.get(gate) == x
+    }
+
+
 def _value_of(x: Any) -> Any:
     return x.value if isinstance(x, Jet) else x
 
@@ -63,7 +76,7 @@ class _Interpreter:
     def __init__(self, graph: Graph, order: int, num_points: int, output_masks: Masks) -> None:
         self.graph, self.num_points = graph, num_points
         self.all_masks, self.output_masks = tuple(range(2**order)), output_masks
-        self.read_only_linearly = _read_only_linearly(graph)
+        self.read_only_linearly, self.silus = _read_only_linearly(graph), _find_silus(graph)
 
     def apply(self, step: Step, values: Values) -> list[Any]:
         operands, name = [values[slot] for slot in step.inputs], step.name
@@ -78,6 +91,8 @@ class _Interpreter:
         if name in LINEAR:
             floats = [i for i, slot in enumerate(step.inputs) if self.graph.slots[slot].is_float]
             return self._linear(step.bind, operands, floats, wanted)
+        if step.outputs[0] in self.silus:
+            return [jets.compose(towers.silu, values[self.silus[step.outputs[0]]], wanted)]
         if name in BILINEAR or name == "div":
             return [self._bilinear(step, operands, wanted)]
         if tower := self._tower(step):

@@ -46,11 +46,11 @@ def binder(primitive: Any, params: Mapping[str, Any]) -> Callable[..., list[Any]
 
 
 def rule_source(params: Mapping[str, Any]) -> str:
-    """Where the function behind a call is defined, as "name at file:line"."""
-    return open_jaxpr(called_jaxpr(params))[0].debug_info.func_src_info
+    """Where the function behind a `custom_jvp` call is defined, as "name at file:line"."""
+    return open_jaxpr(params["call_jaxpr"])[0].debug_info.func_src_info
 
 
 def library_function(params: Mapping[str, Any]) -> str | None:
-    """The name of a called function if it is JAX's own; a user's namesake gives None."""
+    """The name of a `custom_jvp` function if it is JAX's own; a user's namesake gives None."""
     name, _, location = rule_source(params).partition(" at ")
     return name if location.startswith(_JAX_DIRECTORY) else None

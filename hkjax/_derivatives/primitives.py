@@ -30,10 +30,12 @@ SMOOTH = (
         """div exp exp2 expm1 log log1p tanh logistic logaddexp sin cos tan sinh cosh asin acos atan asinh
         acosh atanh erf erfc erf_inv sqrt rsqrt cbrt pow integer_pow square one_minus_square lgamma digamma
         polygamma reduce_prod cumprod cumlogsumexp cholesky triangular_solve custom_linear_solve fft real
-        imag complex conj optimization_barrier gather_or_fill silu"""
+        imag complex conj optimization_barrier gather_or_fill mapped_logaddexp"""
     )
 )
 
 
 # Smooth on the real line, but with a jump across a ray in the complex plane.
-BRANCH_CUTS = _names("log log1p sqrt rsqrt cbrt pow asin acos atan asinh acosh atanh logaddexp")
+BRANCH_CUTS = _names(
+    "log log1p sqrt rsqrt cbrt pow asin acos atan asinh acosh atanh logaddexp mapped_logaddexp"
+)

@@ -70,7 +70,7 @@ def softplus(x: jax.Array, count: int) -> Derivatives:
     return _starting_with(jax.nn.softplus(x), _logistic(x, count, start=-1)[0]), None
 
 
-def _silu(x: jax.Array, count: int) -> Derivatives:
+def silu(x: jax.Array, count: int) -> Derivatives:
     """x σ(x), whose j-th derivative is x σ⁽ʲ⁾ + j σ⁽ʲ⁻¹⁾."""
     sigmoid = _logistic(x, count + 1, start=-1)[0]
     return x * sigmoid[1:] + _column(np.arange(count), x) * sigmoid[:-1], None
@@ -129,7 +129,6 @@ def power(exponent: float) -> Tower:
 BY_NAME: dict[str, Tower] = {
     "tanh": _tanh,
     "logistic": _logistic,
-    "silu": _silu,
     "exp": _exponential(jnp.exp),
     "expm1": _exponential(jnp.expm1),
     "exp2": _exponential(jnp.exp2, math.log(2)),

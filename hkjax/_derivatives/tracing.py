@@ -12,13 +12,9 @@ from jax.extend import core
 from hkjax._derivatives import compat
 from hkjax._derivatives.graph import Block, Graph, Program, Slot, Step, replace_at
 
-# JAX's own functions. The first kind has custom rules that only save work; the second has rules here by name.
+# JAX's own custom rules. The first kind only saves work; the second has rules here by name.
 _SAFE_TO_INLINE = {"_softmax", "_logsumexp_impl"}
-_NAMED_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "logaddexp": jnp.logaddexp,
-    "relu": jax.nn.relu,
-    "silu": jax.nn.silu,
-}
+_NAMED_FUNCTIONS: dict[str, Callable[..., Any]] = {"logaddexp": jnp.logaddexp, "relu": jax.nn.relu}
 _HALF_PRECISION = (np.dtype(jnp.bfloat16), np.dtype(np.float16))
 
 
@@ -148,18 +144,16 @@ class _Builder:
 
     def _add(self, eqn: Any, inputs: tuple[int, ...], steps: list[Step]) -> tuple[int, ...]:
         name, params = eqn.primitive.name, eqn.params
-        function = compat.library_function(params) if name in ("custom_jvp_call", "jit") else None
-        # Other jitted functions may convert their arguments first, or only wrap a namesake with a rule.
-        if name == "jit" and not (
-            function == "silu" and eqn.invars[0].aval.dtype == eqn.outvars[0].aval.dtype
-        ):
-            function = None
-        if (name in compat.CALLS and function is None) or function in _SAFE_TO_INLINE:
+        function = compat.library_function(params) if name == "custom_jvp_call" else None
+        if name in compat.CALLS or function in _SAFE_TO_INLINE:
             return self._inline(compat.called_jaxpr(params), inputs, steps)
         outputs = tuple(self._slot(var.aval) for var in eqn.outvars)
         self.is_widened |= any(var.aval.dtype in _HALF_PRECISION for var in eqn.outvars)
         bodies: tuple[Block, ...] = ()
-        if function in _NAMED_FUNCTIONS:
+        if function in _NAMED_FUNCTIONS and not _is_plain_call(eqn):
+            name = f"mapped_{function}"
+            params, bodies, bind = self._opaque(eqn, list(core.jaxprs_in_params(params)))
+        elif function in _NAMED_FUNCTIONS:
             name, params, bind = function, {}, _as_list(_NAMED_FUNCTIONS[function])
         elif name == "cond":
             bodies = tuple(self.block(branch, inputs[1:]) for branch in params["branches"])
@@ -206,6 +200,21 @@ class _Builder:
         # `bind` has these arrays built in, so other values must give another graph.
         params["built_in"] = _fingerprint(list(self.weights.values())[known:])
         return params, bodies, bind
+
+
+def _is_plain_call(eqn: Any) -> bool:
+    """Whether the operands line up elementwise. Under vmap a call keeps its name when they do not."""
+
+    def transposes(jaxpr: Any) -> bool:
+        return any(
+            each.primitive.name == "transpose" or any(map(transposes, core.jaxprs_in_params(each.params)))
+            for each in compat.open_jaxpr(jaxpr)[0].eqns
+        )
+
+    rank = eqn.outvars[0].aval.ndim
+    return all(var.aval.ndim in (0, rank) for var in eqn.invars) and not transposes(
+        compat.called_jaxpr(eqn.params)
+    )
 
 
 def _has_fill(value: Any, result: Slot) -> bool:

@@ -43,6 +43,9 @@ RULES = {
     "powers": lambda z: z**3 + (z + 4) ** -2 + (z + 4) ** 1.7 + lax.rsqrt(z + 4) + 2.0**z,
     "activations": lambda z: jax.nn.silu(z) + jax.nn.gelu(z) + jax.nn.softplus(z),
     "logaddexp": lambda z: jnp.logaddexp(z, z[0]) + jnp.logaddexp(0.3, z),
+    "gates": lambda z: (lambda gate: gate * z + gate + gate * z[::-1])(jax.nn.sigmoid(z)),
+    "a gradient of silu": jax.grad(lambda z: jax.nn.silu(z).prod()),
+    "mapped logaddexp": lambda z: jax.vmap(jnp.logaddexp, (0, None))(z, z[:2]),
     "convolution": lambda z: jnp.tanh(jnp.convolve(z, W[0, :2])) * jnp.convolve(z, z[:2]),
     "normalisation": jax.nn.standardize,
     "attention": attention,
@@ -110,12 +113,12 @@ def complex_form(name):
     return own.get(name) or getattr(np, name, None) or getattr(special, name)
 
 
-@pytest.mark.parametrize("name", [*towers.BY_NAME, "softplus"])
+@pytest.mark.parametrize("name", [*towers.BY_NAME, "softplus", "silu"])
 def test_towers_match_cauchys_formula(x64, name):
     x, radius, count = 1.3, 1.0, 14
     circle = complex_form(name)(x + radius * np.exp(2j * np.pi * np.arange(256) / 256))
     factorials = np.cumprod([1, *range(1, count)])
-    tower = towers.BY_NAME.get(name, towers.softplus)
+    tower = towers.BY_NAME.get(name) or getattr(towers, name)
     derivatives, scale = compiled(lambda x: tower(x, count), np.array(x))
     taylor = np.asarray(derivatives) / factorials / float(1 if scale is None else scale) ** np.arange(count)
     np.testing.assert_allclose(taylor, np.fft.fft(circle).real[:count] / 256, rtol=1e-8, atol=1e-14)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+from hkjax._derivatives.kinks import find_kinks
 from hkjax._derivatives.tracing import trace
 
 X = jnp.linspace(0.1, 0.9, 3)
@@ -52,3 +53,17 @@ def test_half_precision_is_widened(dtype):
     np.testing.assert_allclose(
         program(X), jax.nn.softplus((X[:, None] * w.astype(float)).sum(0)) * 2, rtol=1e-6
     )
+
+
+@pytest.mark.parametrize(
+    ("axes", "ranks"), [((0, 1), (2, 2)), ((1, None), (2, 1)), ((0, None), (1, 1)), ((0, 0), (1, 2))]
+)
+def test_logaddexp_keeps_the_axes_that_vmap_gave_it(axes, ranks):
+    def f(x):
+        a, b = (each if rank == 2 else each[0] for each, rank in zip((x, x * x), ranks, strict=True))
+        return jax.vmap(jnp.logaddexp, axes)(a, b)
+
+    x = jax.random.normal(jax.random.key(0), (3, 3))
+    program = trace(f, x, origin="x")
+    np.testing.assert_allclose(program(x), f(x), rtol=1e-5)
+    assert find_kinks(program.graph) == ()
