@@ -68,8 +68,13 @@ def timers(term: training.Term | None, data: problems.Split) -> dict[str, Callab
     }
 
 
-def step_times(data: problems.Split, names: list[str], rounds: int) -> dict[str, dict[str, float]]:
-    """Median microseconds a step. The variants take turns, so that a busy spell slows them alike."""
+def step_times(
+    data: problems.Split, names: list[str], rounds: int
+) -> tuple[dict[str, dict[str, float]], dict[str, float]]:
+    """Median microseconds a step, and seconds to compile one.
+
+    The variants take turns, so that a busy spell slows them alike.
+    """
     runs = {(name, mode): run for name in names for mode, run in timers(TERMS[name], data).items()}
     seconds: dict[tuple[str, str], list[float]] = {variant: [] for variant in runs}
     for _ in range(rounds + 1):
@@ -80,7 +85,8 @@ def step_times(data: problems.Split, names: list[str], rounds: int) -> dict[str,
     times: dict[str, dict[str, float]] = {name: {} for name in names}
     for (name, mode), taken in seconds.items():
         times[name][mode] = 1e6 * float(np.median(taken[1:])) / _STEPS_TIMED
-    return times
+    single = {name: seconds[name, "single calls"] for name in names}
+    return times, {name: taken[0] - float(np.median(taken[1:])) for name, taken in single.items()}
 
 
 def cosines(data: problems.Split, names: list[str]) -> dict[str, dict[str, float]]:
@@ -112,18 +118,24 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=Path("benchmarks/output"))
     arguments = parser.parse_args()
     names, data = list(TERMS)[: 2 if arguments.quick else None], problems.split("friedman", 100, Path())
-    times = step_times(data, names, rounds=100)
+    times, compiling = step_times(data, names, rounds=100)
     alignment = {} if arguments.quick else cosines(data, names[1:])
     plain = times["no penalty"]
     rows = [
-        [name]
+        [name, f"{compiling[name]:.1f} s"]
         + [f"{times[name][mode]:.0f} µs ({times[name][mode] / plain[mode]:.2f}×)" for mode in plain]
         + [f"{alignment[name][stage]:.2f}" if name in alignment else "" for stage in ("initial", "trained")]
         for name in names
     ]
-    print(report.markdown(["step", *plain, "cosine, initial net", "cosine, trained net"], rows))
+    header = ["step", "compiling", *plain, "cosine, initial net", "cosine, trained net"]
+    print(report.markdown(header, rows))
     arguments.output.mkdir(parents=True, exist_ok=True)
-    results = {"microseconds": times, "cosines": alignment, "device": jax.devices()[0].device_kind}
+    results = {
+        "microseconds": times,
+        "compile_seconds": compiling,
+        "cosines": alignment,
+        "device": jax.devices()[0].device_kind,
+    }
     (arguments.output / "penalty_cost.json").write_text(json.dumps(results) + "\n")
 
 

@@ -83,7 +83,8 @@ def hardy_krause(
         rtol: add points where they help most, until `stderr <= rtol * value` or the work has grown
             1,000-fold. It has no gradient. Outside jit it also refines grids until they settle that far.
         sampler: "sobol", "halton" or "uniform".
-        num_replicates: independent randomisations; 8 by default, or 16 for under 16 subsets.
+        num_replicates: independent randomisations; 8 by default, or 16 for under 16 subsets and for
+            unanchored subsets that share their points.
         grid_size: cells per axis; None picks one for each order.
         mesh: a device mesh to spread the points over. The result is the same on every device.
 
