@@ -94,7 +94,7 @@ def interactions(
     ax = canvas.as_axes(ax)
     image = ax.imshow(terms, cmap="magma", vmin=0, vmax=top, interpolation="nearest")
     canvas.add_colour_bar(ax, image, f"pair's variation ({canvas.describe(variation)})", largest)
-    if isinstance(variation, Variation):
+    if isinstance(variation, Variation) and not ax.get_title():
         ax.set_title(anchoring(variation), fontsize="medium")
     ticks = [labels[j] for j in shown]
     ax.set_facecolor("0.75")  # the diagonal
