@@ -103,7 +103,7 @@ class _Analysis:
     def _is_smooth(self, step: Step, ranges: Sequence[Range]) -> bool:
         name, first, last = step.name, ranges[0], ranges[-1]
         if name in BRANCH_CUTS and self.graph.slots[step.outputs[0]].is_complex:
-            return False
+            return name == "pow" and step.inputs[0] not in self.graph.varying
         if name in ("abs", "relu"):
             return first.low >= 0 or first.high <= 0
         if name in ("max", "min"):

@@ -53,6 +53,9 @@ def step_range(step: Step, ranges: Sequence[Range], graph: Graph, producers: dic
         return Range(0)
     if name == "convert_element_type" and not graph.slots[step.outputs[0]].is_float:
         return Range() if graph.slots[step.inputs[0]].is_float else first
+    if name == "gather_or_fill":
+        fill = float(step.params["fill_value"])
+        return Range(min(first.low, fill), max(first.high, fill))
     if name in MOVES:
         return first
     if name == "sub" and _is_variance(step, graph, producers):

@@ -110,7 +110,7 @@ class Layer:
 
 
 def read_layers(
-    network: Any, *, input_shape: Any = None, activation: Any = None, name: str = "network"
+    network: Any, *, input_shape: Any = None, activation: Any = None, name: str = "network", x64: bool = False
 ) -> list[Layer]:
     """The layers of a network, in the order in which they run. Works under jit, grad and vmap.
 
@@ -121,6 +121,8 @@ def read_layers(
         input_shape: the shape of one example. Needed for functions and convolutions.
         activation: for variables and lists only, a function or a name in `jax.nn`; ReLU by default.
         name: the argument's name in error messages.
+        x64: with `input_shape`, hold the constants in float64. The network is still traced in the caller's
+            mode, since in another it may be another function: `jax.random` draws other numbers.
 
     Raises:
         UnsupportedArchitectureError: a ValueError, if the network is not a chain of layers.
@@ -137,7 +139,8 @@ def read_layers(
         raise ValueError(
             f"{name} fails on one example of shape {shape} ({error}). Check that shape."
         ) from error
-    return _assemble(read_steps(blocks), math.prod(shape), name)
+    with jax.enable_x64(x64 or jax.enable_x64.value):
+        return _assemble(read_steps(blocks), math.prod(shape), name)
 
 
 def network_function(network: Any, activation: Any = None, name: str = "network") -> Callable[[Any], Any]:

@@ -217,7 +217,10 @@ def _counting_step(kind: str, block: Block) -> Affine:
     sizes = (block.source.size, block.nodes[-1].size)
 
     def linear(x: Any) -> Any:
-        return jax.jvp(block, (jnp.zeros_like(x),), (x,))[1]
+        # The block rounds to its own precision, so what that loses goes through separately.
+        head = x.astype(block.source.aval.dtype).astype(x.dtype)
+        parts = [head, x - head] if x.dtype == np.float64 != block.source.aval.dtype else [x]
+        return sum(jax.jvp(block, (jnp.zeros_like(x),), (part,))[1] for part in parts)
 
     def norm_bound() -> Any:
         # Schur's test: the norm is at most the geometric mean of the largest row and column sums.

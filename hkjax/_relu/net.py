@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from hkjax._checks import check_concrete, is_concrete
-from hkjax._networks.layers import read_layers
+from hkjax._networks.layers import Layer, read_layers
 
 
 class Stage(NamedTuple):
@@ -31,8 +31,21 @@ class Stage(NamedTuple):
 
 def read_stages(network: Any, input_shape: tuple[int, ...], activation: Any) -> list[Stage]:
     """The layers of a ReLU or leaky-ReLU net, in float64 wherever they can be read."""
+    return _as_stages(read_layers(network, input_shape=input_shape, activation=activation))
+
+
+def read_exact_stages(network: Any, input_shape: tuple[int, ...], activation: Any) -> list[Stage]:
+    """`read_stages`, folding rescalings in float64: in float32, (x - c) / s cancels when c is large."""
+    layers = read_layers(network, input_shape=input_shape, activation=activation, x64=True)
+    with jax.enable_x64(True):
+        stages = _as_stages(layers)
+    check_concrete("network", stages)
+    return stages
+
+
+def _as_stages(layers: Sequence[Layer]) -> list[Stage]:
     stages = []
-    for index, layer in enumerate(read_layers(network, input_shape=input_shape, activation=activation)):
+    for index, layer in enumerate(layers):
         name, slope = layer.activation.name, layer.activation.negative_slope
         if slope is None:
             raise ValueError(
@@ -43,17 +56,6 @@ def read_stages(network: Any, input_shape: tuple[int, ...], activation: Any) -> 
         stages.append(jax.tree.map(lambda a: np.asarray(a, np.float64) if is_concrete(a) else a, stage))
     if is_concrete(stages) and not all(np.isfinite(array).all() for array in jax.tree.leaves(stages)):
         raise ValueError("network has NaN or infinite weights. Use a checkpoint from before they diverged.")
-    return stages
-
-
-def read_exact_stages(network: Any, input_shape: tuple[int, ...], activation: Any) -> list[Stage]:
-    """`read_stages`, folding rescalings in float64: in float32, (x - c) / s cancels when c is large."""
-    try:
-        with jax.enable_x64(True):
-            stages = read_stages(network, input_shape, activation)
-    except (TypeError, ValueError):  # Some code insists on float32. Any other error comes again.
-        stages = read_stages(network, input_shape, activation)
-    check_concrete("network", stages)
     return stages
 
 

@@ -24,15 +24,16 @@ _MAX_CORNERS = 2**12
 _RANDOM_FACES = 16  # of each subset, when there is no anchor
 _FALSE_ALARM = 1e-5  # for each term
 _ROUNDING = 2**10  # in units of eps · max|f|; generous, since f may cancel inside
+_SMALLEST_SIZE = 2**-4  # a tiny f is often a difference of numbers near 1, as 1 - sigmoid(x) is
 
 
 class Corners(NamedTuple):
     """The corner sums of the first few terms, which are those of the lowest orders."""
 
     subsets: jax.Array  # (term, order), padded with dim
-    sums: jax.Array  # (term, face, output)
-    rounding: jax.Array  # (term, 1, output)
-    ends: jax.Array  # f at the box's lower and upper corner
+    sums: jax.Array  # (term, face), of the outputs' `signed_total`
+    rounding: jax.Array  # (term, 1)
+    ends: jax.Array  # the size of f at the box's lower and upper corner
     has_pole: jax.Array
 
 
@@ -53,12 +54,12 @@ def measure(problem: Problem, plan: Plan) -> Corners:
     number = np.arange(len(term)) - np.searchsorted(term, term)
     bits = number[:, None] >> np.arange(subsets.shape[1]) & 1
     signs = (-1.0) ** (orders[term] - bits.sum(axis=1))
-    values, ends = _values(problem, plan, subsets[term], bits.astype(faces.dtype), num_faces)
-    sums = jax.ops.segment_sum(values * signs.astype(values.dtype)[:, None, None], term, len(subsets))
-    size = jnp.where(jnp.isnan(values), 0, jnp.abs(values)).max(axis=(0, 1), initial=0, keepdims=True)
-    spread = _ROUNDING * float(jnp.finfo(values.dtype).eps) * 2.0 ** (orders / 2)
-    rounding = spread.astype(values.dtype)[:, None, None] * size
-    return Corners(jnp.asarray(subsets), sums, rounding, ends, jnp.isinf(size).any())
+    totals, sizes = _values(problem, plan, subsets[term], bits.astype(faces.dtype), num_faces)
+    signed = totals[2:].reshape(-1, num_faces) * signs.astype(totals.dtype)[:, None]
+    size = jnp.where(jnp.isnan(sizes), 0, sizes).max(initial=_SMALLEST_SIZE)
+    spread = (_ROUNDING * float(jnp.finfo(size.dtype).eps) * 2.0 ** (orders / 2)).astype(size.dtype)
+    sums = jax.ops.segment_sum(signed, term, len(subsets))
+    return Corners(jnp.asarray(subsets), sums, spread[:, None] * size, sizes[:2], jnp.isinf(size))
 
 
 def _checked_subsets(plan: Plan, dim: int, most_corners: int) -> np.ndarray:
@@ -75,7 +76,7 @@ def _checked_subsets(plan: Plan, dim: int, most_corners: int) -> np.ndarray:
 def _values(
     problem: Problem, plan: Plan, chosen: np.ndarray, bits: np.ndarray, num_faces: int
 ) -> tuple[jax.Array, jax.Array]:
-    """f shaped (corner, face, output), and f at the box's two ends, which go first in the same batch."""
+    """The totals of f and of |f|: at the box's two ends, then at each corner on each face."""
     faces, graph = problem.faces, problem.program.graph
     if faces.anchor is None:
         seed, index = _sequences.seeds(problem.key, 0, label=1), jnp.arange(num_faces)
@@ -88,12 +89,12 @@ def _values(
     chosen = np.pad(np.repeat(chosen, num_faces, axis=0), ((2, 0), (0, 0)), constant_values=faces.dim)
     bits = np.pad(np.repeat(bits, num_faces, axis=0), ((2, 0), (0, 0)))
 
-    def at(_: None, rows: tuple[jax.Array, jax.Array, jax.Array]) -> jax.Array:
-        return problem.values(faces.on_face(rows[0], rows[1], backgrounds[rows[2]]))
+    def at(_: None, rows: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        values = problem.values(faces.on_face(rows[0], rows[1], backgrounds[rows[2]]))
+        return signed_total(values), signed_total(jnp.abs(values))
 
     rows = jax.tree.map(jnp.asarray, (chosen, bits, face))
-    values = devices.map_rows(at, None, rows, engine.points_per_chunk(graph, 0, plan.platform), None)
-    return values[2:].reshape(-1, num_faces, values.shape[1]), values[:2]
+    return devices.map_rows(at, None, rows, engine.points_per_chunk(graph, 0, plan.platform), None)
 
 
 def unexplained(corners: Corners, problem: Problem, plan: Plan, means: jax.Array) -> jax.Array:
@@ -105,17 +106,19 @@ def unexplained(corners: Corners, problem: Problem, plan: Plan, means: jax.Array
     if count == 0 or plan.num_replicates == 1:
         return jnp.zeros(num_terms, means.dtype)
     sums, rounding = corners.sums.astype(means.dtype), corners.rounding.astype(means.dtype)
+    # A total's square is at most the outputs' count times the sum of their squares.
+    share = 1 if plan.norm == "l1" else 1 / math.prod(problem.program.graph.output.shape)
     if problem.faces.anchor is None:
         # These faces are not the sampled ones, so only |∫ ∂_u f| ≤ ∫ |∂_u f| can be checked.
-        floors = magnitude(jnp.maximum(jnp.abs(sums) - rounding, 0), plan.norm).sum(axis=-1)
+        floors = share * magnitude(jnp.maximum(jnp.abs(sums) - rounding, 0), plan.norm)
         floor, floor_error = _mean_and_reach(problem.weigh(floors.T, corners.subsets[None]).T)
         value, error = _mean_and_reach(means[:count, :, 0])
         missing = jnp.where(floor - floor_error > value + error, floor - value, 0)
     else:
         integral, error = _mean_and_reach(means[:count, :, 1])
-        gap = jnp.abs(signed_total(sums[:, 0]) - integral)
-        missing = jnp.where(gap > error + signed_total(rounding[:, 0]), gap, 0)
-        missing = problem.weigh(magnitude(missing, plan.norm), corners.subsets)
+        gap = jnp.abs(sums[:, 0] - integral)
+        missing = jnp.where(gap > error + rounding[:, 0], gap, 0)
+        missing = problem.weigh(share * magnitude(missing, plan.norm), corners.subsets)
     return jnp.pad(lax.stop_gradient(jnp.where(jnp.isfinite(missing), missing, 0)), (0, num_terms - count))
 
 

@@ -12,6 +12,7 @@ from hkjax import _sequences
 from hkjax._derivatives import engine
 from hkjax._derivatives.graph import Graph
 from hkjax._variation import devices, subsets
+from hkjax._variation.noise import measure_noise
 from hkjax._variation.problem import Problem, magnitude
 from hkjax._variation.result import Doubt
 from hkjax._variation.subsets import Group
@@ -22,7 +23,6 @@ _NUM_DRAWN = 256  # faces of an order whose subsets are too many to list
 _PROFILE_POINTS = 2**12
 _STRIDES = (32, 16, 8, 4, 2, 1)
 _FALLBACK_STRIDES = (2048, 256)  # not reported; they count where rounding hides all the finer cells
-_NUM_PROBES = 256
 
 
 class _OrderSums(NamedTuple):
@@ -49,7 +49,7 @@ def default_size(graph: Graph, order: int, faces: int) -> int:
 
 def estimate(problem: Problem, plan: Plan) -> Terms:
     """Every term's largest grid sum, and whether the sums settle or diverge."""
-    noise = _rounding_noise(problem)
+    noise, spread = measure_noise(problem)
     is_anchored = problem.faces.anchor is not None
     counts = [num_faces(group, is_anchored, plan.num_replicates) for group in plan.groups]
     sizes = [
@@ -73,7 +73,10 @@ def estimate(problem: Problem, plan: Plan) -> Terms:
         _unit(noise, plan.norm),
         sum(part.by_input for part in sums),
         num_samples=points // sum(len(group.listed) or _NUM_DRAWN for group in plan.groups),
-        doubts={Doubt.UNSETTLED: ~is_settled},
+        doubts={
+            Doubt.UNSETTLED: ~is_settled,
+            Doubt.NOISY: (spread.sum() > 0) & (50 * noise.sum() > spread.sum()),
+        },
         diverges=diverges,
         grid_sums={group.order: part.by_size for group, part in zip(plan.groups, sums, strict=True)},
     )
@@ -98,33 +101,6 @@ def _last_gain(sums: jax.Array, best: jax.Array) -> jax.Array:
     levels = np.arange(len(sums), dtype=np.int32)
     last = jnp.where(sums >= 0.9 * best, levels, 0).max()
     return lax.stop_gradient(jnp.diff(best, prepend=jnp.zeros(1, best.dtype)))[last]
-
-
-def _rounding_noise(problem: Problem) -> jax.Array:
-    """The typical rounding error of each output, from third differences over very short steps."""
-    faces, seed = problem.faces, _sequences.seeds(problem.key, 0)
-    fractions = _sequences.words("uniform", seed, jnp.arange(_NUM_PROBES), faces.dim, _NUM_PROBES)
-    eps = max(float(jnp.finfo(dtype).eps) for dtype in (faces.dtype, problem.program.graph.output.dtype))
-    # Half of the probes close in on the box's two ends, the only places where some functions are not flat.
-    shrinking = np.geomspace(1, 0.01, _NUM_PROBES // 4)
-    scales = np.concatenate([np.ones(_NUM_PROBES // 2), shrinking, -shrinking]).astype(faces.dtype)[:, None]
-    starts = (scales < 0).astype(faces.dtype) + scales * _sequences.to_unit(fractions, faces.dtype)
-    step = lax.stop_gradient(jnp.clip(2.5 * faces.spacing(), eps**0.6, 0.1))[None, None]
-    unit = starts[None] * (1 - 3 * step) + np.arange(4, dtype=faces.dtype)[:, None, None] * step
-    values = problem.values(faces.place(unit).reshape(-1, faces.dim))
-    values = lax.stop_gradient(values).reshape(4, _NUM_PROBES, -1)
-    third = jnp.abs(jnp.diff(values, 3, axis=0)[0])
-    # A flat stretch has no noise, and would hide that of the rest.
-    moves = (jnp.diff(values, axis=0) != 0).all(axis=0)
-    quartiles = [_upper_quartile(third, counted) for counted in (moves, jnp.ones_like(moves))]
-    # The upper quartile ignores the few steps that cross a kink; 1.15 · √20 makes it a standard deviation.
-    measured = jnp.maximum(*quartiles) / (1.15 * 20**0.5)
-    return jnp.maximum(measured, eps / 4 * jnp.abs(values).max(axis=(0, 1)))
-
-
-def _upper_quartile(sizes: jax.Array, counted: jax.Array) -> jax.Array:
-    rank = len(sizes) - 1 - counted.sum(axis=0, keepdims=True) // 4
-    return jnp.take_along_axis(jnp.sort(jnp.where(counted, sizes, 0), axis=0), rank, axis=0)[0]
 
 
 def _turning_points(problem: Problem, plan: Plan, noise: jax.Array) -> jax.Array:

@@ -33,13 +33,7 @@ class Faces:
     def spacing(self) -> jax.Array:
         """About the distance between floating-point numbers on each side, as a share of its width."""
         width, size = self.upper - self.lower, jnp.maximum(jnp.abs(self.lower), jnp.abs(self.upper))
-        return jnp.where(
-            width > 0, float(jnp.finfo(self.dtype).eps) * size / jnp.where(width > 0, width, 1), 0
-        )
-
-    def coarse_sides(self) -> jax.Array:
-        """Which sides hold only a few hundred numbers, so that f can hide detail between them."""
-        return self.spacing() > 2**-8
+        return float(jnp.finfo(self.dtype).eps) * size / jnp.where(width > 0, width, jnp.inf)
 
     def place(self, unit: Any) -> jax.Array:
         """The points at these unit-cube coordinates; 0 and 1 land exactly on the sides."""

@@ -19,6 +19,7 @@ class Doubt(enum.IntFlag):
     CONTRADICTED = enum.auto()
     RTOL = enum.auto()
     UNSETTLED = enum.auto()
+    NOISY = enum.auto()
 
 
 _ANCHORS = (
@@ -34,6 +35,7 @@ _EXPLANATIONS = {
         "the sampled partials contradict f's differences across the box, so they miss a steep step, a "
         'singularity or a hidden kink; raise num_samples, or pass method="grid"'
     ),
+    Doubt.NOISY: "rounding is large beside the range of f, so the grid sees little of it; use x64",
     Doubt.RTOL: "rtol was not reached",
     Doubt.UNSETTLED: "the grid sums have not settled, so the variation may be much larger",
 }

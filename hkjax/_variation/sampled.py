@@ -46,7 +46,7 @@ def estimate(problem: Problem, plan: Plan) -> Terms:
     )
     num_subsets = sum(len(group.listed) or subsets.MAX_LISTED for group in plan.groups)
     # Sampling can miss a pole on the boundary altogether, so the box's two ends are tried too.
-    poles = jnp.where(jnp.isfinite(at_corners.ends), 0, jnp.abs(at_corners.ends)).sum()
+    poles = jnp.where(jnp.isfinite(at_corners.ends), 0, at_corners.ends).sum()
     noticeable = (_NOTICEABLE if plan.norm == "l1" else _NOTICEABLE**2) * found.values.sum()
     return Terms(
         found.values + poles.astype(found.values.dtype),

@@ -80,8 +80,8 @@ def summarise(problem: Problem, plan: Plan, terms: Terms) -> Variation:
     subsets = tuple(subset for group in plan.groups for subset in group.listed)
     by_subset = terms.values if is_listed.all() else terms.values[np.flatnonzero(is_listed)]
     by_input = _by_input(subsets, by_subset, problem.faces.dim) + terms.drawn_by_input
-    # A coarse side matters only if f varies along it.
-    is_coarse = (problem.faces.coarse_sides() & (by_input > 0.01 * values[-1])).any()
+    # On a side of a few hundred floats f can hide detail between them, if it varies along that side at all.
+    is_coarse = ((problem.faces.spacing() > 2**-8) & (by_input > 0.01 * values[-1])).any()
     flags = {Doubt.COARSE_BOX: is_coarse, **terms.doubts}
     doubts = sum(jnp.where(holds, np.int32(doubt), np.int32(0)) for doubt, holds in flags.items())
     grid_sums = terms.grid_sums or {}

@@ -79,7 +79,12 @@ class Integrand:
         function, shape = self.function, self.box.shape
         try:
             with jax.enable_x64(True):
-                return trace(function, jax.ShapeDtypeStruct(shape, np.float64), name="g", origin="points")
+                wide = trace(function, jax.ShapeDtypeStruct(shape, np.float64), name="g", origin="points")
+            # Random numbers drawn inside g would be other ones than the caller gets.
+            if jax.enable_x64.value or all(
+                step.name != "random_bits" for step in wide.graph.main.all_steps()
+            ):
+                return wide
         except (TypeError, ValueError):
             pass
         try:

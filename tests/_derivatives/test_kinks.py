@@ -55,7 +55,8 @@ SMOOTH = {
     "linear solve": lambda z: jnp.linalg.solve(z.reshape(2, 2) + 9 * jnp.eye(2), z[:2]),
     "roots of sums with a constant": lambda z: jnp.sqrt(z @ z + 1) + jnp.sqrt(z**2 + z + 3),
     "a root of a product of two inputs": lambda z: jnp.sqrt(z[0] * z[1]) + jnp.sqrt(z),
-    "a complex exponential": lambda z: jnp.exp(1j * z).real,
+    "a root of two linear forms": lambda z: jnp.sqrt((z @ W[0]) * (z @ W[1])),
+    "a complex exponential": lambda z: (jnp.exp(1j * z) + 2.0 ** (1j * z)).real,
     "own stable softplus": with_rule(
         lambda z: jnp.maximum(z, 0) + jnp.log1p(jnp.exp(-abs(z))), jax.nn.sigmoid
     ),
@@ -81,6 +82,10 @@ KINKED = {
     "Mahalanobis distance": (lambda z: jnp.sqrt(z @ (W @ W.T) @ z), "sqrt"),
     "weighted distance": (lambda z: (W[0] ** 2 * z**2).mean() ** 0.5, "pow"),
     "a difference written twice": (lambda z: jnp.sqrt((z[0] - z[1]) * (z[0] - z[1]) + z[2] ** 2), "sqrt"),
+    "a root through a filled gather": (
+        lambda z: jnp.sqrt(jnp.take(z**2, np.array([0, 9]), fill_value=0.0)),
+        "sqrt",
+    ),
     "a complex modulus": (lambda z: jnp.abs(jnp.exp(1j * z[0]) + jnp.exp(1j * z[1])), "abs"),
     "a branch cut": (lambda z: jnp.log(jnp.exp(1j * z)).imag, "log"),
     "shift left in": (lambda z: jnp.exp(z - z.max()), "reduce_max"),

@@ -88,12 +88,12 @@ def test_a_side_of_few_floats_is_flagged_only_if_f_varies_along_it():
     assert hkjax.hardy_krause(lambda x: x[1], hour, num_samples=256).reliable
 
 
-@pytest.mark.parametrize("start", [0.0, 47.0, 1e5])
+@pytest.mark.parametrize("start", [0.0, 47.0, 1e4, 1e5])
 def test_a_mostly_flat_ramps_rounding_does_not_lift_its_lower_bound(start):
     box = hkjax.Box(np.full(2, start), start + 1)
     v = hkjax.hardy_krause(lambda x: jax.nn.relu(0.9 * x[0] + 1.1 * x[1] - (2 * start + 1.5)), box)
     assert 1.35 < v.value < 1.5 * (1 + 1e-4)
-    assert bool(v.reliable) == (start < 1e5)
+    assert start == 1e4 or bool(v.reliable) == (start < 1e4)
 
 
 def test_sums_that_rounding_hides_are_not_called_settled():
@@ -126,3 +126,36 @@ def test_a_gathers_fill_value_is_in_no_partial(fill):
 
     truth = np.exp(0.3 * fill) * np.expm1(0.3) ** 5
     assert hkjax.vitali(f, 5, num_samples=256).value == pytest.approx(truth, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "f", [lambda x: 1 - jax.nn.sigmoid(14 + x.sum()), lambda x: jax.nn.log_softmax(x + np.array([14, 0]))[0]]
+)
+def test_cancellation_inside_f_raises_no_false_alarm(f):
+    assert hkjax.hardy_krause(f, 2, num_samples=256).reliable
+
+
+def test_the_checks_memory_does_not_grow_with_the_corners_times_the_outputs():
+    def variation(w):
+        return hkjax.hardy_krause(lambda x: jnp.tanh(x @ w), 16, None, None, (1, 2), 8).value
+
+    compiled = jax.jit(variation).lower(np.zeros((16, 50_000), np.float32)).compile()
+    assert compiled.memory_analysis().temp_size_in_bytes < 4 * 50_000 * 8192 / 2
+
+
+def test_a_steep_step_is_not_taken_for_noise():
+    def f(x):
+        return jnp.clip(3000 * (x[0] - 0.5), 0, 1) + 0.1 * (jnp.floor(20.5 * x[0]) % 2)
+
+    v = lax.map(lambda key: hkjax.hardy_krause(f, 1, key), jax.vmap(jax.random.key)(np.arange(100)))
+    np.testing.assert_allclose(v.value, 3, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("start", "frequency"), [(2e3, 1000), (2e4, 200), (1e5, 200)])
+def test_fast_waves_far_from_zero_are_found_or_flagged(start, frequency):
+    v = hkjax.hardy_krause(
+        lambda x: jnp.abs(jnp.sin(frequency * (x[0] - start))), hkjax.Box([start], start + 1)
+    )
+    truth = 2 * frequency / np.pi
+    assert v.value <= truth
+    assert v.value > 0.8 * truth or not v.reliable

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pytest
 
+import hkjax
 from hkjax import Box, relu
 
 BOX = Box([-1.0, -0.5], [1.0, 2.0])
@@ -146,6 +147,20 @@ def test_the_polynomial_bound_is_attained_when_every_coefficient_is_largest():
 
 def test_standardising_a_large_input_loses_no_digits():
     def net(x):
-        return jax.nn.relu((x - 1.7e9) / 60) @ np.ones((1, 1), np.float32)
+        return jax.nn.relu(((x - 1.7e9) / 60)[np.array([0])]) @ np.ones((1, 1), np.float32)
 
     assert variation(net, Box([1.7e9 - 60], [1.7e9 + 60])) == pytest.approx(1, rel=1e-6)
+
+
+def test_random_numbers_drawn_inside_the_net_stay_the_same():
+    def draw():
+        return jax.random.normal(jax.random.key(0), (2, 5)), jax.random.normal(jax.random.key(1), (5, 1))
+
+    def net(x):
+        first, last = draw()
+        return jax.nn.relu(x @ first) @ last
+
+    listed = [(kernel, None) for kernel in draw()]
+    assert variation(net) == pytest.approx(variation(listed), rel=1e-6)
+    bounds = [hkjax.koksma_hlawka(g, [[0.5, 0.5]], 2, form="lipschitz", grid_size=4) for g in (net, listed)]
+    assert bounds[0].variation == pytest.approx(bounds[1].variation, rel=1e-4)
