@@ -17,15 +17,19 @@ def partials(
 ) -> jax.Array:
     """For each j in `orders`, the partial along the first j directions, shaped (order, point, *output).
 
-    `points` is shaped (point, *input) and `directions` (direction, point, *input). Where the function
-    is not finite the result is NaN: log(x) has a finite derivative at x < 0, but no value.
+    `points` is shaped (point, *input) and `directions` (direction, point, *input).
     """
     if len(directions) > _MAX_NESTED_ORDER:
         value, *results = algebra.partials(program, points, directions, (0, *(2**j - 1 for j in orders)))
     else:
         chain = jax.vmap(lambda x, v: nested_partials(program, x, v), (0, 1))(points, directions)
         value, results = chain[0], [chain[j] for j in orders]
-    return jnp.where(jnp.isfinite(value), jnp.stack(results), jnp.nan)
+    return where_defined(value, jnp.stack(results))
+
+
+def where_defined(value: jax.Array, partials: jax.Array) -> jax.Array:
+    """The partials, or NaN where the value is not finite: log(x) has a derivative at x < 0, but no value."""
+    return jnp.where(jnp.isfinite(value), partials, jnp.nan)
 
 
 def points_per_chunk(graph: Graph, order: int, platform: str, *, is_algebra: bool = False) -> int:

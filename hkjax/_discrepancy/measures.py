@@ -160,15 +160,13 @@ def as_measure(measure: Any, points: Any) -> Measure:
     return measure
 
 
-def join_labels(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Each example as one row: its input followed by its label."""
-    return np.concatenate([x.reshape(len(x), -1), y.reshape(len(y), -1)], axis=1)
-
-
-def as_joint_measure(measure: Any, x: np.ndarray, y: np.ndarray) -> Measure:
-    """The measure of inputs and labels together, checked against them."""
+def as_joint_measure(measure: Any, x: np.ndarray, y: np.ndarray | None) -> tuple[Measure, np.ndarray]:
+    """The checked measure and its points: the inputs, each followed by its label if there are any."""
+    if y is None:
+        return as_measure(measure, x), x
+    points = np.concatenate([x.reshape(len(x), -1), y.reshape(len(y), -1)], axis=1)
     try:
-        return as_measure(measure, join_labels(x, y))
+        return as_measure(measure, points), points
     except ValueError as error:
         raise ValueError(
             f"measure does not fit the data. With labels it is the measure of x followed by y, here "

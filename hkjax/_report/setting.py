@@ -13,7 +13,7 @@ from hkjax._box import Box, as_box, check_inside, flat_corners
 from hkjax._checks import as_examples, as_labels, check_concrete
 from hkjax._derivatives.graph import Program
 from hkjax._derivatives.tracing import trace
-from hkjax._discrepancy.measures import Measure, as_joint_measure, as_measure, join_labels, required_domain
+from hkjax._discrepancy.measures import Measure, as_joint_measure, required_domain
 from hkjax._networks.adapters import is_linen_module
 from hkjax._networks.layers import network_function
 from hkjax._networks.parameters import is_weights_only, read_pairs
@@ -147,10 +147,7 @@ def input_names(x: Any, shape: tuple[int, ...]) -> tuple[str, ...]:
 
 def read_measure(measure: Any, train: Split, has_teacher: bool) -> tuple[Measure, Box]:
     """The measure as `koksma_hlawka` takes it, and the part of its box that holds the inputs."""
-    points = train.x if has_teacher else join_labels(train.x, train.targets)
-    measure = (
-        as_measure(measure, points) if has_teacher else as_joint_measure(measure, train.x, train.targets)
-    )
+    measure, points = as_joint_measure(measure, train.x, None if has_teacher else train.targets)
     corners = flat_corners(required_domain(measure, points))
     return measure, Box(*(corner[: train.x[0].size].reshape(train.x.shape[1:]) for corner in corners))
 

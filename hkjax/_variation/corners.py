@@ -18,6 +18,7 @@ from hkjax import _sequences
 from hkjax._derivatives import engine
 from hkjax._variation import devices
 from hkjax._variation.problem import Problem, magnitude
+from hkjax._variation.subsets import padded
 from hkjax._variation.terms import Plan
 
 _MAX_CORNERS = 2**12
@@ -69,8 +70,7 @@ def _checked_subsets(plan: Plan, dim: int, most_corners: int) -> np.ndarray:
         if not subset or (rows and most_corners < 0):
             break
         rows.append(subset)
-    width = max(map(len, rows), default=1)
-    return np.array([(*row, *[dim] * (width - len(row))) for row in rows], np.int32).reshape(-1, width)
+    return padded(rows, dim, max(map(len, rows), default=1))
 
 
 def _values(

@@ -65,6 +65,11 @@ class Problem:
     order_weights: Any = None
     input_weights: Any = None
 
+    @property
+    def sum_dtype(self) -> np.dtype:
+        """The precision in which samples are added up."""
+        return jnp.promote_types(self.program.graph.output.dtype, self.faces.dtype)
+
     def as_inputs(self, vectors: jax.Array) -> jax.Array:
         return vectors.reshape(*vectors.shape[:-1], *self.program.graph.input.shape)
 

@@ -79,7 +79,7 @@ def _estimates(sampler: Sampler, tally: Tally, at_corners: Corners) -> _Estimate
 
 def _is_dominated(plan: Plan, tally: Tally, lengths: Any) -> jax.Array:
     """Whether one sample holds much of the sum of squares, as it does when the variance is infinite."""
-    lengths = lengths[: len(tally.peaks)]
+    lengths = lengths[: len(tally.peaks)]  # terms that share their points have one peak between them
     peaks, squares = tally.peaks / lengths, (tally.squares / lengths**2).sum()
     # Among 256 samples or fewer, one stands out by chance for many a smooth net.
     shares = jnp.maximum(0.25, 256 / (lengths * plan.num_replicates))

@@ -73,7 +73,7 @@ class Sampler:
         return min(self.plan.num_samples // self.plan.num_replicates, 1 << max(room.bit_length() - 1, 0))
 
     def empty(self) -> Tally:
-        dtype = jnp.promote_types(self.problem.program.graph.output.dtype, self.problem.faces.dtype)
+        dtype = self.problem.sum_dtype
         terms, inputs = len(self.first_blocks), (len(self.plan.groups), self.problem.faces.dim)
         totals = [
             jnp.zeros(shape, dtype) for shape in ((terms, self.plan.num_replicates, 2), terms, terms, inputs)

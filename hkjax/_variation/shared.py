@@ -47,7 +47,7 @@ def sample(problem: Problem, plan: Plan) -> Tally:
             jnp.maximum(peak, whole.max()),
         ), None
 
-    dtype, count = jnp.promote_types(problem.program.graph.output.dtype, faces.dtype), len(group.listed)
+    dtype, count = problem.sum_dtype, len(group.listed)
     empty: Any = np.zeros((replicates, count), dtype), np.zeros((), dtype), np.zeros((), dtype)
     (sums, squares, peak), _ = lax.scan(add, empty, np.arange(0, length, block, dtype=np.int32))
     return Tally(sums.T[..., None], squares[None], peak[None], None, np.full(count, length, np.int32))
@@ -61,8 +61,6 @@ def _integrands(plan: Plan, problem: Problem, fractions: jax.Array) -> jax.Array
     masks = [sum(1 << j for j in subset) for subset in group.listed]
     directions = problem.as_inputs(faces.directions(axes))
     partials = algebra.partials(problem.program, points, directions, (0, *sorted(masks)))
-    partials = jnp.where(jnp.isfinite(partials[:1]), partials, jnp.nan).reshape(
-        len(partials), len(points), -1
-    )
+    partials = engine.where_defined(partials[:1], partials).reshape(len(partials), len(points), -1)
     sizes = magnitude(partials, plan.norm).sum(axis=2)[1 + np.argsort(np.argsort(masks))]
     return problem.weigh(sizes.T, group.table(faces.dim, faces.dim)[None])

@@ -35,10 +35,13 @@ class Group:
         return [len(subset) for subset in self.listed] or [self.order]
 
     def table(self, dim: int, width: int) -> np.ndarray:
-        """A row for each term: its subset, padded with `dim`, which selects no coordinate."""
-        return np.array(
-            [(*subset, *[dim] * (width - len(subset))) for subset in self.listed or [()]], np.int32
-        )
+        """A row for each term: its subset, padded."""
+        return padded(self.listed or [()], dim, width)
+
+
+def padded(subsets: Iterable[tuple[int, ...]], dim: int, width: int) -> np.ndarray:
+    """A row for each subset, filled up with `dim`, which selects no coordinate."""
+    return np.array([(*u, *[dim] * (width - len(u))) for u in subsets], np.int32).reshape(-1, width)
 
 
 def group_of_order(dim: int, order: int) -> Group:

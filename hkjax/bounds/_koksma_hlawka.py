@@ -19,7 +19,7 @@ from hkjax._checks import (
 )
 from hkjax._derivatives.engine import MAX_ORDER
 from hkjax._derivatives.tracing import precision_notes
-from hkjax._discrepancy.measures import as_joint_measure, as_measure, join_labels, required_domain
+from hkjax._discrepancy.measures import as_joint_measure, required_domain
 from hkjax._discrepancy.star import DEFAULT_BUDGET, as_budget
 from hkjax.bounds import _koksma_hlawka_forms as forms
 from hkjax.bounds._arguments import as_loss_range
@@ -112,8 +112,7 @@ def koksma_hlawka(
         )
     x = as_examples("points", points, concrete=True)
     y = None if labels is None else as_labels("labels", labels, len(x), inputs="points", concrete=True)
-    joint = x if y is None else join_labels(x, y)
-    measure = as_measure(measure, joint) if y is None else as_joint_measure(measure, x, y)
+    measure, joint = as_joint_measure(measure, x, y)
     box = required_domain(measure, joint)
     input_shape = x.shape[1:] or (box.shape if y is None else (1,))
     integrand = Integrand(
