@@ -1,7 +1,7 @@
 """Every call that a release accepted still binds, and means the same by default.
 
-`released_api.json` lists each public function's and class's parameters, and each class's attributes.
-After adding to the API, record it with `python tests/test_released_api.py`, which refuses to drop anything.
+`api.json` lists each public function's and class's parameters, and each class's attributes.
+After adding to the API, record it with `python tests/release/test_api.py`, which refuses to drop anything.
 """
 
 import dataclasses
@@ -13,7 +13,7 @@ import pytest
 
 import hkjax
 
-RECORD = Path(__file__).with_name("released_api.json")
+RECORD = Path(__file__).with_name("api.json")
 # Results are made by the library alone, so their constructors are private.
 CONSTRUCTED = {"Box", "Product", "Empirical", "HeldOut", "Unknown", "KernelFunction", "Estimate"}
 

@@ -1,0 +1,82 @@
+"""Pins a release: stores its pickles, what a user could read from them, and the values of seeded calls.
+
+With the released package installed, and from any later checkout:
+
+    python tests/release/record.py tests/release/COMMIT
+"""
+
+import json
+import pickle
+import runpy
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import hkjax
+
+POINTS = np.array([[0.1, 0.7], [0.6, 0.2], [0.9, 0.8]])
+
+
+def _against(measure):
+    return {"star": hkjax.star_discrepancy(POINTS, measure).upper}
+
+
+# What else a stored object is good for, beside its attributes.
+USES = {
+    "Variation": lambda v: {"interval": v.interval(), "strongest": None if v.value.ndim else v.strongest()},
+    "Report": lambda report: {"to_dict": report.to_dict()},
+    "LinearRegions": lambda regions: {
+        "regions": list(regions),
+        "variation": regions.hardy_krause(),
+        "lipschitz": regions.lipschitz_constant(),
+        "transform": regions.fourier_transform(POINTS),
+    },
+    "AffineMap": lambda affine: {"at": affine(POINTS[0])},
+    "Descent": lambda descent: {"last": descent[-1]},
+    "KernelFunction": lambda f: {"at": f(POINTS[0]), "norm": f.norm()},
+    **dict.fromkeys(("Gaussian", "Polynomial"), lambda kernel: {"gram": hkjax.kernels.gram(kernel, POINTS)}),
+    **dict.fromkeys(("Product", "Empirical", "HeldOut", "Unknown"), _against),
+}
+
+
+def contents(value):
+    """All that the public API shows of a value, as JSON data."""
+    kind = type(value).__name__
+    if type(value).__module__.startswith("hkjax."):
+        members = {name: getattr(value, name) for name in dir(value) if not name.startswith("_")}
+        attributes = {name: member for name, member in members.items() if not hasattr(member, "__self__")}
+        uses = USES[kind](value) if kind in USES else {}
+        return {"class": kind} | contents(attributes | uses)
+    if isinstance(value, dict):
+        return {str(name): contents(each) for name, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [contents(each) for each in value]
+    if np.iscomplexobj(value):
+        return contents([value.real, value.imag])
+    if hasattr(value, "dtype"):
+        return np.asarray(value).tolist()
+    if hasattr(value, "cdf") or callable(value):
+        return contents(getattr(value, "cdf", value)(POINTS[0]))
+    return value
+
+
+def write_rows(path, data):
+    rows = [f"  {json.dumps(name)}: {json.dumps(each, ensure_ascii=False)}" for name, each in data.items()]
+    path.write_text("{\n" + ",\n".join(rows) + "\n}\n", encoding="utf-8")
+
+
+def main(folder):
+    samples = runpy.run_path(str(Path(__file__).with_name("samples.py")))
+    objects = {name: make() for name, make in samples["OBJECTS"].items()}
+    (folder / "pickles").mkdir(parents=True)  # fails if the release is pinned already
+    for name, value in objects.items():
+        (folder / "pickles" / f"{name}.pickle").write_bytes(pickle.dumps(value))
+    write_rows(folder / "contents.json", contents(objects))
+    write_rows(folder / "values.json", {name: contents(call()) for name, call in samples["CALLS"].items()})
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    main(Path(sys.argv[1]))

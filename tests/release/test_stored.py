@@ -1,0 +1,85 @@
+"""What each release stored opens whole, and its seeded calls give the same values within their errors."""
+
+import dataclasses
+import inspect
+import json
+import pickle
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import hkjax
+from tests.release import samples
+from tests.release.record import contents
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/contents.json"))
+
+
+def recorded(file):
+    """A case for each entry of this file, in each release."""
+    return [
+        pytest.param(release, name, entry, id=f"{release.name}-{name}")
+        for release in RELEASES
+        for name, entry in json.loads((release / file).read_text(encoding="utf-8")).items()
+    ]
+
+
+def load(release, name):
+    return pickle.loads((release / "pickles" / f"{name}.pickle").read_bytes())
+
+
+def losses(old, new, path=""):
+    """Where the new contents lack or change something of the old. Additions are allowed."""
+    if isinstance(old, dict):
+        missing = [f"{path}.{name}" for name in old if name not in new]
+        return missing or [found for name in old for found in losses(old[name], new[name], f"{path}.{name}")]
+    if isinstance(old, list) and len(old) == len(new):
+        return [found for i in range(len(old)) for found in losses(old[i], new[i], f"{path}[{i}]")]
+    expected = pytest.approx(old, rel=1e-5, abs=1e-9, nan_ok=True) if isinstance(old, float) else old
+    return [] if new == expected else [path]
+
+
+@pytest.mark.parametrize(("release", "name", "expected"), recorded("contents.json"))
+def test_a_pickle_opens_whole(release, name, expected):
+    value = load(release, name)
+    assert losses(expected, contents(value)) == []
+    assert type(value).__name__ in repr(value) or value.summary[:20] in repr(value)
+    # It is as good as a new one: JAX can take it apart, and it can be stored again.
+    rebuilt = jax.tree.map(lambda leaf: leaf, value)
+    assert losses(expected, contents(pickle.loads(pickle.dumps(rebuilt)))) == []
+
+
+@pytest.mark.parametrize(("release", "name", "expected"), recorded("values.json"))
+@pytest.mark.usefixtures("full_precision")
+def test_a_seeded_call_keeps_its_value(release, name, expected):
+    old, old_error = expected
+    new, new_error = samples.CALLS[name]()
+    np.testing.assert_allclose(new, old, rtol=2e-5, atol=4 * np.hypot(old_error, float(new_error)))
+    # A wider error bar must not be what makes the values agree.
+    assert float(new_error) <= 3 * old_error + 1e-5 * np.abs(old).max()
+
+
+def test_every_class_of_the_first_release_is_stored():
+    modules = [hkjax, hkjax.bounds, hkjax.kernels, hkjax.measures, hkjax.relu, hkjax.spectral]
+    public = [getattr(module, name) for module in modules for name in module.__all__]
+    classes = {each for each in public if inspect.isclass(each) and not issubclass(each, Exception)}
+    stored = {type(load(*case.values[:2])) for case in recorded("contents.json")}
+    assert classes - stored == set()
+
+
+def test_every_kind_of_report_line_is_stored():
+    reports = [load(RELEASES[0], name).to_dict() for name in samples.OBJECTS if name.startswith("report")]
+    sections = [part for report in reports for name, part in report.items() if name != "summary"]
+    lines = [line for section in sections for line in section.values()]
+    kinds = {line["kind"] if isinstance(line, dict) else "omission" for line in lines}
+    assert kinds == {"exact", "estimate", "lower_bound", "rigorous_bound", "vacuous", "omission"}
+
+
+def test_the_comparison_sees_a_lost_or_changed_field():
+    bound = load(RELEASES[0], "bound")
+    old = contents(bound)
+    assert losses(old, old | {"added": 1}) == []
+    assert losses(old, contents(dataclasses.replace(bound, terms={}))) == [".terms.risk_bound"]
+    assert losses(old, contents(dataclasses.replace(bound, trivial=0.5))) == [".trivial"]
