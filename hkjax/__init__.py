@@ -9,6 +9,7 @@ from hkjax._discrepancy import (
     star_discrepancy,
     weighted_l2_discrepancy,
 )
+from hkjax._errors import NotApplicableError
 from hkjax._networks.adapters import from_flax
 from hkjax._report import Report, report
 from hkjax._variation.functions import hardy_krause, mixed_partial, vitali
@@ -20,6 +21,7 @@ from hkjax.bounds._koksma_hlawka import KoksmaHlawkaBound, koksma_hlawka
 __all__ = [
     "Box",
     "KoksmaHlawkaBound",
+    "NotApplicableError",
     "Report",
     "StarDiscrepancy",
     "Variation",

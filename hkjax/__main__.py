@@ -13,6 +13,7 @@ from flax import nnx
 from tqdm import tqdm
 
 import hkjax
+from hkjax._promotion import standard_promotion
 
 _WIDTH, _STEPS_PER_CHECK, _ORDERS = 32, 50, (1, 2, 3)
 _STRENGTHS = (0.01, 0.1, 1.0)
@@ -69,7 +70,9 @@ def _train_steps(
             penalty = 0.0 if strength is None else strength * hkjax.variation_penalty(model, box, key)
             return _loss(model, data) + penalty
 
-        carry[1].update(carry[0], nnx.grad(loss)(carry[0]))
+        gradients = nnx.grad(loss)(carry[0])
+        with standard_promotion():
+            carry[1].update(carry[0], gradients)
         return carry
 
     step((model, optimizer), jax.random.split(key, _STEPS_PER_CHECK))

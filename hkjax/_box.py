@@ -3,13 +3,16 @@
 import dataclasses
 import math
 import numbers
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from hkjax._checks import as_count, as_examples, as_real_array, check_concrete, is_concrete
+from hkjax._data.columns import Names, check_same_order, column_names, entry_names
+
+_MAX_DIM = 2**24
 
 
 @jax.tree_util.register_pytree_node_class
@@ -31,8 +34,12 @@ class Box:
 
     lower: Any
     upper: Any
+    # The names of the coordinates, if a table gave them. They serve only to catch another order.
+    _columns: ClassVar[Names] = ()
 
     def __post_init__(self) -> None:
+        check_same_order("lower", entry_names(self.lower), "upper", entry_names(self.upper))
+        object.__setattr__(self, "_columns", entry_names(self.lower) or entry_names(self.upper))
         lower, upper = as_real_array("lower", self.lower), as_real_array("upper", self.upper)
         if lower.shape != upper.shape and lower.ndim and upper.ndim:
             raise ValueError(
@@ -55,7 +62,9 @@ class Box:
     def from_data(cls, x: Any) -> Self:
         """The smallest box that holds the examples `x`, which lie along the first axis."""
         data = as_examples("x", x)
-        return cls(data.min(axis=0), data.max(axis=0))
+        box = cls(data.min(axis=0), data.max(axis=0))
+        object.__setattr__(box, "_columns", column_names(x))
+        return box
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -99,7 +108,10 @@ def as_box(domain: Any, name: str = "domain") -> Box:
     if isinstance(domain, Box):
         return domain
     if isinstance(domain, numbers.Integral):
-        dim = as_count(name, domain)
+        if (dim := as_count(name, domain)) > _MAX_DIM:
+            raise ValueError(
+                f"{name} is {dim:,}, above the limit of 2^24 inputs. Pass the size of one example."
+            )
         return Box(np.zeros(dim), np.ones(dim))
     raise TypeError(
         f"{name} must be a hkjax.Box or an integer dimension, got {type(domain).__name__}. "
@@ -119,12 +131,18 @@ def check_inside(name: str, points: Any, box: Box) -> None:
     lower, upper = np.asarray(box.lower), np.asarray(box.upper)
     # Compared in the coarser precision, so that a float32 copy of the box's own data is inside.
     dtype = min(points.dtype, lower.dtype, key=lambda dtype: dtype.itemsize)
+    points = np.asarray(points)
     outside = (points.astype(dtype) < lower.astype(dtype)) | (points.astype(dtype) > upper.astype(dtype))
     if outside.any():
         first = tuple(np.argwhere(outside)[0].tolist())
         raise ValueError(
             f"{name} lies outside the box, first at index {first}. Widen the box; Box.from_data fits one."
         )
+
+
+def check_columns(name: str, names: Names, box: Box) -> None:
+    """Refuse named coordinates that are in another order than those that the box was made from."""
+    check_same_order(name, names, "the box", box._columns)
 
 
 def flat_corners(box: Box) -> tuple[np.ndarray, np.ndarray]:
@@ -135,6 +153,7 @@ def flat_corners(box: Box) -> tuple[np.ndarray, np.ndarray]:
 
 def like_one_input(name: str, value: Any, box: Box) -> Any:
     """An array in the box's shape, from one number or from one for each coordinate."""
+    check_columns(name, entry_names(value), box)
     array = as_real_array(name, value)
     # Any other layout of as many numbers could be a transpose.
     if array.ndim and array.squeeze().shape not in ((box.dim,), box.lower.squeeze().shape):

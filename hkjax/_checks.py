@@ -1,5 +1,6 @@
 """Argument validation. Every error names the argument, the cause and the fix."""
 
+import datetime
 import math
 import operator
 from collections.abc import Collection
@@ -8,6 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+_KINDS = {"U": "text", "S": "text", "M": "dates", "m": "durations"}
 
 
 def is_concrete(*values: Any) -> bool:
@@ -141,21 +144,55 @@ def as_labels(name: str, value: Any, count: int, *, inputs: str = "x", concrete:
 
 def flat_examples(examples: np.ndarray) -> np.ndarray:
     """Concrete examples as a float64 matrix, one a row."""
-    return examples.reshape(len(examples), -1).astype(np.float64)
+    return examples.reshape(len(examples), -1).astype(np.float64, copy=False)
+
+
+def unmasked(value: Any) -> Any:
+    """The value with NaN for each masked entry, which is missing whatever number lies beneath it."""
+    if isinstance(value, list | tuple) and any(isinstance(row, np.ma.MaskedArray) for row in value):
+        return [unmasked(row) for row in value]
+    return np.where(np.ma.getmask(value), np.nan, value) if isinstance(value, np.ma.MaskedArray) else value
 
 
 def _to_numpy(name: str, value: Any) -> np.ndarray:
     try:
-        array = np.asarray(value)
+        return _finite_numbers(name, value)
+    except (TypeError, ValueError):
+        # Raises again, for the first column that is at fault.
+        for position, column in enumerate(getattr(value, "columns", ())):
+            _finite_numbers(name, np.asarray(value)[:, position], f" in the column {column!r}")
+        raise
+
+
+def _finite_numbers(name: str, value: Any, where: str = "") -> np.ndarray:
+    try:
+        array = np.asarray(unmasked(value))
+        if array.dtype == object and value is not None:
+            array = np.vectorize(_as_number, otypes=[float])(array)
         if np.iscomplexobj(array) or array.dtype.kind in "USMm" or value is None:
-            raise TypeError(f"got {array.dtype} values")
+            raise TypeError(f"got {_KINDS.get(array.dtype.kind, f'{array.dtype} values')}")
         is_narrow = jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize <= 4
         array = array.astype(np.float32 if is_narrow else np.float64)
     except (TypeError, ValueError) as error:
         raise TypeError(
-            f"{name} is not a rectangular array of real numbers ({error}). Encode or drop what is not."
+            f"{name} is not a rectangular array of real numbers ({error}{where}). Encode or drop what is not."
         ) from None
     if not np.isfinite(array).all():
         first = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
-        raise ValueError(f"{name} has NaN or infinite values, first at index {first}. Drop or fill them.")
+        raise ValueError(
+            f"{name} has NaN or infinite values, or missing ones{where}, first at index {first}. "
+            "Drop or fill them."
+        )
     return array
+
+
+def _as_number(entry: Any) -> float:
+    """One entry of a table of mixed types."""
+    if entry is None or type(entry).__name__ in ("NAType", "NaTType"):
+        return math.nan
+    if isinstance(entry, datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64):
+        raise TypeError(f"got dates or times, such as {entry}")
+    try:
+        return float(entry)
+    except ValueError:
+        raise TypeError(f"got text, such as {entry!r}") from None

@@ -17,3 +17,11 @@ def safe_power(x: Any, exponent: float) -> jax.Array:
 def safe_norm(x: Any, axis: int | None = None) -> jax.Array:
     """The Euclidean norm, with gradient zero at zero."""
     return safe_power(jnp.sum(jnp.square(x), axis=axis), 0.5)
+
+
+def root_sum_of_squares(x: jax.Array, axis: int = -1) -> jax.Array:
+    """The Euclidean norm of numbers whose squares may overflow or vanish. It has no gradient."""
+    x = jax.lax.stop_gradient(x)
+    largest = jnp.abs(x).max(axis=axis, keepdims=True)
+    unit = jnp.where((largest > 0) & jnp.isfinite(largest), largest, 1)
+    return unit.squeeze(axis) * jnp.sqrt(jnp.square(x / unit).sum(axis=axis))

@@ -2,12 +2,15 @@
 
 import functools
 import math
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from scipy.stats import qmc
+
+ArrayT = TypeVar("ArrayT", jax.Array, np.ndarray)
 
 SAMPLERS = ("sobol", "halton", "uniform")
 MAX_POINTS = 2**24
@@ -21,8 +24,13 @@ def _mix(x: jax.Array) -> jax.Array:
     return x ^ (x >> 16)
 
 
+def scatter_bits(counter: jax.Array | np.ndarray | int) -> jax.Array:
+    """A 32-bit word for each integer, with no trace of their order."""
+    return _mix(jnp.asarray(counter).astype(np.uint32) + np.uint32(0x9E3779B9))
+
+
 def _hash(seed: jax.Array, counter: jax.Array | np.ndarray | int) -> jax.Array:
-    return _mix(seed + _mix(jnp.asarray(counter).astype(np.uint32) + np.uint32(0x9E3779B9)))
+    return _mix(seed + scatter_bits(counter))
 
 
 def seeds(key: jax.Array, streams: jax.Array | np.ndarray | int, label: int = 0) -> jax.Array:
@@ -34,12 +42,21 @@ def seeds(key: jax.Array, streams: jax.Array | np.ndarray | int, label: int = 0)
 
 
 def words(sampler: str, seed: jax.Array, index: jax.Array, dim: int, length: int) -> jax.Array:
-    """Points as 32-bit fractions, shaped (*broadcast(seed, index), dim); every index is below `length`."""
+    """Points as 32-bit fractions, shaped (*broadcast(seed, index), dim); every index is below `length`.
+
+    A shorter `length` is cheaper to scramble, and gives other points.
+    """
     bits = max(length - 1, 1).bit_length()
-    seed, index = _hash(seed[..., None], np.arange(dim)), index.astype(np.uint32)[..., None]
+    rank = 1 + max(seed.ndim, index.ndim)
+    seed = _hash(_with_rank(seed[..., None], rank), _with_rank(np.arange(dim), rank))
+    index = _with_rank(index.astype(np.uint32)[..., None], rank)
     if sampler == "sobol" and dim <= MAX_SOBOL_DIM:
         return _sobol(seed, index, dim, bits)
     return _halton(seed, index, dim, bits) if sampler == "halton" else _hash(seed, index)
+
+
+def _with_rank(array: ArrayT, rank: int) -> ArrayT:
+    return array.reshape((1,) * (rank - array.ndim) + array.shape)
 
 
 def to_unit(fractions: jax.Array, dtype: np.dtype) -> jax.Array:
@@ -60,8 +77,8 @@ def _direction_numbers(dim: int, bits: int) -> np.ndarray:
 
 def _sobol(seed: jax.Array, index: jax.Array, dim: int, bits: int) -> jax.Array:
     """Owen's nested scramble: each digit is flipped by a random bit for the digits before it."""
-    numbers = _direction_numbers(dim, bits)
-    x = functools.reduce(lax.bitwise_xor, (((index >> j) & 1) * numbers[j] for j in range(bits)))
+    numbers = _with_rank(_direction_numbers(dim, bits), index.ndim + 1)
+    x = functools.reduce(lax.bitwise_xor, (((index >> j) & 1) * numbers[..., j, :] for j in range(bits)))
     # With a 1 in front, the leading digits number the nodes of a binary tree.
     path = (x >> 1) | np.uint32(2**31)
     # Every point has a leaf of its own, so all the later digits are independent.
@@ -84,12 +101,12 @@ def _primes(count: int) -> np.ndarray:
 
 def _halton(seed: jax.Array, index: jax.Array, dim: int, bits: int) -> jax.Array:
     """Each digit goes through a random affine map, whose offset depends on the digits before it."""
-    bases = _primes(dim)
-    rest, prefix = index + np.zeros(dim, np.uint32), seed
-    cell, total = np.full(dim, 2**32, np.uint64), jnp.zeros_like(seed)
+    bases = _with_rank(_primes(dim), index.ndim)
+    rest, prefix = index + np.zeros_like(bases), seed
+    cell, total = np.full(bases.shape, 2**32, np.uint64), jnp.zeros_like(seed)
     for place in range(bits):
-        active = bases.astype(float) ** place < 2**bits
-        cell = np.where(active, np.maximum(cell // bases, 1), cell)
+        active = (bases.astype(float) ** place < 2**bits) & (cell >= bases)
+        cell = np.where(active, cell // bases, cell)
         digit, rest = rest % bases, rest // bases
         slope = 1 + _hash(seed, place) % np.minimum(bases - 1, (2**32 - 1) // bases - 1)
         scrambled = (slope * digit + _mix(prefix) % bases) % bases

@@ -2,13 +2,13 @@
 
 `network` is one of
 
-- an NNX module, a bound Linen module (`module.bind(variables)`), an Equinox module, or a function of
-  one example. Its layers, their order and its activations are read from its computation. A function
-  or a convolutional net also needs `input_shape`, the shape of one example.
+- an NNX module, a bound Linen module (`module.bind(variables)`), an Equinox module, a TrainState, or a
+  function of one example. Its layers, their order and its activations are read from its computation. A
+  function or a convolutional net also needs `input_shape`, the shape of one example.
 - Linen variables, or a list of `(kernel, bias)` pairs with kernels shaped (in, out). These are taken
   as a plain MLP with `activation` (a function or a name in `jax.nn`; ReLU by default) between layers.
 
-A formula for a chain of layers refuses any other architecture with a ValueError that gives the reason.
+A formula for a chain of layers refuses any other architecture with a `hkjax.NotApplicableError`.
 """
 
 from hkjax._complexity.lipschitz import lipschitz_bound

@@ -1,7 +1,8 @@
 """Randomised point sets in the unit cube, made inside `jax.jit` from a JAX key.
 
 Every point is uniformly distributed and lies in (0, 1), so a mean over the points is an unbiased
-estimate of an integral, and independent keys give its standard error.
+estimate of an integral, and independent keys give its standard error. For one key, a larger n only
+adds points. A set has at most 2^24 points and 2^30 numbers.
 """
 
 import functools
@@ -16,6 +17,8 @@ from hkjax._checks import as_count, as_key
 
 __all__ = ["halton", "sobol", "uniform"]
 
+_MAX_ENTRIES = 2**30
+
 
 def __dir__() -> list[str]:
     # Keeps the imports above out of tab completion.
@@ -25,7 +28,7 @@ def __dir__() -> list[str]:
 def sobol(key: Any, n: int, d: int) -> jax.Array:
     """The first n Sobol points under Owen's nested scramble, shaped (n, d).
 
-    They are best balanced when n is a power of two. d is at most 21,201, and n at most 2^24.
+    They are best balanced when n is a power of two. d is at most 21,201.
 
     Example:
         >>> import jax, hkjax
@@ -64,10 +67,13 @@ def uniform(key: Any, n: int, d: int) -> jax.Array:
 def _checked(sampler: str, key: Any, n: int, d: int) -> jax.Array:
     if as_count("n", n) > _sequences.MAX_POINTS:
         raise ValueError(f"n is {n}, above the limit of 2^24 points. Draw several sets from separate keys.")
-    return _points(as_key(key), sampler, int(n), as_count("d", d))
+    if (size := int(n) * as_count("d", d)) > _MAX_ENTRIES:
+        raise ValueError(f"n × d is {size:.1e}, above the limit of 2^30. Draw sets from separate keys.")
+    return _points(as_key(key), sampler, int(n), int(d))
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
 def _points(key: jax.Array, sampler: str, n: int, d: int) -> jax.Array:
-    fractions = _sequences.words(sampler, _sequences.seeds(key, 0), jnp.arange(n), d, n)
+    # Scrambled as the longest sequence is, so that the first points do not depend on n.
+    fractions = _sequences.words(sampler, _sequences.seeds(key, 0), jnp.arange(n), d, _sequences.MAX_POINTS)
     return _sequences.to_unit(fractions, np.dtype(jnp.result_type(float)))

@@ -4,6 +4,7 @@ import pathlib
 import re
 
 import numpy as np
+import pytest
 
 from hkjax import __main__ as demo
 
@@ -17,6 +18,7 @@ def run_examples(page):
     return names
 
 
+@pytest.mark.usefixtures("standard_promotion")
 def test_readme_trains_a_net_that_finds_the_interaction():
     assert list(run_examples("README.md")["v"].strongest(1)) == [(0, 1)]
 
@@ -25,6 +27,7 @@ def test_variation_page():
     assert list(run_examples("docs/variation.md")["v"].strongest(1)) == [(0, 1)]
 
 
+@pytest.mark.usefixtures("standard_promotion")
 def test_penalty_page_fits_its_data():
     names = run_examples("docs/penalty.md")
     assert np.mean((names["model"](names["x"])[:, 0] - names["y"]) ** 2) < 0.05

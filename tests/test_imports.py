@@ -11,7 +11,7 @@ import pytest
 PACKAGE = Path(importlib.util.find_spec("hkjax").origin).parent
 # A part may import from its own layer and the earlier ones.
 LAYERS = [
-    {"_checks", "_box", "_chart", "_roots"},
+    {"_errors", "_promotion", "_checks", "_cost", "_data", "_box", "_chart", "_roots"},
     {"_sequences", "qmc"},
     {"_derivatives"},
     {"_networks"},

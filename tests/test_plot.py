@@ -240,3 +240,17 @@ def test_bad_input_is_refused_and_leaves_no_figure(sampled, on_grid, call, error
     with pytest.raises(error, match=message):
         call(sampled, on_grid)
     assert pyplot.get_fignums() == before
+
+
+@pytest.mark.parametrize("label", ["a $_$", "_hidden"])
+def test_labels_stay_text(label):
+    runs = [hkjax.hardy_krause(jnp.sin, 1, num_samples=n) for n in (64, 256)]
+    for ax in (
+        plot.bound_against_gap({label: 0.1}, gap=0.01),
+        plot.by_order({label: runs[0]}),
+        plot.sample_convergence({label: runs}),
+        plot.training_curves({label: [1.0, 0.5]}),
+    ):
+        ax.figure.canvas.draw()  # Mathematics that does not parse raises here.
+        texts = ax.get_legend().get_texts() if ax.get_legend() else ax.get_yticklabels()
+        assert [text.get_text().replace("\\$", "$").startswith(label) for text in texts] == [True]

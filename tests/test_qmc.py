@@ -78,3 +78,11 @@ def test_old_style_keys_give_the_same_points():
 def test_bad_input(arguments, error, message):
     with pytest.raises(error, match=message):
         qmc.sobol(*arguments)
+
+
+@pytest.mark.parametrize("sampler", [qmc.sobol, qmc.halton, qmc.uniform])
+def test_the_first_points_do_not_depend_on_how_many_follow(sampler):
+    key = jax.random.key(3)
+    longest = sampler(key, 5000, 40)
+    for n, d in ((1, 40), (4, 3), (5, 3), (64, 40), (1025, 7)):
+        np.testing.assert_array_equal(sampler(key, n, d), longest[:n, :d])

@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._box import Box, as_box
-from hkjax._checks import as_constant
+from hkjax._box import Box, as_box, flat_corners
+from hkjax._checks import as_constant, is_concrete
 from hkjax._complexity.losses import Loss, Ranges, as_loss
 from hkjax._complexity.operators import chain_lipschitz
+from hkjax._errors import NotApplicableError
 from hkjax._networks.layers import Layer, network_function, read_layers, run_layers
 from hkjax._networks.parameters import is_weights_only
 from hkjax._roots import safe_norm
@@ -43,6 +44,7 @@ def lipschitz_bound(
         network: see `hkjax.complexity`, also for `input_shape` and `activation`.
         loss: summed over the outputs p: "squared" (p − y)², "absolute", "huber" (threshold 1),
             "hinge" max(0, 1 − y p), "logistic" softplus(p) − y p, or "cross_entropy" logsumexp(p) − y·p.
+            The last three read labels 0/1 and ±1 alike.
         domain: a Box or a dimension. Needed wherever a or b depends on the range of the outputs.
         teacher: a network that gives the labels, or any function if `teacher_lipschitz` is given.
         teacher_lipschitz: an upper bound on the teacher's Lipschitz constant.
@@ -71,11 +73,21 @@ def lipschitz_bound(
         return chain_lipschitz(layers)
     rule = as_loss(loss)
     if teacher is None:
-        return _against_labels(layers, rule, box, is_softmax=loss == "cross_entropy")
+        return _against_labels(layers, rule if rule is loss else _for_box(rule, layers, box), box)
     shape = (layers[0].sizes[0],) if input_shape is None else input_shape
     shared_activation = activation if is_weights_only(teacher) else None
     target = _read_teacher(teacher, teacher_lipschitz, shape, shared_activation)
     return _against_teacher(layers, rule, box, *target)
+
+
+def _for_box(loss: Loss, layers: list[Layer], box: Box | None) -> Loss:
+    """The loss that reads 0/1 or ±1 labels, if the box's labels run over just those."""
+    inputs = layers[0].sizes[0]
+    if box is None or box.dim <= inputs or not is_concrete(box):
+        return loss
+    lower, upper = (corner[inputs:] for corner in flat_corners(box))
+    is_two_classes = (upper == 1).all() and ((lower == 0).all() or (lower == -1).all())
+    return loss.for_labels("domain", lower) if is_two_classes else loss
 
 
 def _read_teacher(
@@ -111,14 +123,14 @@ def _against_teacher(
     return in_prediction * constant + in_label * teacher_constant
 
 
-def _against_labels(layers: list[Layer], loss: Loss, box: Box | None, is_softmax: bool) -> jax.Array:
+def _against_labels(layers: list[Layer], loss: Loss, box: Box | None) -> jax.Array:
     constant, (inputs, outputs) = chain_lipschitz(layers), _sizes(layers)
     if box is None or box.dim == inputs:
         fix = f"Pass a domain of {inputs + outputs} coordinates (x, then y), or a teacher and a domain."
         _require_bounded_slopes(loss, loss.labels, fix, count=1)
         slope = safe_norm(loss.slopes(_unbounded(outputs, *loss.labels))[0])
         # Two probability vectors are at most √2 apart.
-        return constant * (jnp.minimum(slope, math.sqrt(2)) if is_softmax else slope)
+        return constant * (jnp.minimum(slope, math.sqrt(2)) if loss.name == "cross_entropy" else slope)
     if box.dim != inputs + outputs:
         raise ValueError(
             f"domain has {box.dim} coordinates, but network has {inputs} inputs and {outputs} outputs. "
@@ -146,7 +158,9 @@ def _unbounded(outputs: int, label_low: float, label_high: float) -> Ranges:
 def _require_bounded_slopes(loss: Loss, labels: tuple[float, float], fix: str, count: int = 2) -> None:
     with jax.ensure_compile_time_eval():
         if not np.isfinite(loss.slopes(_unbounded(1, *labels))[:count]).all():
-            raise ValueError(f"loss has no Lipschitz constant unless its arguments are bounded. {fix}")
+            raise NotApplicableError(
+                f"loss has no Lipschitz constant unless its arguments are bounded. {fix}"
+            )
 
 
 def _cells(lower: Any, upper: Any) -> tuple[jax.Array, jax.Array]:
@@ -155,4 +169,6 @@ def _cells(lower: Any, upper: Any) -> tuple[jax.Array, jax.Array]:
     side = int(_MOST_CELLS ** (1 / dim) + 1e-9)
     indices = np.indices((side,) * dim).reshape(dim, -1).T if side > 1 else np.zeros((1, dim))
     width = jnp.asarray(upper - lower) / side
-    return jnp.asarray(lower) + (indices + 0.5) * width, safe_norm(width) / 2
+    return jnp.asarray(lower)[None] + jnp.asarray(indices + 0.5, width.dtype) * width[None], safe_norm(
+        width
+    ) / 2

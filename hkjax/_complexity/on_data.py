@@ -9,6 +9,10 @@ import numpy as np
 
 from hkjax._checks import as_examples, as_labels, is_concrete
 from hkjax._complexity.losses import as_loss
+from hkjax._data.classes import as_class_indices, is_text
+from hkjax._derivatives.kinks import blocking_steps, check_forward_mode
+from hkjax._derivatives.tracing import as_program
+from hkjax._errors import UnsuitableFunctionError
 from hkjax._networks.layers import network_function, shape_errors
 from hkjax._networks.parameters import is_weights_only, read_pairs, split_parameters
 
@@ -21,7 +25,7 @@ def margins(network: Any, x: Any, y: Any, *, activation: Any = None) -> jax.Arra
     Args:
         network: see `hkjax.complexity`, also for `activation`.
         x: examples along the first axis.
-        y: their class indices.
+        y: their classes: indices, numbers from 1 to K, a pandas Categorical, or text in sorted order.
 
     Example:
         >>> from hkjax import complexity
@@ -29,14 +33,14 @@ def margins(network: Any, x: Any, y: Any, *, activation: Any = None) -> jax.Arra
         [2.0, -2.0]
     """
     x = as_examples("x", x)
-    y = as_labels("y", y, len(x))
     outputs = _predict(network, x, activation).reshape(len(x), -1)
+    y = as_labels("y", as_class_indices("y", y, outputs), len(x))
     if y.size != len(x):
         raise ValueError(f"y has shape {y.shape}. Pass one class index for each example, not one-hot rows.")
     if outputs.shape[1] == 1:
         y = _checked_labels(y.ravel(), -1, 1)
-        return outputs[:, 0] * (2 * jnp.maximum(y, 0) - 1)
-    one_hot = _one_hot(y.ravel(), outputs.shape[1])
+        return outputs[:, 0] * (2 * jnp.maximum(y, 0) - 1).astype(outputs.dtype)
+    one_hot = _one_hot(y.ravel(), outputs.shape[1]).astype(outputs.dtype)
     return jnp.sum(one_hot * outputs, axis=1) - jnp.where(one_hot == 1, -jnp.inf, outputs).max(axis=1)
 
 
@@ -50,7 +54,7 @@ def fisher_rao(
     Args:
         network: see `hkjax.complexity`, also for `activation`. A plain function hides its parameters.
         x: examples along the first axis.
-        y: their labels. "cross_entropy" takes class indices or rows of probabilities.
+        y: their labels. Classes are as in `margins`; "cross_entropy" also takes rows of probabilities.
         loss: a name that `lipschitz_bound` lists, or a function of one prediction and one label.
 
     Example:
@@ -59,20 +63,29 @@ def fisher_rao(
         64.0
     """
     inputs = as_examples("x", x)
+    outputs = _predict(network, inputs, activation)
+    # Numbers from 1 to K are classes only for a loss that takes classes.
+    if (not callable(loss) and as_loss(loss).is_for_classes) or is_text(y):
+        y = as_class_indices("y", y, outputs)
     labels = as_labels("y", y, len(inputs))
     # A loss of the caller's may index by integer labels.
     labels = jnp.asarray(np.asarray(y) if is_concrete(y) else y) if callable(loss) else labels
     parameters, rebuild = split_parameters(read_pairs(network) if is_weights_only(network) else network)
-    network_function(network, activation)  # Refuses what is no network, before its parameters are used.
     if not jax.tree.leaves(parameters):
-        raise TypeError("network hides its parameters. Pass the module (for Linen, module.bind(variables)).")
+        raise UnsuitableFunctionError(
+            "network hides its parameters. Pass the module (for Linen, module.bind(variables))."
+        )
 
     def losses(scale: jax.Array) -> jax.Array:
-        predictions = _predict(rebuild(jax.tree.map(lambda p: scale * p, parameters)), inputs, activation)
+        scaled = jax.tree.map(lambda p: scale * jnp.asarray(p, scale.dtype), parameters)
+        predictions = _predict(rebuild(scaled), inputs, activation)
         return _losses(loss, predictions, labels)
 
-    # The derivative along the ray through θ is ⟨θ, ∇ loss⟩. Strongly typed, it also widens bfloat16.
+    # The derivative along the ray through θ is ⟨θ, ∇ loss⟩. Its precision also widens bfloat16.
     one = jnp.ones((), jnp.result_type(float))
+    check_forward_mode(
+        blocking_steps(as_program(jax.make_jaxpr(losses)(one)).graph), "use another measure", "network"
+    )
     return jnp.mean(jax.jvp(losses, (one,), (one,))[1] ** 2)
 
 
@@ -83,32 +96,35 @@ def _predict(network: Any, x: Any, activation: Any) -> jax.Array:
             outputs = jax.vmap(f)(jnp.asarray(x))
     except shape_errors() as error:
         raise ValueError(f"network fails on x's examples of shape {x.shape[1:]} ({error}).") from error
-    return outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
+    return outputs.astype(np.float64 if outputs.dtype == np.float64 else np.float32)
 
 
 def _losses(loss: Any, predictions: jax.Array, labels: Any) -> jax.Array:
     if callable(loss):
         return jax.vmap(lambda p, y: jnp.sum(loss(p, y)))(predictions, labels)
-    rule = as_loss(loss)
     predictions, labels = predictions.reshape(len(labels), -1), labels.reshape(len(labels), -1)
     if loss == "cross_entropy" and labels.shape[1] == 1 < predictions.shape[1]:
         labels = _one_hot(labels[:, 0], predictions.shape[1])
+    else:
+        loss = as_loss(loss).for_labels("y", labels)
     if labels.shape != predictions.shape:
         raise ValueError(
             f"y has {labels.shape[1]} values for each example but network has {predictions.shape[1]} "
             "outputs. Make them equal."
         )
-    return jax.vmap(rule.value)(predictions, labels)
+    return jax.vmap(as_loss(loss).value)(predictions, jnp.asarray(labels, predictions.dtype))
 
 
 def _one_hot(y: Any, num_classes: int) -> jax.Array:
+    y = _checked_labels(y, -1 if num_classes == 2 else 0, num_classes - 1)[:, None]
     # Subtracting y from itself carries the NaN that marks a bad traced label.
-    y = _checked_labels(y, 0, num_classes - 1)[:, None]
-    return (y == jnp.arange(num_classes, dtype=y.dtype)).astype(y.dtype) + (y - y)
+    return (jnp.maximum(y, 0) == jnp.arange(num_classes, dtype=y.dtype)[None]).astype(y.dtype) + (y - y)
 
 
 def _checked_labels(y: Any, lowest: int, highest: int) -> jax.Array:
     is_label = (y >= lowest) & (y <= highest) & (y == y.round())
     if is_concrete(y) and not is_label.all():
         raise ValueError(f"y must hold whole numbers from {lowest} to {highest}, got {y[~is_label][0]}.")
+    if is_concrete(y) and (y == -1).any() and (y == 0).any():
+        raise ValueError("y has both −1 and 0 as labels of two classes. Pass 0 and 1, or −1 and 1.")
     return jnp.where(is_label, y, jnp.nan)

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from hkjax._errors import NotApplicableError
 from hkjax._networks.layers import Layer
 from hkjax._roots import safe_norm, safe_power
 
@@ -86,7 +87,7 @@ def unit_norm_sum(layer: Layer, reference: Layer | None) -> jax.Array:
 @jax.jit
 def spectral_product(norms: Any, unit_sums: Any) -> jax.Array:
     """Π s_i · (Σ (b_i / s_i)^(2/3))^(3/2), written without the division so that s_i may be zero."""
-    factors = jnp.where(jnp.eye(len(norms), dtype=bool), unit_sums, norms)
+    factors = jnp.where(jnp.eye(len(norms), dtype=bool), unit_sums[None], norms[None])
     return safe_power(safe_power(factors.prod(axis=1), 2 / 3).sum(), 3 / 2)
 
 
@@ -94,7 +95,7 @@ def activation_constants(layers: Sequence[Layer]) -> list[Any]:
     """The Lipschitz constant of the activation after each layer."""
     for index, layer in enumerate(layers):
         if layer.activation.lipschitz is None:
-            raise ValueError(
+            raise NotApplicableError(
                 f"network's activation after layer {index} has no known Lipschitz constant. Use one from "
                 "jax.nn, or multiply hkjax.complexity.spectral_norms by constants of your own."
             )

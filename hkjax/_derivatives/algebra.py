@@ -12,7 +12,7 @@ from hkjax._derivatives import jets, towers
 from hkjax._derivatives.graph import Graph, Program, Step, Values, evaluate, replace_at, scan_operands
 from hkjax._derivatives.jets import Jet
 from hkjax._derivatives.nested import all_partials
-from hkjax._derivatives.primitives import BILINEAR, LINEAR, PIECEWISE_LINEAR
+from hkjax._derivatives.primitives import BILINEAR, LINEAR, PIECEWISE_LINEAR, STEEP_AT_AN_END
 from hkjax._derivatives.tables import Masks
 
 
@@ -79,6 +79,13 @@ class _Interpreter:
         self.read_only_linearly, self.silus = _read_only_linearly(graph), _find_silus(graph)
 
     def apply(self, step: Step, values: Values) -> list[Any]:
+        results = self._apply_rule(step, values)
+        moving = [values[slot] for slot in step.inputs if _moves(values[slot])]
+        if step.name in STEEP_AT_AN_END and moving:
+            return [jets.still_where_still(results[0], [self._with_rank(x, step) for x in moving])]
+        return results
+
+    def _apply_rule(self, step: Step, values: Values) -> list[Any]:
         operands, name = [values[slot] for slot in step.inputs], step.name
         if not any(isinstance(x, Jet) for x in operands):
             return evaluate(step, values)

@@ -1,10 +1,11 @@
 """Everything that depends on the JAX version or on the names of JAX's own functions."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax.extend import core
 
 # Primitives that only run the jaxpr that they hold.
@@ -38,6 +39,12 @@ def scan_counts(params: Mapping[str, Any]) -> tuple[int, int]:
 def binder(primitive: Any, params: Mapping[str, Any]) -> Callable[..., list[Any]]:
     """A function that applies the primitive and returns a list of results."""
 
+    if primitive.name == "broadcast_in_dim" and not _is_sorted(params["broadcast_dimensions"]):
+        # JAX evaluates such a broadcast as a transpose, but its derivative rules do not know that.
+        targets = params["broadcast_dimensions"]
+        in_order = binder(primitive, {**params, "broadcast_dimensions": tuple(sorted(targets))})
+        return lambda x: in_order(jax.lax.transpose(x, np.argsort(targets).tolist()))
+
     def bind(*operands: Any) -> list[Any]:
         results = primitive.bind(*operands, **primitive.get_bind_params(dict(params)))
         return list(results) if primitive.multiple_results else [results]
@@ -45,12 +52,16 @@ def binder(primitive: Any, params: Mapping[str, Any]) -> Callable[..., list[Any]
     return bind
 
 
+def _is_sorted(axes: Sequence[int]) -> bool:
+    return list(axes) == sorted(axes)
+
+
 def rule_source(params: Mapping[str, Any]) -> str:
-    """Where the function behind a `custom_jvp` call is defined, as "name at file:line"."""
-    return open_jaxpr(params["call_jaxpr"])[0].debug_info.func_src_info
+    """Where the function behind a call is defined, as "name at file:line"."""
+    return open_jaxpr(called_jaxpr(params))[0].debug_info.func_src_info
 
 
 def library_function(params: Mapping[str, Any]) -> str | None:
-    """The name of a `custom_jvp` function if it is JAX's own; a user's namesake gives None."""
+    """The name of a called function if it is JAX's own; a user's namesake gives None."""
     name, _, location = rule_source(params).partition(" at ")
     return name if location.startswith(_JAX_DIRECTORY) else None

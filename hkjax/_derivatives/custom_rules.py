@@ -15,6 +15,8 @@ def rule_matches(step: Step, graph: Graph) -> bool:
     rng, count = np.random.default_rng(0), len(step.outputs)
 
     def draw(i: int, scale: float) -> np.ndarray:
+        if slots[i].dtype == jax.dtypes.float0:
+            return np.zeros(slots[i].shape, slots[i].dtype)
         return np.asarray(scale * rng.normal(size=slots[i].shape), slots[i].dtype)
 
     @jax.jit
@@ -26,8 +28,10 @@ def rule_matches(step: Step, graph: Graph) -> bool:
 
         return jax.jvp(call, [operands[i] for i in moving], tangents)[1]
 
+    # The function may have been traced in x64 mode, although the caller is not in it.
+    is_wide = any(slot.dtype in (np.float64, np.int64) for slot in graph.slots)
     for scale in _SCALES:
-        with jax.ensure_compile_time_eval():
+        with jax.core.eval_context(), jax.enable_x64(is_wide):
             operands = [draw(i, scale) for i in range(len(slots))]
             slopes = [np.asarray(x) for x in both(operands, [draw(i, 1.0) for i in moving])]
         for claimed, actual in zip(slopes[:count], slopes[count:], strict=True):

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 
 from hkjax._derivatives import algebra
 from hkjax._derivatives.graph import Graph, Program
+from hkjax._derivatives.kinks import may_have_infinite_slope
 from hkjax._derivatives.nested import nested_partials
 
 MAX_ORDER = 12
@@ -19,12 +20,17 @@ def partials(
 
     `points` is shaped (point, *input) and `directions` (direction, point, *input).
     """
-    if len(directions) > _MAX_NESTED_ORDER:
+    if _needs_algebra(program.graph, len(directions)):
         value, *results = algebra.partials(program, points, directions, (0, *(2**j - 1 for j in orders)))
     else:
         chain = jax.vmap(lambda x, v: nested_partials(program, x, v), (0, 1))(points, directions)
         value, results = chain[0], [chain[j] for j in orders]
     return where_defined(value, jnp.stack(results))
+
+
+def _needs_algebra(graph: Graph, order: int) -> bool:
+    # On a face where a root's argument stays at zero, nested forward mode multiplies ∞ by 0.
+    return order > _MAX_NESTED_ORDER or (order > 0 and may_have_infinite_slope(graph))
 
 
 def where_defined(value: jax.Array, partials: jax.Array) -> jax.Array:
@@ -34,7 +40,7 @@ def where_defined(value: jax.Array, partials: jax.Array) -> jax.Array:
 
 def points_per_chunk(graph: Graph, order: int, platform: str, *, is_algebra: bool = False) -> int:
     """How many points to differentiate at once, a power of two."""
-    is_algebra |= order > _MAX_NESTED_ORDER
+    is_algebra |= _needs_algebra(graph, order)
     copies = 3**order if is_algebra and algebra.contracts_jets(graph) else 2**order
     if platform != "cpu":
         points = min(2**26 // copies, 2**30 // 3**order) // graph.width

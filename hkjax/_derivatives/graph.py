@@ -14,7 +14,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from hkjax._cost import PRODUCTS_PER_OPERATION
+
 Values = dict[int, Any]
+
+_ASSUMED_ITERATIONS = 16  # of a while loop, whose count shows only when it runs
+_CALLBACK_WORK = 100_000
 
 
 class Slot(NamedTuple):
@@ -22,6 +27,10 @@ class Slot(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: Any
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def is_float(self) -> bool:
@@ -79,7 +88,7 @@ class Graph:
     @functools.cached_property
     def literals(self) -> dict[int, np.ndarray]:
         return {
-            slot: np.frombuffer(data, self.slots[slot].dtype).reshape(self.slots[slot].shape)
+            slot: np.ndarray(self.slots[slot].shape, self.slots[slot].dtype, data)
             for slot, data in self.literal_bytes
         }
 
@@ -102,12 +111,35 @@ class Graph:
     @functools.cached_property
     def width(self) -> int:
         """The size of the largest value that depends on the input, which sets memory per example."""
-        return max(math.prod(self.slots[slot].shape) for slot in self.varying)
+        return max(self.slots[slot].size for slot in self.varying)
 
     @functools.cached_property
-    def size(self) -> int:
-        """The total size of the values that depend on the input, a proxy for time per example."""
-        return sum(math.prod(self.slots[slot].shape) for slot in self.varying)
+    def work(self) -> int:
+        """The operations that one evaluation takes. What does not depend on the input is done once."""
+        return self.input.size + self._work_of(self.main)
+
+    def _work_of(self, block: Block) -> int:
+        return sum(self._work_of_step(step) for step in block.steps if self.varying.intersection(step.inputs))
+
+    def _work_of_step(self, step: Step) -> int:
+        values = sum(self.slots[slot].size for slot in step.outputs)
+        inner = [self._work_of(body) for body in step.bodies]
+        if step.name == "dot_general":
+            (contracted, _), _ = step.params["dimension_numbers"]
+            products = math.prod(self.slots[step.inputs[0]].shape[axis] for axis in contracted)
+            return values + values * products // PRODUCTS_PER_OPERATION
+        if step.name == "conv_general_dilated":
+            kernel = self.slots[step.inputs[1]]
+            products = kernel.size // kernel.shape[step.params["dimension_numbers"].rhs_spec[0]]
+            return values + values * products // PRODUCTS_PER_OPERATION
+        if step.name in ("pure_callback", "io_callback"):
+            return _CALLBACK_WORK
+        if step.name == "scan":
+            return values + step.params["length"] * inner[0]
+        if step.name == "while":
+            return values + _ASSUMED_ITERATIONS * sum(inner)
+        # A batch may take every branch of a cond. Of other bodies, only the first gives the value.
+        return values + sum(inner if step.name == "cond" else inner[:1])
 
     @property
     def input(self) -> Slot:
@@ -131,6 +163,13 @@ class Program:
 
     def __call__(self, x: jax.Array) -> jax.Array:
         return jnp.asarray(self.graph.main.run(self.constants(), [x], evaluate)[0])
+
+    def on_batch(self, inputs: jax.Array) -> jax.Array:
+        """The function at each of the inputs along the first axis."""
+        try:
+            return jax.vmap(self)(inputs)
+        except NotImplementedError:  # a callback or a primitive that has no batching rule
+            return lax.map(self, inputs)
 
 
 def evaluate(step: Step, values: Values) -> list[Any]:

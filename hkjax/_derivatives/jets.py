@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -61,6 +61,12 @@ def with_value(jet: Jet, value: jax.Array) -> Jet:
 def add_to_value(jet: Jet, constant: jax.Array) -> Jet:
     """The jet plus a constant."""
     return Jet(_where_rows(np.array(jet.masks) > 0, jet.data, jet.data + constant[None]), jet.masks)
+
+
+def still_where_still(result: Jet, operands: Sequence[Jet]) -> Jet:
+    """An elementwise result, with no partials where its operands have none, even if its slope is infinite."""
+    moves = functools.reduce(jnp.logical_or, [(x.data[1:] != 0).any(axis=0, keepdims=True) for x in operands])
+    return with_value(Jet(jnp.where(moves, result.data, 0), result.masks), result.value)
 
 
 def multiply(a: Jet, b: Jet, wanted: Masks) -> Jet:

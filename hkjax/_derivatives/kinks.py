@@ -9,20 +9,23 @@ import functools
 import math
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 
 from hkjax._derivatives import shifts
 from hkjax._derivatives.custom_rules import rule_matches
 from hkjax._derivatives.graph import Block, Graph, Step, Values, scan_operands
-from hkjax._derivatives.primitives import BRANCH_CUTS, SMOOTH
+from hkjax._derivatives.primitives import BRANCH_CUTS, SMOOTH, STEEP_AT_AN_END
 from hkjax._derivatives.quadratics import is_quadratic_form
 from hkjax._derivatives.ranges import Range, literal_range, step_range
+from hkjax._errors import UnsuitableFunctionError
 
 _CONTINUOUS = frozenset({"max", "min", "abs", "relu", "clamp", "reduce_max", "reduce_min"})
+_ROOTS = frozenset({"sqrt", "cbrt", "pow"})
 # Causes under which autodiff's answer is not even a part of the true derivative.
 MISLEADING = frozenset({"stop_gradient", "custom_jvp"})
 # Causes that forward mode cannot pass at all.
-NOT_FORWARD = frozenset({"custom_vjp", "pure_callback", "io_callback"})
+NOT_FORWARD = frozenset({"custom_vjp", "failing_custom_jvp", "pure_callback", "io_callback"})
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,23 +45,45 @@ def _merge(*facts: _Fact, causes: Sequence[str] = ()) -> _Fact:
 
 
 @functools.lru_cache(maxsize=64)
+def _analyse(graph: Graph) -> tuple[tuple[str, ...], bool]:
+    analysis = _Analysis(graph)
+    (output,) = analysis.run(graph.main, [_Fact(varies=True)])
+    return tuple(sorted(output.causes)), analysis.has_steep_end
+
+
 def find_kinks(graph: Graph) -> tuple[str, ...]:
     """The names of the non-smooth operations that the input passes through on its way to the output."""
-    return tuple(sorted(_Analysis(graph).run(graph.main, [_Fact(varies=True)])[0].causes))
+    return _analyse(graph)[0]
 
 
-def check_forward_mode(kinks: Sequence[str], way_out: str) -> None:
+def may_have_infinite_slope(graph: Graph) -> bool:
+    """Whether the input can reach a point at which a primitive is finite and its slope is not."""
+    return _analyse(graph)[1]
+
+
+def blocking_steps(graph: Graph) -> list[str]:
+    """The steps on the input's way that forward mode cannot pass, without looking for other kinks."""
+    names = [
+        step.name.removesuffix("_call")
+        for step in graph.main.steps
+        if graph.varying.intersection(step.inputs)
+    ]
+    return sorted(NOT_FORWARD.intersection(names))
+
+
+def check_forward_mode(kinks: Sequence[str], way_out: str, name: str = "f") -> None:
     """Refuse a function that forward-mode differentiation cannot pass through."""
     if blocked := sorted(NOT_FORWARD.intersection(kinks)):
-        raise TypeError(
-            f"f passes its input through {blocked[0]}, which has no forward-mode derivative. "
-            f"Give that function a jax.custom_jvp rule instead, or {way_out}."
+        raise UnsuitableFunctionError(
+            f"{name} passes its input through {blocked[0]}, which has no forward-mode derivative. "
+            f"Give that function a working jax.custom_jvp rule, or {way_out}."
         )
 
 
 class _Analysis:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.has_steep_end = False
         self.producers = {slot: step for step in graph.main.all_steps() for slot in step.outputs}
         self.constants = dict.fromkeys(graph.weights, _Fact())
         self.constants |= {slot: _Fact(range=literal_range(x)) for slot, x in graph.literals.items()}
@@ -71,6 +96,8 @@ class _Analysis:
         bounds = step_range(step, [fact.range for fact in facts], self.graph, self.producers)
         if not step.outputs or not any(fact.varies for fact in facts):
             return [_Fact(range=bounds)] * len(step.outputs)
+        if step.name in STEEP_AT_AN_END:
+            self.has_steep_end |= not (step.name in _ROOTS and facts[0].range.low > 0)
         if step.name == "dynamic_slice" and step.inputs[0] in self.graph.main.inputs:
             self._check_index(step, facts)
         if step.name == "cond":
@@ -108,13 +135,13 @@ class _Analysis:
             return first.low >= 0 or first.high <= 0
         if name in ("max", "min"):
             return first.low >= last.high or last.low >= first.high
-        if name in ("sqrt", "cbrt", "pow"):  # sqrt(x²) is |x|
+        if name in _ROOTS:  # sqrt(x²) is |x|
             is_whole = name == "pow" and last.low == last.high and last.low.is_integer()
             if is_whole or first.low > 0:
                 return True
             # A value that may be negative gives NaN, which shows, unless it turns round at zero.
             return first.low < 0 and not is_quadratic_form(step.inputs[0], self.graph, self.producers)
-        if name in ("asin", "acos"):  # acos(cos(x)) is a sawtooth
+        if name in ("asin", "acos", "asinpi", "acospi"):  # acos(cos(x)) is a sawtooth
             return first.low != -1 and first.high != 1
         if name == "convert_element_type":
             return self.graph.slots[step.outputs[0]].is_float or not self.graph.slots[step.inputs[0]].is_float
@@ -165,4 +192,8 @@ class _Analysis:
         # The graph holds no values for built-in arrays, so such code cannot be run, only read.
         if any(slot in self.graph.weights for each in inner for slot in each.inputs):
             return not body_kinks
-        return NOT_FORWARD.isdisjoint(each.name for each in inner) and rule_matches(step, self.graph)
+        try:
+            return NOT_FORWARD.isdisjoint(each.name for each in inner) and rule_matches(step, self.graph)
+        # The code may have no derivative to compare the rule with, and the rule may not outlive its trace.
+        except (NotImplementedError, jax.errors.UnexpectedTracerError):
+            return False

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from hkjax._derivatives.graph import Graph, Step
@@ -25,6 +26,8 @@ _FIXED = {
     "tanh": Range(-1 + 1e-16, 1 - 1e-16),
     "sin": Range(-1, 1),
     "cos": Range(-1, 1),
+    "sinpi": Range(-1, 1),
+    "cospi": Range(-1, 1),
     "cosh": Range(1),
     **dict.fromkeys(("abs", "square", "relu"), Range(0)),
 }
@@ -32,7 +35,7 @@ _FIXED = {
 
 def literal_range(value: np.ndarray) -> Range:
     """The range of a constant."""
-    if np.iscomplexobj(value):
+    if np.iscomplexobj(value) or value.dtype == jax.dtypes.float0:
         return Range()
     numbers = value.astype(float).ravel()
     numbers = numbers[~np.isnan(numbers)]

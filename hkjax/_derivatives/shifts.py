@@ -68,8 +68,10 @@ def _move(step: Step, shift: Shift, shape: tuple[int, ...]) -> np.ndarray | None
         low, high = (reduce(elements, axis=tuple(step.params["axes"])) for reduce in (np.min, np.max))
         return np.asarray(low) if np.array_equal(low, high) else None
     if name == "broadcast_in_dim":
-        sizes = dict(zip(step.params["broadcast_dimensions"], elements.shape, strict=True))
-        return np.broadcast_to(elements.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
+        targets = step.params["broadcast_dimensions"]
+        sizes = dict(zip(targets, elements.shape, strict=True))
+        in_order = elements.transpose(np.argsort(targets))
+        return np.broadcast_to(in_order.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
     if name == "transpose":
         return elements.transpose(step.params["permutation"])
     if name in ("squeeze", "reshape", "convert_element_type") and step.params.get("dimensions") is None:

@@ -29,7 +29,7 @@ def sum_products(table: Table, left: jax.Array, right: jax.Array) -> jax.Array:
     return _sum_products_p.bind(left + zero, right + zero, table=table)
 
 
-def take_rows(array: jax.Array, rows: np.ndarray) -> jax.Array:
+def take_rows(array: jax.Array, rows: np.ndarray | jax.Array) -> jax.Array:
     """`array[rows]` for rows that are known to be in range."""
     return array.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 

@@ -35,10 +35,10 @@ def _factored(t: jax.Array, factors: Sequence[tuple[float, np.ndarray]]) -> jax.
     """
     squares = [np.sort(roots)[(len(roots) + 1) // 2 :] ** 2 for _, roots in factors]
     is_odd = _column([len(roots) % 2 == 1 for _, roots in factors], t)
-    result = _column([leading for leading, _ in factors], t) * jnp.where(is_odd, t, 1)
+    result = _column([leading for leading, _ in factors], t) * jnp.where(is_odd, t[None], 1)
     for i in range(max(map(len, squares))):
         present = _column([float(i < len(row)) for row in squares], t)
-        result *= present * (t * t) - _column([row[i] if i < len(row) else -1 for row in squares], t)
+        result *= present * (t * t)[None] - _column([row[i] if i < len(row) else -1 for row in squares], t)
     return result
 
 
@@ -53,7 +53,8 @@ def _tanh_factors(j: int) -> tuple[float, np.ndarray]:
 
 def _tanh(x: jax.Array, count: int) -> Derivatives:
     t = jnp.tanh(x)
-    return _starting_with(t, (1 - t) * (1 + t) * _factored(t, [_tanh_factors(j) for j in range(count)])), None
+    slope = (1 - t) * (1 + t)
+    return _starting_with(t, slope[None] * _factored(t, [_tanh_factors(j) for j in range(count)])), None
 
 
 def _logistic(x: jax.Array, count: int, start: int = 0) -> Derivatives:
@@ -61,7 +62,7 @@ def _logistic(x: jax.Array, count: int, start: int = 0) -> Derivatives:
     slope = lax.logistic(x) * lax.logistic(-x)  # accurate in both tails
     shape = _factored(jnp.tanh(x / 2), [_tanh_factors(j) for j in orders])
     return _starting_with(
-        lax.logistic(x), slope * _column([2.0 ** (1 - j) for j in orders], x) * shape, -start
+        lax.logistic(x), slope[None] * _column([2.0 ** (1 - j) for j in orders], x) * shape, -start
     ), None
 
 
@@ -73,7 +74,7 @@ def softplus(x: jax.Array, count: int) -> Derivatives:
 def silu(x: jax.Array, count: int) -> Derivatives:
     """x σ(x), whose j-th derivative is x σ⁽ʲ⁾ + j σ⁽ʲ⁻¹⁾."""
     sigmoid = _logistic(x, count + 1, start=-1)[0]
-    return x * sigmoid[1:] + _column(np.arange(count), x) * sigmoid[:-1], None
+    return x[None] * sigmoid[1:] + _column(np.arange(count), x) * sigmoid[:-1], None
 
 
 def _error_function(value: Callable[[jax.Array], jax.Array], sign: int) -> Tower:
@@ -82,22 +83,22 @@ def _error_function(value: Callable[[jax.Array], jax.Array], sign: int) -> Tower
         factors = [(sign * (-2.0) ** n, hermite.hermroots([0] * n + [1])) for n in degrees]
         near = jnp.clip(x, -40, 40)  # beyond this the Gaussian is zero, and the polynomial may overflow
         gaussian = 2 / math.sqrt(math.pi) * jnp.exp(-near * near)
-        return _starting_with(value(x), gaussian * _factored(near, factors)), None
+        return _starting_with(value(x), gaussian[None] * _factored(near, factors)), None
 
     return tower
 
 
 def _exponential(value: Callable[[jax.Array], jax.Array], rate: float = 1.0) -> Tower:
     def tower(x: jax.Array, count: int) -> Derivatives:
-        return _starting_with(value(x), _column(rate ** np.arange(count), x) * jnp.exp(rate * x)), None
+        return _starting_with(value(x), _column(rate ** np.arange(count), x) * jnp.exp(rate * x)[None]), None
 
     return tower
 
 
-def _logarithm(value: Callable[[jax.Array], jax.Array], offset: float) -> Tower:
+def _logarithm(value: Callable[[jax.Array], jax.Array], offset: float, base: float = math.e) -> Tower:
     def tower(x: jax.Array, count: int) -> Derivatives:
-        factors = [(-1.0) ** (j - 1) * math.factorial(max(j - 1, 0)) for j in range(count)]
-        return _starting_with(value(x), _column(factors, x) * jnp.ones_like(x)), x + offset
+        factors = [(-1.0) ** (j - 1) * math.factorial(max(j - 1, 0)) / math.log(base) for j in range(count)]
+        return _starting_with(value(x), _column(factors, x) * jnp.ones_like(x)[None]), x + offset
 
     return tower
 
@@ -133,6 +134,7 @@ BY_NAME: dict[str, Tower] = {
     "expm1": _exponential(jnp.expm1),
     "exp2": _exponential(jnp.exp2, math.log(2)),
     "log": _logarithm(jnp.log, 0.0),
+    "log2": _logarithm(jnp.log2, 0.0, base=2),
     "log1p": _logarithm(jnp.log1p, 1.0),
     "sin": _cycle(jnp.sin, jnp.cos, (1, 1, -1, -1)),
     "cos": _cycle(jnp.cos, jnp.sin, (1, -1, -1, 1)),

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from hkjax._derivatives import compat
+from hkjax._derivatives import compat, library
 from hkjax._derivatives.graph import Block, Graph, Program, Slot, Step, replace_at
+from hkjax._errors import TrainingModeError
 
 # JAX's own custom rules. The first kind only saves work; the second has rules here by name.
 _SAFE_TO_INLINE = {"_softmax", "_logsumexp_impl"}
@@ -50,10 +51,17 @@ def trace(
             ) from error
         except _OutputError as error:
             raise TypeError(str(error)) from None
+        except TrainingModeError:
+            raise
         except Exception as error:
             raise ValueError(_explain(error, name, example.shape, origin)) from error
-        builder = _Builder()
-        main = builder.block(jaxpr)
+        return as_program(jaxpr)
+
+
+def as_program(jaxpr: Any) -> Program:
+    """The jaxpr of a function of one array as a program."""
+    builder = _Builder()
+    main = builder.block(jaxpr)
     graph = Graph(
         main, tuple(builder.slots), tuple(builder.weights), tuple(builder.literals), builder.is_widened
     )
@@ -94,6 +102,8 @@ def _fingerprint(value: Any) -> Hashable:
         return None
     if isinstance(value, tuple | list):
         return tuple(map(_fingerprint, value))
+    if isinstance(value, jax.core.Tracer):
+        return object()
     if isinstance(value, np.ndarray | jax.Array):
         return value.shape, value.dtype, np.asarray(value).tobytes()
     try:
@@ -117,7 +127,7 @@ class _Builder:
         inputs = tuple(self._slot(var.aval) for var in compat.open_jaxpr(jaxpr)[0].invars[len(shared) :])
         steps: list[Step] = []
         outputs = self._inline(jaxpr, (*shared, *inputs), steps)
-        return Block(inputs, tuple(steps), outputs)
+        return Block(inputs, _needed_steps(steps, outputs), outputs)
 
     def _slot(self, aval: Any) -> int:
         self.slots.append(Slot(tuple(aval.shape), _widen_dtype(aval.dtype)))
@@ -144,13 +154,23 @@ class _Builder:
 
     def _add(self, eqn: Any, inputs: tuple[int, ...], steps: list[Step]) -> tuple[int, ...]:
         name, params = eqn.primitive.name, eqn.params
-        function = compat.library_function(params) if name == "custom_jvp_call" else None
-        if name in compat.CALLS or function in _SAFE_TO_INLINE:
+        called = compat.library_function(params) if name in ("custom_jvp_call", "jit") else None
+        function = called if name == "custom_jvp_call" else None
+        smooth = library.SMOOTH_FUNCTIONS.get(called or "")
+        is_replaced = smooth is not None and _is_call_of(smooth, eqn)
+        if smooth and is_replaced and not smooth.has_branches:
+            return self._inline(jax.make_jaxpr(smooth.plain)(*_examples(eqn)), inputs, steps)
+        if (name in compat.CALLS and not smooth) or function in _SAFE_TO_INLINE:
             return self._inline(compat.called_jaxpr(params), inputs, steps)
         outputs = tuple(self._slot(var.aval) for var in eqn.outvars)
         self.is_widened |= any(var.aval.dtype in _HALF_PRECISION for var in eqn.outvars)
         bodies: tuple[Block, ...] = ()
-        if function in _NAMED_FUNCTIONS and not _is_plain_call(eqn):
+        if smooth and is_replaced:
+            name, params, bind = "smooth_function", {"name": called}, _as_list(smooth.plain)
+        elif smooth:
+            name = "smooth_function"
+            params, bodies, bind = self._opaque(eqn, list(core.jaxprs_in_params(params)))
+        elif function in _NAMED_FUNCTIONS and not _is_plain_call(eqn):
             name = f"mapped_{function}"
             params, bodies, bind = self._opaque(eqn, list(core.jaxprs_in_params(params)))
         elif function in _NAMED_FUNCTIONS:
@@ -168,6 +188,9 @@ class _Builder:
             params |= {"num_consts": consts, "num_carry": carry}
         elif nested := list(core.jaxprs_in_params(params)):
             params, bodies, bind = self._opaque(eqn, nested)
+            name = "failing_custom_jvp" if params.get("rule_fails") else name
+        elif name == "pow" and not self.slots[outputs[0]].is_complex:
+            params, bind = {}, _as_list(library.power)
         else:
             params = {key: _widen_dtype(value) for key, value in params.items()}
             bind = compat.binder(eqn.primitive, params)
@@ -193,13 +216,43 @@ class _Builder:
         if eqn.primitive.name == "custom_jvp_call":
             params = {"source": compat.rule_source(eqn.params)}
             # A rule usually calls its own function, so only the outermost one is traced.
-            nested += [] if outside else [_trace_rule(original, eqn)]
+            try:
+                nested += [] if outside else [_trace_rule(original, eqn)]
+            except Exception:  # A rule is the user's code, and may refuse derivatives in any way.
+                params["rule_fails"] = True
             self.inside_rule = True
         bodies = tuple(self.block(jaxpr) for jaxpr in nested)
         self.inside_rule = outside
         # `bind` has these arrays built in, so other values must give another graph.
-        params["built_in"] = _fingerprint(list(self.weights.values())[known:])
+        built_in = list(self.weights)[known:]
+        params["built_in"] = _fingerprint([self.weights[slot] for slot in built_in])
+        self.weights |= dict.fromkeys(built_in)
         return params, bodies, bind
+
+
+def _needed_steps(steps: Sequence[Step], outputs: Sequence[int]) -> tuple[Step, ...]:
+    """The steps that the outputs depend on."""
+    needed, kept = set(outputs), []
+    for step in reversed(steps):
+        if not needed.isdisjoint(step.outputs):
+            needed.update(step.inputs)
+            kept.append(step)
+    return tuple(reversed(kept))
+
+
+def _examples(eqn: Any) -> list[Any]:
+    return [var.aval for var in eqn.invars]
+
+
+def _is_call_of(function: library.SmoothFunction, eqn: Any) -> bool:
+    """Whether the call is the function itself. Mapped or differentiated, it keeps its name."""
+    if any(side > function.largest_side for side in eqn.invars[0].aval.shape[-1:]):
+        return False
+    try:
+        direct = jax.make_jaxpr(function.public)(*_examples(eqn)).eqns[-1]
+    except (TypeError, ValueError):  # These are not the function's own operands.
+        return False
+    return str(compat.called_jaxpr(direct.params)) == str(compat.called_jaxpr(eqn.params))
 
 
 def _is_plain_call(eqn: Any) -> bool:

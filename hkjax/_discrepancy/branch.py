@@ -10,6 +10,7 @@ import numpy as np
 from hkjax._discrepancy.budget import Budget
 from hkjax._discrepancy.envelopes import PARTS, WORD, Verdict, examine, part_ends, tabulate
 from hkjax._discrepancy.grid import Counts, Found, Problem, better
+from hkjax._promotion import standard_promotion
 
 TABLE_BYTES = 2**27
 # A cell that can beat the best corner by no more than rounding is dropped.
@@ -26,6 +27,11 @@ _examine_compiled = jax.jit(examine)
 def affordable_levels(problem: Problem) -> int:
     """How many indices an axis may have for the bit sets to fit in memory."""
     return TABLE_BYTES // (8 * len(problem.top) * _words(problem))
+
+
+def setup_cost(problem: Problem) -> float:
+    """The operations that filling the largest tables takes."""
+    return 60 * len(problem.top) * problem.num_points + 2 * TABLE_BYTES
 
 
 def _words(problem: Problem) -> int:
@@ -104,7 +110,7 @@ class Brancher:
         if self._spent < _OPERATIONS_BEFORE_COMPILING or lo.shape[1] < self._batch:
             return examine(*self._tables, lo, hi, threshold)
         # The context lets the search run while a caller is being traced.
-        with jax.enable_x64(True), jax.core.eval_context():
+        with jax.enable_x64(True), jax.core.eval_context(), standard_promotion():
             if self._device_tables is None:
                 self._device_tables = jax.device_put(self._tables, _host_device())
             return Verdict(*map(np.asarray, _examine_compiled(*self._device_tables, lo, hi, threshold)))

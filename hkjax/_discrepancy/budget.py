@@ -4,8 +4,8 @@ import math
 
 from tqdm import tqdm
 
-# Each algorithm prices its steps in operations of about a nanosecond.
-OPERATIONS_PER_UNIT = 1e9
+from hkjax._cost import OPERATIONS_PER_SECOND
+
 _SECONDS_BEFORE_BAR = 2.0
 
 
@@ -13,7 +13,7 @@ class Budget:
     """The operations spent so far, with a progress bar that appears on long runs."""
 
     def __init__(self, units: float, progress: bool) -> None:
-        self.total = units * OPERATIONS_PER_UNIT
+        self.total = units * OPERATIONS_PER_SECOND
         self.spent = 0.0
         bounded = math.isfinite(units)
         self.bar = tqdm(

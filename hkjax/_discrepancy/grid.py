@@ -4,6 +4,9 @@ On each axis, let v_1 < ... < v_m be the points' distinct coordinates. The index
 the closed interval up to v_k when boxes with too many points are sought, and for the open interval
 up to v_(k+1) when boxes with too few are. Either way it holds the points of rank at most k, and the
 objective is a difference of two functions that rise with k. Ties and atoms need no further care.
+
+Where sorting the points would take most of the budget, the v_k are even steps instead. The two maxima are
+then lower bounds, and those of `Grid.enclosing` upper bounds.
 """
 
 from collections.abc import Sequence
@@ -12,7 +15,11 @@ from typing import NamedTuple
 import numpy as np
 
 from hkjax._checks import flat_examples
+from hkjax._discrepancy.budget import Budget
 from hkjax._discrepancy.measures import Empirical, HeldOut, Measure, Unknown, marginal_cdf
+
+_COARSE_LEVELS = 2**12
+_EXACT_COST, _COARSE_COST = 150, 25  # operations for each coordinate of each point
 
 
 class Counts(NamedTuple):
@@ -25,7 +32,8 @@ class Counts(NamedTuple):
 
     def sampled(self, indices: Sequence[np.ndarray]) -> "Counts":
         """The same function, on the given rising indices of each axis only."""
-        return Counts(np.stack([np.searchsorted(*pair) for pair in zip(indices, self.ranks, strict=True)]))
+        tables = [np.searchsorted(kept, np.arange(self.ranks.max() + 1)).astype(np.int32) for kept in indices]
+        return Counts(np.stack([table[ranks] for table, ranks in zip(tables, self.ranks, strict=True)]))
 
 
 class Masses(NamedTuple):
@@ -86,20 +94,51 @@ class Grid(NamedTuple):
     too_many: Problem
     too_few: Problem
     ends: list[np.ndarray]  # for each axis: −inf, v_1, ..., v_m, +inf, in reflected coordinates
+    is_coarse: bool  # whether the v_k are even steps, with points between them
+
+    @property
+    def enclosing(self) -> list[Problem]:
+        """Problems whose maxima no box exceeds: each term is read at its worse end of the step."""
+        many, few = self.too_many, self.too_few
+        return [Problem(few.minus, many.minus, many.top), Problem(few.plus, many.plus, few.top)]
 
     def coordinates(self, corner: np.ndarray, closed: bool) -> np.ndarray:
         return np.array([ends[k + (not closed)] for ends, k in zip(self.ends, corner, strict=True)])
 
 
-def build_grid(points: np.ndarray, measure: Measure, sign: int, axes: Sequence[int]) -> Grid:
+def build_grid(points: np.ndarray, measure: Measure, sign: int, axes: Sequence[int], budget: Budget) -> Grid:
     """The grid of the (n, d) points projected on `axes`. A sign of −1 reflects, to swap the anchor."""
-    distinct = [np.unique(sign * points[:, axis], return_inverse=True) for axis in axes]
-    ends = [np.concatenate([[-np.inf], values, [np.inf]]) for values, _ in distinct]
-    counts = Counts(np.stack([inverse + 1 for _, inverse in distinct]))
-    top = counts.ranks.max(axis=1)
+    entries = len(points) * len(axes)
+    is_coarse = len(points) > 16 * _COARSE_LEVELS and entries * _EXACT_COST > budget.left / 2
+    budget.spend(entries * (_COARSE_COST if is_coarse else _EXACT_COST))
+    rank = _rank_coarsely if is_coarse else _rank_exactly
+    values, closed_ranks, open_ranks = zip(*(rank(sign * points[:, axis]) for axis in axes), strict=True)
+    ends = [np.concatenate([[-np.inf], each, [np.inf]]) for each in values]
+    top = np.array([len(each) for each in values])
+    in_closed = Counts(np.stack(closed_ranks))
+    in_open = Counts(np.stack(open_ranks)) if is_coarse else in_closed
     closed = _measure_term(measure, sign, axes, [each[:-1] for each in ends], True)
     opened = _measure_term(measure, sign, axes, [each[1:] for each in ends], False)
-    return Grid(Problem(counts, closed, top), Problem(opened, counts, top), ends)
+    return Grid(Problem(in_closed, closed, top), Problem(opened, in_open, top), ends, is_coarse)
+
+
+def _rank_exactly(column: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The v_k, and the first index whose closed interval holds each point, and whose open one does."""
+    values, inverse = np.unique(column, return_inverse=True)
+    ranks = inverse.astype(np.int32) + 1
+    return values, ranks, ranks
+
+
+def _rank_coarsely(column: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The same for even steps, which need no sorting."""
+    low, high = column.min(), column.max()
+    # The guess below needs steps that are far above rounding.
+    if not high - low > 1e-6 * max(abs(low), abs(high)):
+        return _rank_exactly(column)
+    values = np.linspace(low, high, _COARSE_LEVELS)
+    nearest = np.rint((column - low) * ((_COARSE_LEVELS - 1) / (high - low))).astype(np.int16)
+    knots = values[nearest]
+    return values, nearest + (column > knots) + 1, nearest + (column >= knots)
 
 
 def interval_mass(measure: Measure, axis: int, sign: int, ends: np.ndarray, closed: bool) -> np.ndarray:

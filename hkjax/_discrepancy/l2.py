@@ -1,24 +1,36 @@
 """L2 discrepancies: distances between measures in the norm of a product kernel."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from tqdm import tqdm
 
+from hkjax import _cost
 from hkjax._box import Box
-from hkjax._checks import as_examples, as_weights, is_concrete
+from hkjax._checks import as_weights, is_concrete
+from hkjax._data.columns import check_same_order, column_names, entry_names
 from hkjax._discrepancy.local import anchor_sign, as_known_measure
-from hkjax._discrepancy.measures import Empirical, Product, required_domain
+from hkjax._discrepancy.measures import Empirical, Product, read_points, required_domain
 from hkjax._discrepancy.tails import Tails, tabulate_tails
 
 _PAIRS_PER_CHUNK = 2**16
 _MAX_UNROLLED_AXES = 24
+_SECONDS_AT_ONCE = 0.5
 
 
-def l2_discrepancy(points: Any, measure: Any = None, *, anchor: str = "lower") -> Any:
+def l2_discrepancy(
+    points: Any,
+    measure: Any = None,
+    *,
+    anchor: str = "lower",
+    budget: float = _cost.DEFAULT_LIMIT,
+    progress: bool = True,
+) -> Any:
     """Warnock's L2-star discrepancy, (∫ Δ(t)² dt)^½ over the domain mapped to the unit cube.
 
     The value is rooted, and equals SciPy's "L2-star". It is the top-order term of
@@ -34,17 +46,26 @@ def l2_discrepancy(points: Any, measure: Any = None, *, anchor: str = "lower") -
             bounded `Product` measure. A `Product`'s CDFs are interpolated linearly, on 16,384 cells that
             follow both its mass and its domain.
         anchor: the corner that the boxes share: "lower" for [a, t], "upper" for [t, b].
+        budget: the most work to start, roughly in seconds of one core. More is refused.
+        progress: whether runs longer than two seconds show a progress bar. Traced ones cannot.
 
     Example:
         >>> import hkjax
         >>> print(f"{hkjax.l2_discrepancy([[0.5]]) ** 2:.6f}")  # 1/12
         0.083333
     """
-    return _discrepancy(as_examples("points", points), measure, anchor, 0.0, 1.0)
+    points = read_points(points, measure, concrete=False)
+    return _discrepancy(points, measure, anchor, 0.0, np.ones(1), budget, progress)
 
 
 def weighted_l2_discrepancy(
-    points: Any, measure: Any = None, *, anchor: str = "lower", input_weights: Any = 1.0
+    points: Any,
+    measure: Any = None,
+    *,
+    anchor: str = "lower",
+    input_weights: Any = 1.0,
+    budget: float = _cost.DEFAULT_LIMIT,
+    progress: bool = True,
 ) -> Any:
     """The L2 discrepancy over all subsets u of the coordinates, (Σ_u Π_{j∈u} γ_j ∫ Δ(t_u, 1)² dt_u)^½.
 
@@ -53,7 +74,7 @@ def weighted_l2_discrepancy(
 
     Args:
         points: the sample, examples along the first axis.
-        measure: as for `l2_discrepancy`.
+        measure, budget, progress: as for `l2_discrepancy`.
         anchor: the corner that the boxes share: "lower" for [a, t], "upper" for [t, b].
         input_weights: γ ≥ 0, one number or one per coordinate.
 
@@ -64,8 +85,11 @@ def weighted_l2_discrepancy(
         >>> bool(hkjax.weighted_l2_discrepancy(step) < hkjax.weighted_l2_discrepancy(x))
         True
     """
-    points = as_examples("points", points)
-    return _discrepancy(points, measure, anchor, 1.0, as_input_weights(input_weights, points))
+    check_same_order("input_weights", entry_names(input_weights), "points", column_names(points))
+    points = read_points(points, measure, concrete=False)
+    return _discrepancy(
+        points, measure, anchor, 1.0, as_input_weights(input_weights, points), budget, progress
+    )
 
 
 def as_input_weights(input_weights: Any, points: Any) -> Any:
@@ -78,8 +102,16 @@ def as_input_weights(input_weights: Any, points: Any) -> Any:
     return weights.ravel()
 
 
-def _discrepancy(points: Any, measure: Any, anchor: str, offset: float, weights: Any) -> Any:
+def _discrepancy(
+    points: Any, measure: Any, anchor: str, offset: float, weights: Any, budget: float, progress: bool
+) -> Any:
     measure, sign = as_known_measure(measure, points), anchor_sign(anchor)
+    n, m = len(points), len(measure.points) if isinstance(measure, Empirical) else 0
+    pairs = n**2 + n * m + m**2
+    seconds = _cost.seconds_for(pairs * points[0].size, jax.default_backend())
+    _cost.check_budget(
+        seconds, _cost.as_budget(budget), f"The {pairs:.1e} pairs of points", "Pass fewer points"
+    )
     box = required_domain(measure, points)
     target: Any = None
     if isinstance(measure, Empirical):
@@ -90,9 +122,29 @@ def _discrepancy(points: Any, measure: Any, anchor: str, offset: float, weights:
     with jax.enable_x64(True):
         if is_concrete(arguments):
             with jax.core.eval_context():
-                return np.asarray(_distance(*arguments, sign=sign, offset=offset))[()]
+                if seconds < _SECONDS_AT_ONCE:
+                    return np.asarray(_distance(*arguments, sign=sign, offset=offset))[()]
+                return _distance_in_steps(
+                    _prepare(*arguments, sign=sign, offset=offset), pairs, seconds, progress
+                )
     dtype = jax.dtypes.canonicalize_dtype(points.dtype)
     return _traced_distance(functools.partial(_distance, sign=sign, offset=offset), arguments, dtype)
+
+
+def _distance_in_steps(prepared: "_Prepared", pairs: int, seconds: float, progress: bool) -> np.float64:
+    """The distance from many short calls, between which the bar moves and Ctrl-C is heard."""
+    pairs_at_once = pairs * _SECONDS_AT_ONCE / seconds
+
+    def mean(kernel: _Kernel, x: jax.Array, y: jax.Array) -> jax.Array:
+        rows, total = max(int(pairs_at_once / len(y)), 1), 0.0
+        for block in np.split(np.asarray(x), range(rows, len(x), rows)):
+            total += len(block) * float(_mean_of_pairs(kernel, block, y))
+            bar.update(len(block) * len(y))
+        return jnp.asarray(total / len(x))
+
+    options = {"unit": " pairs", "unit_scale": True, "delay": 2, "leave": False, "disable": not progress}
+    with tqdm(total=pairs, desc="L2 discrepancy", **options) as bar:
+        return np.float64(_finish(prepared, mean))
 
 
 def _traced_distance(distance: Any, arguments: Any, dtype: Any) -> jax.Array:
@@ -125,9 +177,10 @@ class _Kernel(NamedTuple):
     """K(x, y) = Π_j (offset + weights_j · min(x_j, y_j)), in distances from the far faces."""
 
     offset: jax.Array
-    weights: jax.Array
+    weights: jax.Array  # (1, d), or (1, 1) if they are equal
 
     def product(self, factors: jax.Array) -> jax.Array:
+        """For each row of factors."""
         return (self.offset + self.weights * factors).prod(axis=-1)
 
     def mean(self, x: jax.Array, y: jax.Array) -> jax.Array:
@@ -144,43 +197,63 @@ class _Kernel(NamedTuple):
         return lax.map(row, left, batch_size=rows).mean() / len(y)
 
 
+_mean_of_pairs = jax.jit(_Kernel.mean)
+_PairMean = Callable[[_Kernel, jax.Array, jax.Array], jax.Array]
+
+
+class _Prepared(NamedTuple):
+    """The points and the measure in distances from the far faces, and a kernel divided by `scale` an axis."""
+
+    kernel: _Kernel
+    scale: jax.Array
+    x: jax.Array
+    target: Any
+    is_wide: jax.Array  # (1, d): whether each side has a width
+
+
 @functools.partial(jax.jit, static_argnames=("sign", "offset"))
 def _distance(points: Any, box: Box, target: Any, weights: Any, *, sign: int, offset: float) -> jax.Array:
+    return _finish(_prepare(points, box, target, weights, sign=sign, offset=offset), _Kernel.mean)
+
+
+def _prepare(points: Any, box: Box, target: Any, weights: Any, *, sign: int, offset: float) -> _Prepared:
     points, box, target, weights = jax.tree.map(
-        lambda leaf: jnp.asarray(leaf, jnp.float64), (points, box, target, weights)
+        lambda leaf: jnp.asarray(leaf, jnp.float64), (points, box, target, weights[None])
     )
     x, dim = _from_far_faces(points, box, sign), points.shape[1]
     # The kernel is scaled so that its largest value is near 1, or high dimensions would under- and overflow.
-    spread = jnp.concatenate([x, jnp.full((1, dim), 1 / 3)])
-    scale = lax.stop_gradient(jnp.exp(jnp.log(offset + weights * spread).mean(axis=1).max()))
+    spread = [x, jnp.full((1, dim), 1 / 3)]
     if isinstance(target, jax.Array):
         target = _from_far_faces(target, box, sign)
-        scale = jnp.maximum(
-            scale, lax.stop_gradient(jnp.exp(jnp.log(offset + weights * target).mean(1).max()))
-        )
-    kernel = _Kernel(offset / scale, weights / scale)
-    cross, own = _target_terms(kernel, x, target, box.width.ravel() > 0)
-    square = kernel.mean(x, x) - 2 * cross + own
+        spread.append(target)
+    scale = lax.stop_gradient(jnp.exp(jnp.log(offset + weights * jnp.concatenate(spread)).mean(axis=1).max()))
+    return _Prepared(_Kernel(offset / scale, weights / scale), scale, x, target, box.width.reshape(1, -1) > 0)
+
+
+def _finish(prepared: _Prepared, mean: _PairMean) -> jax.Array:
+    cross, own = _target_terms(prepared, mean)
+    square = mean(prepared.kernel, prepared.x, prepared.x) - 2 * cross + own
     positive = ~(square <= 0)  # so that NaN input stays NaN
-    return jnp.where(
-        positive, jnp.exp((jnp.log(jnp.where(positive, square, 1)) + dim * jnp.log(scale)) / 2), 0
-    )
+    log_square = jnp.log(jnp.where(positive, square, 1)) + prepared.x.shape[1] * jnp.log(prepared.scale)
+    return jnp.where(positive, jnp.exp(log_square / 2), 0)
 
 
-def _target_terms(kernel: _Kernel, x: jax.Array, target: Any, wide: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _target_terms(prepared: _Prepared, mean: _PairMean) -> tuple[jax.Array, jax.Array]:
     """The kernel's mean between the points and the measure, and within the measure."""
+    kernel, _, x, target, is_wide = prepared
     if target is None:  # uniform, and an atom along a side of zero width
-        return kernel.product(jnp.where(wide, x - x**2 / 2, 1)).mean(), kernel.product(
-            jnp.where(wide, 1 / 3, 1)
-        )
-    if isinstance(target, Tails):
-        return kernel.product(target.integral(x)).mean(), kernel.product(target.square_integral())
-    return kernel.mean(x, target), kernel.mean(target, target)
+        integrals, square_integrals = jnp.where(is_wide, x - x**2 / 2, 1), jnp.where(is_wide, 1 / 3, 1)
+    elif isinstance(target, Tails):
+        integrals, square_integrals = target.integral(x), target.square_integral()[None]
+    else:
+        return mean(kernel, x, target), mean(kernel, target, target)
+    return kernel.product(integrals).mean(), kernel.product(square_integrals)[0]
 
 
 def _from_far_faces(points: jax.Array, box: Box, sign: int) -> jax.Array:
     """Each coordinate's distance from the face opposite the anchor, as a share of the side."""
-    lower, upper, width = box.lower.ravel(), box.upper.ravel(), box.width.ravel()
+    lower, upper = box.lower.reshape(1, -1), box.upper.reshape(1, -1)
+    width = upper - lower
     share = (upper - points if sign > 0 else points - lower) / jnp.where(width > 0, width, 1)
     reflected = jnp.where((share >= 0) & (share <= 1), share, 1 - jnp.abs(share % 2 - 1))
     return jnp.where(width > 0, reflected, 1)

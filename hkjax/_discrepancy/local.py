@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from hkjax._checks import as_examples, as_real_array, check_choice, check_concrete, flat_examples
+from hkjax._checks import as_real_array, check_choice, check_concrete, flat_examples, unmasked
+from hkjax._data.columns import check_same_order, column_names, entry_names
 from hkjax._discrepancy.grid import interval_mass
-from hkjax._discrepancy.measures import Empirical, HeldOut, Measure, Unknown, as_measure
+from hkjax._discrepancy.measures import Empirical, HeldOut, Measure, Unknown, as_measure, read_points
 
 _PAIRS_PER_CHUNK = 2**20
 
@@ -31,7 +32,8 @@ def local_discrepancy(
         >>> hkjax.local_discrepancy([[0.25, 0.25], [0.75, 0.75]], [[0.5, 0.5], [0.5, 1.0]])
         array([0.25, 0.  ])
     """
-    points = as_examples("points", points, concrete=True)
+    check_same_order("corners", column_names(corners) or entry_names(corners), "points", column_names(points))
+    points = read_points(points, measure)
     measure = as_known_measure(measure, points)
     corners = _as_corners(corners)
     leading = corners.shape[: max(corners.ndim - points.ndim + 1, 0)]
@@ -76,7 +78,7 @@ def signed_discrepancies(
 
 def _share_inside(points: np.ndarray, corners: np.ndarray, closed: bool) -> np.ndarray:
     below = np.less_equal if closed else np.less
-    columns = np.ascontiguousarray(points.T)
+    columns = np.ascontiguousarray(points.T) if len(corners) > 2 else points.T
     rows = max(_PAIRS_PER_CHUNK // len(points), 1)
     shares = []
     for chunk in np.split(corners, range(rows, len(corners), rows)):
@@ -90,7 +92,7 @@ def _share_inside(points: np.ndarray, corners: np.ndarray, closed: bool) -> np.n
 def _as_corners(corners: Any) -> np.ndarray:
     check_concrete("corners", corners)
     try:
-        finite = np.nan_to_num(np.asarray(corners), nan=np.nan)
+        finite = np.nan_to_num(np.asarray(unmasked(corners)), nan=np.nan)
     except ValueError:  # ragged, which the check reports
         finite = corners
     as_real_array("corners", finite)

@@ -2,14 +2,17 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
 
-from hkjax._box import Box, as_box, check_inside, flat_corners
+from hkjax._box import Box, as_box, check_columns, check_inside, flat_corners
 from hkjax._checks import as_examples, check_concrete, is_concrete
+from hkjax._data.columns import Names, check_same_order, column_names
+from hkjax._discrepancy.marginals import cdf
+from hkjax._promotion import standard_promotion
 
 _CDF_TOLERANCE = 1e-12
 
@@ -69,11 +72,14 @@ class _Reference:
 
     points: Any
     domain: Any = None
+    _columns: ClassVar[Names] = ()
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "_columns", column_names(self.points))
         points = as_examples("points", self.points, concrete=True)
         if self.domain is not None:
             object.__setattr__(self, "domain", _as_concrete_box(self.domain))
+            check_columns("points", self._columns, self.domain)
             _check_fit("points", points, self.domain)
         object.__setattr__(self, "points", points)
 
@@ -140,6 +146,16 @@ class Unknown:
 Measure = Box | Product | Empirical | HeldOut | Unknown
 
 
+def read_points(points: Any, measure: Any, *, name: str = "points", concrete: bool = True) -> Any:
+    """The points as an array, unless their columns are in another order than the measure's."""
+    names = column_names(points)
+    if isinstance(measure, _Reference):
+        check_same_order(name, names, "measure", measure._columns)
+    if isinstance(box := getattr(measure, "domain", measure), Box):
+        check_columns(name, names, box)
+    return as_examples(name, points, concrete=concrete)
+
+
 def as_measure(measure: Any, points: Any) -> Measure:
     """The measure, checked against the points. None is uniform on the unit cube."""
     dim = points[0].size
@@ -174,6 +190,29 @@ def as_joint_measure(measure: Any, x: np.ndarray, y: np.ndarray | None) -> tuple
         ) from None
 
 
+def with_one_hot_classes(measure: Any, num_inputs: int, classes: np.ndarray) -> Any:
+    """A measure of x followed by a class, as one of x followed by the class's one-hot row.
+
+    None for a product measure, whose rows would not be one. A measure of any other size is left as it is.
+    """
+    if isinstance(measure, numbers.Integral | Box | Product):
+        dim = len(measure.marginals) if isinstance(measure, Product) else as_box(measure, "measure").dim
+        return None if dim == num_inputs + 1 else measure
+    domain = getattr(measure, "domain", None)
+    if domain is not None and domain.dim == num_inputs + 1:
+        lower, upper = flat_corners(domain)
+        zeros = np.zeros(len(classes))
+        domain = Box(np.append(lower[:-1], zeros), np.append(upper[:-1], zeros + 1))
+    if isinstance(measure, Unknown):
+        return Unknown(domain)
+    if not isinstance(measure, _Reference) or measure.points[0].size != num_inputs + 1:
+        return measure
+    rows = measure.points.reshape(len(measure.points), -1)
+    if not np.isin(rows[:, -1], classes).all():
+        raise ValueError(f"measure's last column must hold the classes {classes.tolist()}, as the labels do.")
+    return type(measure)(np.hstack([rows[:, :-1], rows[:, -1:] == classes]), domain)
+
+
 def stated_domain(measure: Measure) -> Box | None:
     """The box that is known to hold the measure, if there is one."""
     return measure if isinstance(measure, Box) else measure.domain
@@ -199,20 +238,26 @@ def marginal_cdf(measure: Box | Product, axis: int, at: Any, closed: bool) -> np
         if lower == upper:
             return (at >= lower if closed else at > lower).astype(np.float64)
         return np.clip((at - lower) / (upper - lower), 0, 1)
+    marginal, lower, upper = measure.marginals[axis], -np.inf, np.inf
     # A plain CDF need only be right on the domain, as x ↦ x² is on [0, 1].
-    lower, upper = -np.inf, np.inf
-    if measure.domain is not None:
+    if measure.domain is not None and not hasattr(marginal, "support"):
         lower, upper = (corner[axis] for corner in flat_corners(measure.domain))
     values = np.array(at > upper if np.isfinite(upper) else at == np.inf, np.float64)
     inside = np.isfinite(at) & (lower <= at) & (at <= upper)
     if inside.any():
-        values[inside] = _checked_cdf(measure.marginals[axis], axis, at[inside], closed)
+        values[inside] = _checked_cdf(marginal, axis, at[inside], closed, lower)
     return values
 
 
-def _checked_cdf(marginal: Any, axis: int, at: np.ndarray, closed: bool) -> np.ndarray:
-    with jax.enable_x64(True):  # for CDFs written in JAX
-        values = _cdf(marginal, at, closed)
+def _checked_cdf(marginal: Any, axis: int, at: np.ndarray, closed: bool, lower: float) -> np.ndarray:
+    with (
+        jax.enable_x64(True),
+        standard_promotion(),
+        np.errstate(invalid="ignore"),
+    ):  # x64 for CDFs written in JAX
+        values = cdf(marginal, at, closed)
+    # The left limit at the domain's lower end is read outside it, where √x has no value.
+    values = np.where(np.isnan(values) & (at == lower) & (not closed), 0, values)
     rising = values[np.argsort(at)]
     if not (np.diff(rising, prepend=0, append=1) >= -_CDF_TOLERANCE).all():
         raise ValueError(
@@ -220,25 +265,6 @@ def _checked_cdf(marginal: Any, axis: int, at: np.ndarray, closed: bool) -> np.n
             "Check its parameters, and clip it outside its support."
         )
     return np.clip(values, 0, 1)
-
-
-def _cdf(marginal: Any, at: np.ndarray, closed: bool) -> np.ndarray:
-    if hasattr(marginal, "pmf"):
-        # SciPy's newer discrete classes interpolate their CDF between the integers.
-        on_integers = hasattr(marginal, "icdf") and marginal.pmf(marginal.median()) > 0
-        values = marginal.cdf(np.floor(at) if on_integers else at)
-        return values if closed else values - marginal.pmf(at)
-    if not closed:
-        # XLA would flush the subnormal number below zero back to zero.
-        at = np.minimum(np.nextafter(at, -np.inf), at - np.finfo(np.float64).tiny)
-    return _call_elementwise(getattr(marginal, "cdf", marginal), at)
-
-
-def _call_elementwise(function: Callable[[Any], Any], at: np.ndarray) -> np.ndarray:
-    try:
-        return np.asarray(function(at), np.float64).reshape(at.shape)
-    except (TypeError, ValueError):  # written for one number, with `math` or `if`
-        return np.array([function(value) for value in at], np.float64)
 
 
 def _bounded_support(marginals: Sequence[Any]) -> Box | None:

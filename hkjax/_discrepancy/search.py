@@ -16,7 +16,7 @@ class _CountLines:
     """The counts along an axis through each chain's corner."""
 
     def __init__(self, term: Counts, corners: np.ndarray) -> None:
-        self.ranks = term.ranks.astype(np.int32)
+        self.ranks = term.ranks.astype(np.int32, copy=False)
         # On how many axes each point is beyond each chain's corner.
         self.misses = np.zeros((corners.shape[1], self.ranks.shape[1]), np.int32)
         for ranks, ends in zip(self.ranks, corners, strict=True):

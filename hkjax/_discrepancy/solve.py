@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hkjax._discrepancy.branch import Brancher, affordable_levels
+from hkjax._discrepancy.branch import Brancher, affordable_levels, setup_cost
 from hkjax._discrepancy.budget import Budget
 from hkjax._discrepancy.grid import Found, Grid, better
 from hkjax._discrepancy.search import round_cost, search
@@ -42,6 +42,7 @@ def solve(grid: Grid, budget: Budget) -> Bracket:
 class _Solver:
     def __init__(self, grid: Grid, budget: Budget) -> None:
         self.problems = [grid.too_many, grid.too_few]
+        self.enclosing, self.is_coarse = grid.enclosing, grid.is_coarse
         self.budget = budget
         origin = np.zeros_like(grid.too_many.top)
         self.found = [Found(problem.at(origin), origin) for problem in self.problems]
@@ -56,17 +57,21 @@ class _Solver:
         problem = self.problems[0]
         dim, levels = len(problem.top), affordable_levels(problem)
         cost, fits = 2 * sweep_cost(problem), problem.top.max() < levels
-        if dim == 1 or cost <= _CHEAP_SWEEP or (not fits and cost < self.budget.left):
+        if dim == 1 or cost <= _CHEAP_SWEEP or (not fits and cost < self.budget.left / (1 + self.is_coarse)):
             self.found = [sweep(problem, self.budget) for problem in self.problems]
-            self.upper = self.lower
-        elif fits:
+            found = (
+                [sweep(problem, self.budget) for problem in self.enclosing] if self.is_coarse else self.found
+            )
+            self.upper = max(each.value for each in found)
+        elif fits and not self.is_coarse:
             self._branch()
         else:
             self._search(self.budget.left / 4)
             if dim <= 4:
                 self._sweep_relaxed()
-            elif levels >= _MIN_LEVELS:
-                self._descend([Brancher(each.relaxed(levels), self.budget) for each in self.problems])
+            elif levels >= _MIN_LEVELS and (setup := 2 * setup_cost(problem)) < self.budget.left:
+                self.budget.spend(setup)
+                self._descend([Brancher(each.relaxed(levels), self.budget) for each in self.enclosing])
 
     def _branch(self) -> None:
         branchers = [Brancher(problem, self.budget) for problem in self.problems]
@@ -130,4 +135,4 @@ class _Solver:
         dim = len(self.problems[0].top)
         corners = self.budget.left / (2 * corner_cost(dim))
         levels = max(int(min(corners ** (1 / dim), MAX_SLAB ** (1 / (dim - 1)))), 1)
-        self.upper = max(sweep(each.relaxed(levels), self.budget).value for each in self.problems)
+        self.upper = max(sweep(each.relaxed(levels), self.budget).value for each in self.enclosing)

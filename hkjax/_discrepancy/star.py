@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from hkjax._box import flat_corners
-from hkjax._checks import as_examples, as_positive, as_probability, flat_examples
+from hkjax._checks import as_probability, flat_examples
+from hkjax._cost import as_budget
 from hkjax._discrepancy.budget import Budget
 from hkjax._discrepancy.grid import build_grid
 from hkjax._discrepancy.local import anchor_sign, signed_discrepancies
-from hkjax._discrepancy.measures import HeldOut, Measure, Unknown, as_measure, stated_domain
+from hkjax._discrepancy.measures import HeldOut, Measure, Unknown, as_measure, read_points, stated_domain
 from hkjax._discrepancy.solve import solve
 
 DEFAULT_BUDGET = 5.0
@@ -80,7 +81,8 @@ def star_discrepancy(
             anchored at one corner pairs with the boxes anchored at the other.
         delta: the probability that `upper` fails, when the measure is `HeldOut` or `Unknown`.
         budget: the work allowed, roughly in seconds of one core. Operations are counted, not timed, so
-            the result does not depend on the machine's speed. `math.inf` removes the limit.
+            the result does not depend on the machine's speed. `math.inf` removes the limit. A few passes
+            over the points are made in any case.
         progress: whether runs longer than two seconds show a progress bar.
 
     Example:
@@ -88,7 +90,7 @@ def star_discrepancy(
         >>> hkjax.star_discrepancy([[0.25, 0.25], [0.75, 0.75]])
         StarDiscrepancy(0.4375, exact)
     """
-    points = as_examples("points", points, concrete=True)
+    points = read_points(points, measure)
     measure = as_measure(measure, points)
     axes = range(points[0].size)
     result = projected_discrepancy(
@@ -113,9 +115,9 @@ def projected_discrepancy(
     sign = anchor_sign(anchor)
     if isinstance(measure, Unknown):
         return StarDiscrepancy(0.0, iid_bound(len(points), len(axes), delta), 1 - delta, anchor, None, True)
-    grid = build_grid(flat_examples(points), measure, sign, axes)
     budget = Budget(units, progress)
     with budget.bar:
+        grid = build_grid(flat_examples(points), measure, sign, axes, budget)
         lower, upper, corner, closed = solve(grid, budget)
     if isinstance(measure, HeldOut):
         # The worst box depends on S and μ alone, so one-sided Hoeffding covers it without a union bound.
@@ -129,11 +131,6 @@ def iid_bound(n: int, dim: int, delta: float) -> float:
     brackets = np.unique(np.geomspace(1, 100 * dim * math.sqrt(n), 4000).round())
     deviation = np.sqrt(((dim - 1) * np.log(brackets) + math.log(2 / delta)) / (2 * n))
     return min(float(((dim - 1) / brackets + deviation).min()), 1.0)
-
-
-def as_budget(budget: Any) -> float:
-    """A positive budget, which may be infinite."""
-    return budget if isinstance(budget, float) and budget == math.inf else as_positive("budget", budget)
 
 
 def _prefer_finite(result: StarDiscrepancy, points: np.ndarray, measure: Measure) -> np.ndarray:

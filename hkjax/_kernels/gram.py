@@ -10,6 +10,7 @@ import numpy as np
 
 from hkjax._checks import as_examples, is_concrete
 from hkjax._kernels.families import Gaussian, Kernel, Polynomial, as_kernel
+from hkjax._promotion import standard_promotion
 
 MAX_EXAMPLES = 10_000
 _ROWS_AT_ONCE = 128
@@ -63,7 +64,11 @@ def as_centres(x: Any) -> Any:
 def best_precision(kernel: Kernel, x: Any, *others: Any) -> Iterator[None]:
     """Compute in float64 unless something is traced. Kernel matrices are very ill-conditioned."""
     is_eager = is_concrete(x, others) and _is_eager(kernel, x[0])
-    with jax.enable_x64(is_eager or jax.enable_x64.value), jax.default_matmul_precision("highest"):
+    with (
+        jax.enable_x64(is_eager or jax.enable_x64.value),
+        jax.default_matmul_precision("highest"),
+        standard_promotion(),
+    ):
         yield
 
 

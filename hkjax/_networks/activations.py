@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from hkjax._networks.graph import Block, Constant, Node, trace_blocks
+from hkjax._promotion import standard_promotion
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,6 +24,7 @@ class Activation:
         negative_slope: s if the map is x for x >= 0 and s * x below (0 for ReLU, 1 for the
             identity, -1 for abs), otherwise None. An array if it differs between units.
         count_paths: adds up the squared weights of the paths that reach each output.
+        is_fixed: whether it has no parameter that training could have changed.
     """
 
     name: str
@@ -30,6 +32,7 @@ class Activation:
     lipschitz: Any = None
     negative_slope: Any = None
     count_paths: Callable[[Any], Any] = lambda paths: paths
+    is_fixed: bool = True
 
 
 IDENTITY = Activation("identity", lambda x: x, 1.0, 1.0)
@@ -45,6 +48,7 @@ def compose(activations: Sequence[Activation]) -> Activation:
         apply=lambda x: functools.reduce(lambda y, step: step.apply(y), activations, x),
         lipschitz=None if any(constant is None for constant in constants) else math.prod(constants),
         count_paths=lambda x: functools.reduce(lambda y, step: step.count_paths(y), activations, x),
+        is_fixed=all(activation.is_fixed for activation in activations),
     )
 
 
@@ -129,7 +133,8 @@ def recognise(block: Block) -> Activation:
 
 @functools.cache
 def _template(family: _Family) -> Block:
-    (block,) = trace_blocks(lambda x: family.function(x, _PARAMETER), (2,))
+    with standard_promotion():  # x * (x > 0) is what users write
+        (block,) = trace_blocks(lambda x: family.function(x, _PARAMETER), (2,))
     return block
 
 

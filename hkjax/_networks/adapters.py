@@ -1,6 +1,7 @@
 """Models as plain functions of one example, in evaluation mode."""
 
 import inspect
+import operator
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,14 +9,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-# The names by which Flax code conventionally selects its mode, with their values in evaluation.
-_EVALUATION_FLAGS = {
-    "train": False,
-    "training": False,
-    "is_training": False,
-    "deterministic": True,
-    "use_running_average": True,
-}
+from hkjax._derivatives.graph import Graph
+from hkjax._derivatives.tracing import as_program
+from hkjax._networks import evaluation, train_states
+
+_BATCH_SIZES = (1009, 1013, 1019)
 
 
 def from_flax(module: Any, variables: Any = None, **call_kwargs: Any) -> Callable[[Any], jax.Array]:
@@ -24,12 +22,14 @@ def from_flax(module: Any, variables: Any = None, **call_kwargs: Any) -> Callabl
     Dropout is off and BatchNorm uses its running statistics. The module's mode, statistics and
     random streams stay as they are. An NNX module's weights are read at each call, so the function
     follows optimiser updates. A module that maps batches to batches is given a batch of one.
+    One that still takes statistics across its batch, or draws from its random streams, is refused.
 
     Args:
-        module: an NNX or Linen module.
+        module: an NNX or Linen module, or a TrainState.
         variables: for Linen, what `module.init` returns, or only its "params" entry.
         **call_kwargs: passed on to the module. Arguments named `train`, `training`, `is_training`,
-            `deterministic` or `use_running_average` default to their evaluation values.
+            `deterministic` or `use_running_average` default to their evaluation values, and an NNX
+            module that requires `rngs` is given some.
 
     Example:
         >>> import hkjax, jax.numpy as jnp
@@ -38,23 +38,25 @@ def from_flax(module: Any, variables: Any = None, **call_kwargs: Any) -> Callabl
         >>> f(jnp.ones(3)).shape
         (2,)
     """
-    if is_nnx_module(module):
-        if variables is not None:
-            raise ValueError("variables is for Linen: an NNX module holds its own weights. Leave it out.")
-        call = _nnx_call(module, call_kwargs)
-    elif is_linen_module(module):
-        call = _linen_call(module, variables, call_kwargs)
-    else:
+    module = train_states.unwrap(module)
+    if is_linen_module(module):
+        return _linen_function(module, variables, call_kwargs)
+    if not (is_nnx_module(module) or train_states.is_train_state(module)):
         raise TypeError(
-            f"module must be a Flax NNX or Linen module, got {type(module).__name__}. "
+            f"module must be a Flax NNX or Linen module, or a TrainState; got {type(module).__name__}. "
             "Plain functions and Equinox modules need no adapter: pass them as they are."
         )
-    return lambda x: _call_on_one_example(call, jnp.asarray(x))
+    if variables is not None:
+        raise ValueError("variables is for Linen: an NNX module holds its own weights. Leave it out.")
+    if is_nnx_module(module):
+        return _nnx_function(module, call_kwargs)
+    kwargs = evaluation.with_flags(module.apply_fn, call_kwargs)
+    return _applied(module.apply_fn, train_states.linen_variables(module), kwargs)
 
 
 def as_function(f: Any, name: str = "f") -> Callable[[Any], Any]:
     """A function of one example from whatever the public calls accept as one."""
-    if is_nnx_module(f) or (is_linen_module(f) and f.scope is not None):
+    if is_nnx_module(f) or train_states.is_train_state(f) or (is_linen_module(f) and f.scope is not None):
         return from_flax(f)
     if is_linen_module(f):
         raise TypeError(f"{name} is a Linen module without weights. Pass hkjax.from_flax(module, variables).")
@@ -83,30 +85,53 @@ def _is_module_of(library: str, value: Any) -> bool:
     return library in sys.modules and isinstance(value, sys.modules[library].Module)
 
 
-def _with_evaluation_flags(method: Callable[..., Any], call_kwargs: dict[str, Any]) -> dict[str, Any]:
-    accepted = inspect.signature(method).parameters
-    return {name: value for name, value in _EVALUATION_FLAGS.items() if name in accepted} | call_kwargs
-
-
-def _nnx_call(module: Any, call_kwargs: dict[str, Any]) -> Callable[[jax.Array], Any]:
+def _nnx_function(module: Any, call_kwargs: dict[str, Any]) -> Callable[[Any], Any]:
     from flax import nnx
 
     if not callable(module):
         raise TypeError(f"module ({type(module).__name__}) has no __call__. Wrap its method in a function.")
-    kwargs = _with_evaluation_flags(module.__call__, call_kwargs)
+    kwargs = evaluation.with_flags(module.__call__, call_kwargs)
+    needs_rngs = "rngs" not in kwargs and _needs_rngs(module)
 
-    def call(x: jax.Array) -> Any:
-        # Copied inside the call, so that it sees traced weights and absorbs any mutation.
-        copy = nnx.merge(*nnx.split(module), copy=True)
-        copy.eval()
-        return copy(x, **kwargs)
+    def function(x: Any) -> Any:
+        used_streams: list[bool] = []
 
-    return call
+        def call(x: jax.Array) -> Any:
+            # Copied inside the call, so that it sees traced weights and absorbs any mutation.
+            copy = evaluation.nnx_copy(module)
+            own = {"rngs": nnx.Rngs(0)} if needs_rngs else {}
+            given = {name: nnx.clone(each) for name, each in kwargs.items() if isinstance(each, nnx.Rngs)}
+            counts = jax.tree.leaves(nnx.state((copy, own), nnx.RngCount))
+            result = copy(x, **(kwargs | given | own))
+            used_streams.extend(
+                map(operator.is_not, counts, jax.tree.leaves(nnx.state((copy, own), nnx.RngCount)))
+            )
+            return result
+
+        def check(graph: Graph) -> None:
+            # Random numbers from a fixed key are constants, and a stream's draw may go unused.
+            if any(used_streams) and evaluation.draws_random_numbers(graph):
+                way_out = "To measure one fixed draw, pass rngs= there."
+                raise evaluation.training_mode_error(
+                    "draws random numbers", way_out, evaluation.nnx_modules(module)
+                )
+
+        return _call_on_one_example(call, jnp.asarray(x), evaluation.nnx_modules(module), check)
+
+    return function
 
 
-def _linen_call(module: Any, variables: Any, call_kwargs: dict[str, Any]) -> Callable[[jax.Array], Any]:
-    from flax import linen
+def _needs_rngs(module: Any) -> bool:
+    """Whether the module takes `rngs`, and it or a module inside it has no default for them."""
 
+    def parameter(each: Any) -> inspect.Parameter | None:
+        return inspect.signature(each.__call__).parameters.get("rngs") if callable(each) else None
+
+    taken = filter(None, map(parameter, evaluation.nnx_modules(module)))
+    return parameter(module) is not None and any(each.default is each.empty for each in taken)
+
+
+def _linen_function(module: Any, variables: Any, call_kwargs: dict[str, Any]) -> Callable[[Any], Any]:
     if variables is None and module.scope is not None:
         module, variables = module.unbind()
     if not isinstance(variables, Mapping):
@@ -116,39 +141,60 @@ def _linen_call(module: Any, variables: Any, call_kwargs: dict[str, Any]) -> Cal
         )
     if "params" not in variables and "batch_stats" not in variables:
         variables = {"params": variables}
-    kwargs = call_kwargs if "method" in call_kwargs else _with_evaluation_flags(module.__call__, call_kwargs)
-
-    def call(x: jax.Array) -> Any:
-        with linen.intercept_methods(_force_evaluation):
-            return module.apply(variables, x, **kwargs)
-
-    return call
+    kwargs = call_kwargs if "method" in call_kwargs else evaluation.with_flags(module.__call__, call_kwargs)
+    return _applied(module.apply, variables, kwargs)
 
 
-def _force_evaluation(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-    """Switch Linen's own layers to evaluation, even where the model hard-codes training mode."""
-    layer = context.module
-    flags = [name for name in ("deterministic", "use_running_average") if hasattr(layer, name)]
-    if context.method_name != "__call__" or not flags or not type(layer).__module__.startswith("flax."):
-        return method(*args, **kwargs)
-    bound = inspect.signature(context.orig_method).bind(*args, **kwargs)
-    for name in flags:
-        # `apply` works on clones, so the user's layer keeps its setting.
-        object.__setattr__(layer, name, True)
-        bound.arguments.pop(name, None)
-    return method(*bound.args, **bound.kwargs)
+def _applied(apply: Callable[..., Any], variables: Any, kwargs: dict[str, Any]) -> Callable[[Any], Any]:
+    from flax import linen
+
+    def function(x: Any) -> Any:
+        modules = []
+
+        def intercept(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+            modules.append(context.module)
+            return evaluation.force_linen_layer(method, args, kwargs, context)
+
+        def call(x: jax.Array) -> Any:
+            with linen.intercept_methods(intercept):
+                return apply(variables, x, **kwargs)
+
+        return _call_on_one_example(call, jnp.asarray(x), modules)
+
+    return function
 
 
-def _call_on_one_example(call: Callable[[jax.Array], Any], x: jax.Array) -> Any:
-    # A batch size that matches no axis of x tells a batched module from one written for one example.
-    size = max((*x.shape, 1)) + 1
+def _call_on_one_example(
+    call: Callable[[jax.Array], Any],
+    x: jax.Array,
+    modules: list[Any],
+    check: Callable[[Graph], None] = lambda graph: None,
+) -> Any:
+    """The module's result for one example, if its computation is one of evaluation."""
+
+    def traced(shape: tuple[int, ...]) -> tuple[Graph, Any]:
+        example = jax.eval_shape(lambda x: jnp.broadcast_to(x, shape), x)
+        jaxpr, shapes = jax.make_jaxpr(lambda inputs: call(inputs), return_shape=True)(example)
+        graph = as_program(jaxpr).graph
+        check(graph)
+        return graph, shapes
+
+    def as_it_is() -> Any:
+        traced(x.shape)
+        return call(x)
+
+    # A batch size that divides no other axis tells a batched module from one written for one example.
+    size = next(prime for prime in _BATCH_SIZES if all(side % prime for side in x.shape))
     try:
-        batched = jax.eval_shape(lambda xs: call(xs), jax.ShapeDtypeStruct((size, *x.shape), x.dtype))
+        graph, batched = traced((size, *x.shape))
     except (TypeError, ValueError) as batch_error:
         try:
-            return call(x)
+            return as_it_is()
         except (TypeError, ValueError):
             raise batch_error from None
     if any(leaf.shape[:1] != (size,) for leaf in jax.tree.leaves(batched)):
-        return call(x)
+        return as_it_is()
+    if evaluation.mixes_examples(graph):
+        way_out = "If it is written for one example, pass lambda x: module(x) instead."
+        raise evaluation.training_mode_error("takes statistics across its batch", way_out, modules)
     return jax.tree.map(lambda one, many: one.reshape(many.shape[1:]), call(x[None]), batched)

@@ -12,6 +12,7 @@ from jax.extend.core import Literal
 
 from hkjax._checks import is_concrete
 from hkjax._derivatives import compat
+from hkjax._errors import NotApplicableError
 
 # Layers are read from what a function computes, so its custom derivative rules play no part.
 _CALLS = compat.CALLS | {"custom_jvp_call", "custom_vjp_call"}
@@ -19,7 +20,7 @@ _COPIES = {"copy", "copy_p", "stop_gradient", "name", "sharding_constraint"}
 _RESHAPES = {"reshape", "squeeze", "broadcast_in_dim"}
 
 
-class UnsupportedArchitectureError(ValueError):
+class UnsupportedArchitectureError(NotApplicableError):
     """The network is not a chain of layers."""
 
 
@@ -29,6 +30,7 @@ class Constant:
 
     value: Any
     aval: Any
+    is_in_code: bool  # whether it comes from numbers in the model's code, and from no array that it holds
 
     @property
     def number(self) -> float | None:
@@ -71,9 +73,14 @@ class Node:
         if self.name == "convert_element_type":
             return all(jnp.issubdtype(node.aval.dtype, jnp.floating) for node in (self, *self.parents))
         if self.name in _RESHAPES:
-            transposes = self.name == "reshape" and self.params["dimensions"] is not None
-            return self.size == self.parents[0].size and not transposes
+            return self.size == self.parents[0].size and not self._reorders_axes
         return self.name in _COPIES
+
+    @property
+    def _reorders_axes(self) -> bool:
+        if self.name == "broadcast_in_dim":
+            return list(self.params["broadcast_dimensions"]) != sorted(self.params["broadcast_dimensions"])
+        return self.name == "reshape" and self.params["dimensions"] is not None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -82,6 +89,12 @@ class Block:
 
     source: Node
     nodes: tuple[Node, ...]
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether the block holds no array of real numbers, which training could have changed."""
+        constants = [x for node in self.nodes for x in node.operands if isinstance(x, Constant)]
+        return all(x.is_in_code or not jnp.issubdtype(x.aval.dtype, jnp.inexact) for x in constants)
 
     def __call__(self, flat: jax.Array) -> jax.Array:
         """Run the block on a flattened value."""
@@ -113,11 +126,13 @@ def trace_blocks(f: Callable[[Any], Any], input_shape: Sequence[int]) -> list[Bl
 def _inline(closed: Any, arguments: Sequence[Any], nodes: list[Node]) -> list[Any]:
     """Evaluate what is constant, append the rest to `nodes`, and return the outputs."""
     jaxpr, consts = compat.open_jaxpr(closed)
-    env: dict[Any, Any] = {v: _constant(c, v.aval) for v, c in zip(jaxpr.constvars, consts, strict=True)}
+    env: dict[Any, Any] = {
+        v: _constant(c, v.aval, False) for v, c in zip(jaxpr.constvars, consts, strict=True)
+    }
     env.update(zip(jaxpr.invars, arguments, strict=True))
 
     def read(var: Any) -> Any:
-        return _constant(var.val, var.aval) if isinstance(var, Literal) else env[var]
+        return _constant(var.val, var.aval, True) if isinstance(var, Literal) else env[var]
 
     for eqn in jaxpr.eqns:
         env.update(zip(eqn.outvars, _apply(eqn, [read(v) for v in eqn.invars], nodes), strict=True))
@@ -132,16 +147,17 @@ def _apply(eqn: Any, operands: list[Any], nodes: list[Node]) -> list[Any]:
         made = [Node(var.aval, eqn.primitive, eqn.params, tuple(operands)) for var in eqn.outvars]
         nodes.extend(made)
         return made
+    is_in_code = all(operand.is_in_code for operand in operands)
     if name in {*_COPIES, *_RESHAPES, "convert_element_type"} and operands[0].number is not None:
         aval = eqn.outvars[0].aval
-        return [Constant(np.asarray(operands[0].number).astype(aval.dtype).item(), aval)]
+        return [Constant(np.asarray(operands[0].number).astype(aval.dtype).item(), aval, is_in_code)]
     results = compat.binder(eqn.primitive, eqn.params)(*(operand.array for operand in operands))
-    return [_constant(result, var.aval) for result, var in zip(results, eqn.outvars, strict=True)]
+    return [_constant(result, var.aval, is_in_code) for result, var in zip(results, eqn.outvars, strict=True)]
 
 
-def _constant(value: Any, aval: Any) -> Constant:
+def _constant(value: Any, aval: Any, is_in_code: bool) -> Constant:
     is_number = aval.shape == () and jnp.issubdtype(aval.dtype, jnp.number) and is_concrete(value)
-    return Constant(np.asarray(value).item() if is_number else value, aval)
+    return Constant(np.asarray(value).item() if is_number else value, aval, is_in_code)
 
 
 def _ancestors(output: Node, nodes: list[Node]) -> list[Node]:

@@ -21,11 +21,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax._checks import as_count
+from hkjax._errors import TooLargeError, TrainingModeError
 from hkjax._networks.activations import IDENTITY, Activation, compose
 from hkjax._networks.adapters import as_function, is_linen_module
 from hkjax._networks.graph import UnsupportedArchitectureError, trace_blocks
 from hkjax._networks.parameters import is_weights_only, named_kernels, read_pairs
 from hkjax._networks.steps import Affine, dense_step, read_steps
+from hkjax._networks.train_states import is_train_state
 
 # The most entries for which a convolution is written out as a matrix.
 MATRIX_LIMIT = 2**22
@@ -67,7 +69,7 @@ class Layer:
     def kernel(self) -> Any:
         """The (in, out) matrix of the whole affine map, with rescalings such as BatchNorm folded in."""
         if not self.has_kernel:
-            raise ValueError(
+            raise TooLargeError(
                 f"network has a layer from {self.sizes[0]} to {self.sizes[1]} units with shared weights, "
                 f"too large to write out as a matrix (the limit is {MATRIX_LIMIT} entries). "
                 "Use a smaller input_shape; for spectral norms, method='upper_bound' or 'power' also work."
@@ -152,11 +154,10 @@ def network_function(network: Any, activation: Any = None, name: str = "network"
         raise ValueError(f"activation is for lists and Linen variables; {name} has its own. Leave it out.")
     if is_linen_module(network) and network.scope is None:
         raise TypeError(f"{name} is a Linen module without weights. Pass module.bind(variables).")
-    if not callable(network):
+    if not (callable(network) or is_train_state(network)):
         raise TypeError(
-            f"{name} must be an NNX module, a function or a list of (kernel, bias) pairs; got "
-            f"{type(network).__name__}. For Linen pass module.bind(variables); a TrainState's variables are "
-            '{"params": state.params}.'
+            f"{name} must be an NNX module, a TrainState, a function or a list of (kernel, bias) pairs; got "
+            f"{type(network).__name__}. For Linen pass module.bind(variables)."
         )
     return as_function(network, name)
 
@@ -224,7 +225,7 @@ def _layers_at_inferred_width(
     for width in dict.fromkeys(widths):
         try:
             return _assemble(read_steps(trace_blocks(f, (width,))), width, name)
-        except UnsupportedArchitectureError as error:
+        except (UnsupportedArchitectureError, TrainingModeError) as error:
             refusal = refusal or error
         except Exception:  # Each library has an error of its own for a wrong width.
             continue

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from hkjax._checks import as_real_array
+from hkjax._networks import train_states
 from hkjax._networks.adapters import is_linen_module, is_nnx_module
 from hkjax._networks.graph import UnsupportedArchitectureError
 
@@ -39,7 +41,10 @@ def named_kernels(network: Any, name: str = "network") -> dict[str, Any] | None:
     """The parameters of two or more axes other than biases, by path; None if the network hides them."""
     if isinstance(network, list | tuple):
         return {f"[{index}]": kernel for index, (kernel, _) in enumerate(read_pairs(network, name))}
-    if is_nnx_module(network):
+    network = train_states.unwrap(network)
+    if train_states.is_train_state(network):
+        network = network.params
+    elif is_nnx_module(network):
         from flax import nnx
 
         network = nnx.to_pure_dict(nnx.state(network, nnx.Param))
@@ -54,6 +59,9 @@ def named_kernels(network: Any, name: str = "network") -> dict[str, Any] | None:
 
 def split_parameters(model: Any) -> tuple[Any, Callable[[Any], Any]]:
     """The trained arrays of a module or pytree, and a function that builds a copy around other ones."""
+    if train_states.is_train_state(model):
+        parameters, rebuild = split_parameters(model.params)
+        return parameters, lambda new: model.replace(params=rebuild(new))
     if is_nnx_module(model):
         from flax import nnx
 
@@ -70,9 +78,34 @@ def split_parameters(model: Any) -> tuple[Any, Callable[[Any], Any]]:
     return model, lambda new: new
 
 
+def other_state(model: Any) -> dict[str, Any]:
+    """The arrays that a model holds beside its parameters, such as BatchNorm's statistics, by path."""
+    model = train_states.unwrap(model)
+    state: Any = None
+    if train_states.is_train_state(model):
+        model = train_states.linen_variables(model)
+    if is_linen_module(model) and model.scope is not None:
+        model = model.variables
+    if is_nnx_module(model):
+        from flax import nnx
+
+        state = nnx.to_pure_dict(nnx.state(model, nnx.Not((nnx.Param, nnx.RngState, nnx.Intermediate))))
+    elif isinstance(model, Mapping) and "params" in model:
+        state = {name: each for name, each in model.items() if name not in ("params", "intermediates")}
+    elif callable(model):
+        state = jax.tree.map(lambda leaf: None if _is_trained(leaf) else leaf, model)
+    leaves = {jax.tree_util.keystr(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
+    arrays = {path: leaf for path, leaf in leaves.items() if hasattr(leaf, "dtype")}
+    return {path: x for path, x in arrays.items() if not jnp.issubdtype(x.dtype, jax.dtypes.prng_key)}
+
+
+def _is_trained(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)
+
+
 def _split_float_arrays(model: Any) -> tuple[list[Any], Callable[[Any], Any]]:
     leaves, structure = jax.tree.flatten(model)
-    is_trained = [hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating) for leaf in leaves]
+    is_trained = list(map(_is_trained, leaves))
 
     def rebuild(new: list[Any]) -> Any:
         supply = iter(new)
@@ -117,9 +150,16 @@ def _linen_pairs(variables: Mapping[str, Any], name: str) -> list[Pair]:
     numbered = sorted(pairs, key=lambda path: [int(part) for part in re.findall(r"\d+", path)])
     is_one_series = len({re.sub(r"\d+", "#", path) for path in pairs}) == 1
     sizes = {path: kernel.shape for path, (kernel, _) in pairs.items()}
-    if is_one_series and all(sizes[a][1] == sizes[b][0] for a, b in itertools.pairwise(numbered)):
-        return [pairs[path] for path in numbered]
-    return [pairs[path] for path in _only_chain(sizes, name)]
+    if not (is_one_series and all(sizes[a][1] == sizes[b][0] for a, b in itertools.pairwise(numbered))):
+        return [pairs[path] for path in _only_chain(sizes, name)]
+    # Linen numbers layers as they are made, so in Dense(1)(relu(Dense(16)(x))) the last one is Dense_0.
+    if re.search(r"'[A-Z]\w*_\d+'", numbered[0]) and _find_only_chain(sizes) is None:
+        warnings.warn(
+            f"{name}: the layers' shapes fit in several orders, so they are taken in the order of their "
+            f"numbers, which is wrong if their calls are nested. {_PASS_THE_MODULE}",
+            stacklevel=2,
+        )
+    return [pairs[path] for path in numbered]
 
 
 def _dense_entries(tree: Any, path: str) -> Iterator[tuple[str, Pair]]:
@@ -136,14 +176,18 @@ def _dense_entries(tree: Any, path: str) -> Iterator[tuple[str, Pair]]:
 
 def _only_chain(sizes: dict[str, tuple[int, int]], name: str) -> list[str]:
     """The one order in which the layers' sizes fit together, where their names give none."""
-    # Two layers of one shape could be swapped; ruling that out first also keeps the search small.
-    is_searchable = len(set(sizes.values())) == len(sizes) <= _MOST_LAYERS_TO_ORDER
-    chains = list(itertools.islice(_chains([], sizes), 2)) if is_searchable else []
-    if len(chains) != 1:
+    if (chain := _find_only_chain(sizes)) is None:
         raise UnsupportedArchitectureError(
             f"{name}: neither the names nor the sizes of the layers give one order. {_PASS_THE_MODULE}"
         )
-    return chains[0]
+    return chain
+
+
+def _find_only_chain(sizes: dict[str, tuple[int, int]]) -> list[str] | None:
+    # Two layers of one shape could be swapped; ruling that out first also keeps the search small.
+    is_searchable = len(set(sizes.values())) == len(sizes) <= _MOST_LAYERS_TO_ORDER
+    chains = list(itertools.islice(_chains([], sizes), 2)) if is_searchable else []
+    return chains[0] if len(chains) == 1 else None
 
 
 def _chains(start: list[str], sizes: dict[str, tuple[int, int]]) -> Iterator[list[str]]:

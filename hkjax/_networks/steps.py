@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -45,14 +46,27 @@ class Affine:
     shift: Any = None
     weights: Any = None
     matrix: Any = None
+    is_fixed: bool = True
 
     def __call__(self, x: Any) -> Any:
         """Apply the map."""
-        return self.linear(x) if self.shift is None else self.linear(x) + self.shift
+        y = self.linear(x)
+        return y if self.shift is None else operator.add(*_alike(y, self.shift))
 
     def as_activation(self) -> Activation:
         """The same map, as a part of what lies between two layers."""
-        return Activation(self.kind, self, self.norm_bound(), count_paths=self.squared)
+        return Activation(
+            self.kind, self, self.norm_bound(), count_paths=self.squared, is_fixed=self.is_fixed
+        )
+
+
+def _alike(*arrays: Any) -> list[Any]:
+    """The arrays in the widest of their precisions. Weights keep their own, whatever the input's."""
+    is_wide = any(array.dtype == np.float64 for array in arrays)
+    dtype = np.float64 if is_wide else np.float32
+    return [
+        x.astype(dtype if isinstance(x, np.ndarray) else jax.dtypes.canonicalize_dtype(dtype)) for x in arrays
+    ]
 
 
 def dense_step(matrix: Any) -> Affine:
@@ -60,8 +74,8 @@ def dense_step(matrix: Any) -> Affine:
     return Affine(
         "weights",
         matrix.shape,
-        lambda x: jnp.matmul(x, matrix, precision="highest"),
-        lambda x: jnp.matmul(x, jnp.square(matrix), precision="highest"),
+        lambda x: jnp.matmul(*_alike(x, matrix), precision="highest"),
+        lambda x: jnp.matmul(*_alike(x, jnp.square(matrix)), precision="highest"),
         lambda: jnp.linalg.norm(matrix, 2),
         weights=matrix,
         matrix=matrix,
@@ -72,7 +86,7 @@ def read_steps(blocks: list[Block]) -> list[Affine | Activation]:
     """The blocks as affine maps and activations."""
     steps: list[Affine | Activation] = []
     for block in blocks:
-        step = _read(block)
+        step = dataclasses.replace(_read(block), is_fixed=block.is_fixed)
         whole = _with_own_factor(steps[-1], step, block) if steps else None
         steps = [*steps, step] if whole is None else [*steps[:-1], whole]
     return steps
@@ -146,7 +160,8 @@ def _read_single(block: Block) -> Affine | Activation | None:
 
 
 def _widen(array: Any) -> Any:
-    return jnp.asarray(array, jnp.promote_types(array.dtype, jnp.result_type(float)))
+    """The array in JAX's default precision, which is float64 in x64 mode."""
+    return jnp.asarray(array, jnp.result_type(complex if jnp.iscomplexobj(array) else float))
 
 
 def _arithmetic_step(node: Node) -> Affine | None:

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from hkjax._checks import check_concrete
-from hkjax._variation.result import Variation
+from hkjax._checks import check_concrete, unmasked
+from hkjax._variation.result import Variation, is_guaranteed_from_below
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 REFERENCE_LINE: dict[str, Any] = {"color": "0.25", "linestyle": "--", "linewidth": 1.2}
+# What matplotlib calls an artist that was given no label.
+_NO_LABEL = re.compile(r"(_child\d+|_container\d+|_nolegend_)?")
 
 
 def as_axes(ax: Any) -> Axes:
@@ -55,12 +58,12 @@ def use_log_scale(ax: Axes) -> None:
 
 
 def as_labelled(name: str, value: Any) -> dict[str, Any]:
-    """{label: item} from such a mapping, or from one item, which gets an empty label."""
+    """{label: item} from such a mapping, or from one item, which gets an empty label. Labels stay text."""
     if not isinstance(value, Mapping):
         return {"": value}
     if not value:
         raise ValueError(f"{name} is empty. Pass at least one entry.")
-    return {str(label): item for label, item in value.items()}
+    return {literal(label): item for label, item in value.items()}
 
 
 def join(*parts: str) -> str:
@@ -73,13 +76,23 @@ def literal(text: Any) -> str:
     return str(text).replace("$", r"\$")
 
 
+def add_legend(ax: Axes) -> None:
+    """A legend of all that has a label. Left to itself, matplotlib hides labels that start with "_"."""
+    drawn: list[Any] = [*ax.lines, *ax.patches, *ax.collections, *ax.containers]
+    shown = [each for each in drawn if not _NO_LABEL.fullmatch(each.get_label() or "")]
+    if shown:
+        legend = ax.legend(shown, ["label"] * len(shown))
+        for text, each in zip(legend.get_texts(), shown, strict=True):
+            text.set_text(each.get_label())
+
+
 def as_numbers(name: str, value: Any) -> np.ndarray:
     """A float64 array. NaN and infinities are kept, since a run that diverged is worth plotting."""
     check_concrete(name, value)
     try:
         if np.iscomplexobj(value):
             raise TypeError("it is complex")
-        return np.asarray(value, np.float64)
+        return np.asarray(unmasked(value), np.float64)
     except (TypeError, ValueError) as error:
         raise TypeError(f"{name} is not an array of real numbers ({error}). Pass one.") from None
 
@@ -88,8 +101,9 @@ def describe(variation: Any) -> str:
     """What kind of number each of a variation's terms is."""
     if not isinstance(variation, Variation):
         return "exact"
-    # Leaving orders out makes the total a lower bound, but not the terms that remain.
     kind = "lower bound" if variation.method == "grid" else "estimate"
+    if variation.method == "grid" and not is_guaranteed_from_below(variation):
+        kind = "estimate of a lower bound"
     if np.any(variation.diverges):
         return f"{kind}, diverges"
     return kind if np.all(variation.reliable) else f"{kind}, unreliable"

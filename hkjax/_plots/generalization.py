@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hkjax._box import flat_corners
-from hkjax._checks import as_examples, flat_examples
+from hkjax._checks import flat_examples
 from hkjax._discrepancy.local import anchor_sign, as_known_measure, local_discrepancy
-from hkjax._discrepancy.measures import stated_domain
+from hkjax._discrepancy.measures import read_points, stated_domain
 from hkjax._discrepancy.star import DEFAULT_BUDGET, star_discrepancy
 from hkjax._plots import canvas
 
@@ -49,7 +49,7 @@ def worst_box(
         >>> print(plot.worst_box([[0.25, 0.25], [0.75, 0.75]]).get_title().splitlines()[0])
         D* = 0.4375, exact
     """
-    points = as_examples("points", points, concrete=True)
+    points = read_points(points, measure)
     measure, flat = as_known_measure(measure, points), flat_examples(points)
     dim, sign = flat.shape[1], anchor_sign(anchor)
     shown = list(canvas.as_coordinates(range(min(dim, 2)) if coordinates is None else coordinates, dim))

@@ -90,8 +90,7 @@ def training_curves(curves: Any, *, steps: Any = None, ax: Axes | None = None) -
     if (values > 0).any() and not (values < 0).any():
         canvas.use_log_scale(ax)
     ax.set_xlabel("record" if steps is None else "step")
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend()
+    canvas.add_legend(ax)
     return ax
 
 

@@ -39,7 +39,7 @@ def by_order(variations: Any, *, ax: Axes | None = None) -> Axes:
     ax.set_xticks(sorted({order for variation in labelled.values() for order in variation.by_order}))
     ax.set(xlabel="order", ylabel="variation ± 2 standard errors")
     ax.margins(y=0.1 + 0.1 * len(labelled))  # room for the legend
-    ax.legend()
+    canvas.add_legend(ax)
     return ax
 
 
@@ -146,7 +146,7 @@ def sample_convergence(variations: Any, *, exact: float | None = None, ax: Axes 
         ax.plot([], [], "x", color="0.25", label="actual error")
     canvas.use_log_scale(ax)
     ax.set(xlabel="points a subset, n", ylabel="standard error")
-    ax.legend()
+    canvas.add_legend(ax)
     return ax
 
 
@@ -213,7 +213,7 @@ def grid_convergence(variation: Variation, *, exact: Any = None, ax: Axes | None
     if variation.value > 0:
         canvas.use_log_scale(ax)
     ax.set(xlabel="cells an axis", ylabel=f"grid sum ({canvas.describe(variation)})")
-    ax.legend()
+    canvas.add_legend(ax)
     return ax
 
 

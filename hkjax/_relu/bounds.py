@@ -8,6 +8,7 @@ import numpy as np
 
 from hkjax._box import as_box
 from hkjax._checks import as_count, as_non_negative, check_concrete
+from hkjax._errors import NotApplicableError
 from hkjax._relu.net import Stage, compose, read_exact_stages
 
 
@@ -42,7 +43,7 @@ def variation_bound(
         )
     if box.dim == 2 and sum(stage.has_kink for stage in stages) <= 1:
         return _shallow_bound(stages)
-    raise ValueError(
+    raise NotApplicableError(
         "network's variation has a bound from its weights only for one input, or for two inputs and one "
         "hidden layer. With two inputs, linear_regions(network, domain).hardy_krause() is exact; in any "
         "dimension, grid_size= bounds the grid sum."

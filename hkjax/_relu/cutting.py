@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hkjax._errors import TooLargeError
 from hkjax._relu.mesh import OUTSIDE, Mesh
 from hkjax._relu.net import Stage
 
@@ -67,7 +68,7 @@ class _Cutter:
         signs = np.append(signs, np.zeros(len(crossings.start), np.int8))
         self._split_faces(np.append(touching, np.arange(num_old, self.num_edges)), signs)
         if self.num_faces > self._max_faces:
-            raise ValueError(
+            raise TooLargeError(
                 f"network has more than max_regions={self._max_faces:,} linear regions on this domain. "
                 "Take a smaller box or a line through it, or raise max_regions."
             )

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.linalg
 
 from hkjax._checks import as_real_array, check_concrete
+from hkjax._promotion import standard_promotion
 from hkjax._relu.net import linearise, pattern, read_stages
 
 
@@ -34,7 +35,7 @@ class AffineMap:
         x = as_real_array("x", x)
         if x.size != len(self.kernel):
             raise ValueError(f"x has shape {x.shape}. Pass one example with {len(self.kernel)} coordinates.")
-        with jax.default_matmul_precision("highest"):
+        with jax.default_matmul_precision("highest"), standard_promotion():
             return x.ravel() @ self.kernel + self.bias
 
     def invariant_directions(self) -> np.ndarray:
@@ -54,7 +55,7 @@ def activation_pattern(network: Any, x: Any, *, activation: Any = None) -> tuple
         (array([ True, False]),)
     """
     x = as_real_array("x", x)
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), standard_promotion():
         return pattern(read_stages(network, x.shape, activation), x.ravel())
 
 
@@ -71,6 +72,6 @@ def local_affine(network: Any, x: Any, *, activation: Any = None) -> AffineMap:
         (array([[-3.]]), array([1.]))
     """
     x = as_real_array("x", x)
-    with jax.default_matmul_precision("highest"):
+    with jax.default_matmul_precision("highest"), standard_promotion():
         (value,), (kernel,) = linearise(read_stages(network, x.shape, activation), x.reshape(1, -1))
         return AffineMap(kernel, value - x.ravel() @ kernel)

@@ -7,7 +7,9 @@ import jax
 import numpy as np
 
 from hkjax._checks import check_concrete, is_concrete
+from hkjax._errors import NotApplicableError
 from hkjax._networks.layers import Layer, read_layers
+from hkjax._promotion import standard_promotion
 
 
 class Stage(NamedTuple):
@@ -37,7 +39,7 @@ def read_stages(network: Any, input_shape: tuple[int, ...], activation: Any) -> 
 def read_exact_stages(network: Any, input_shape: tuple[int, ...], activation: Any) -> list[Stage]:
     """`read_stages`, folding rescalings in float64: in float32, (x - c) / s cancels when c is large."""
     layers = read_layers(network, input_shape=input_shape, activation=activation, x64=True)
-    with jax.enable_x64(True):
+    with jax.enable_x64(True), standard_promotion():
         stages = _as_stages(layers)
     check_concrete("network", stages)
     return stages
@@ -48,7 +50,7 @@ def _as_stages(layers: Sequence[Layer]) -> list[Stage]:
     for index, layer in enumerate(layers):
         name, slope = layer.activation.name, layer.activation.negative_slope
         if slope is None:
-            raise ValueError(
+            raise NotApplicableError(
                 f"network's activation after layer {index} is {name}, but hkjax.relu needs ReLU, leaky ReLU "
                 "or abs. For other nets, use hkjax.hardy_krause and hkjax.spectral."
             )

@@ -10,6 +10,7 @@ import numpy as np
 from hkjax._box import Box, as_anchor
 from hkjax._chart import as_chart, as_wave_vectors
 from hkjax._checks import as_count, check_concrete
+from hkjax._errors import NotApplicableError
 from hkjax._relu.cutting import cut_square
 from hkjax._relu.fourier import transform_on_square
 from hkjax._relu.mesh import Mesh
@@ -164,7 +165,7 @@ class LinearRegions:
             terms = (terms @ np.abs(stage.kernel) + np.abs(stage.bias)) * stage.steepest
         allowed = 1e-6 * np.abs(self._values).max(axis=0) + 8 * np.finfo(float).eps * terms
         if not (error <= allowed).all():
-            raise ValueError(
+            raise NotApplicableError(
                 "network has kinks closer together than float64 resolves on this domain (about 1e-12 of "
                 "its width), or values that overflow. Take a smaller box."
             )
@@ -201,7 +202,7 @@ def linear_regions(
     """
     chart, max_regions = as_chart(domain, origin, directions), as_count("max_regions", max_regions)
     if chart.box.dim > 2:
-        raise ValueError(
+        raise NotApplicableError(
             f"domain has {chart.box.dim} coordinates, and regions are found for one or two. "
             "Take a line or a plane through the input, with origin= and directions=."
         )

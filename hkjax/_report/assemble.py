@@ -1,5 +1,6 @@
 """`report`: check the arguments, then work through the sections."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Sequence
@@ -46,12 +47,13 @@ def report(
     """What hkjax can say about a trained regressor or classifier: variation, bounds and complexity.
 
     Each line is exact, an estimate, a lower bound, a rigorous bound or vacuous. Whatever does not
-    apply is listed with the reason. It runs outside `jit`, and leaves the model as it is.
+    apply is listed with the reason; any other error is raised. It runs outside `jit`, and leaves the
+    model as it is.
 
     Args:
         model: a function of one example or a network (see `hkjax.complexity`, also for `activation`).
         x: the training inputs, along the first axis. A DataFrame's columns name the inputs.
-        y: their labels. Class indices, one-hot rows, and two values 0 or −1 and 1 mean a classifier.
+        y: their labels. One-hot rows, and classes as in `complexity.margins`, mean a classifier.
         test_data: `(x_test, y_test)`, not used in training, on which the gap is measured.
         teacher: the function that the model imitates. Koksma–Hlawka then bounds the loss against it.
         initial: the model before training.
@@ -81,14 +83,16 @@ def report(
     forms = tuple(FORMS) if forms is None else (forms,) if isinstance(forms, str) else tuple(forms)
     for form in forms:
         check_choice("forms", form, FORMS)
-    inputs, labels = reading.read_examples("x", x, "y", y)
+    inputs = reading.read_inputs("x", x, measure, domain)
     traced = reading.read_model("model", model, activation, inputs)
     outputs = traced.predict(inputs)
-    task = infer_task(outputs, labels, loss)
+    class_names = reading.read_class_names(y, outputs, loss)
+    labels = reading.read_labels("y", y, "x", outputs, class_names)
+    task = dataclasses.replace(infer_task(outputs, labels, loss), class_names=class_names)
     train = reading.make_split(task, inputs, outputs, "y", labels)
     test = None if test_data is None else reading.read_test(test_data, traced, task, x)
     if measure is not None:
-        measure, inputs_box = reading.read_measure(measure, train, teacher is not None)
+        measure, inputs_box = reading.read_measure(measure, train, task, teacher is not None)
         domain = inputs_box if domain is None else domain
     if initial is not None:
         distance_to_init(model, initial, input_shape=inputs.shape[1:])  # Refuses another architecture.
@@ -154,4 +158,5 @@ def _summary(setting: Setting) -> str:
         "training example": len(setting.train.x),
     }
     counts = ", ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in sizes.items() if count)
-    return f"{setting.task.describe()}: {counts}.{setting.task.caveat}{setting.model.assumption()}"
+    remarks = setting.task.class_order() + setting.task.caveat + setting.model.assumption()
+    return f"{setting.task.describe()}: {counts}.{remarks}"

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from hkjax._errors import NotApplicableError
+
 
 @dataclasses.dataclass(frozen=True)
 class Line:
@@ -19,6 +21,7 @@ class Line:
     stderr: float | None = None
     note: str = ""
     gap: float | None = None  # for a bound, the measured value of what it bounds
+    is_sampled: bool = False  # for a lower bound, whether the value only estimates one
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,10 +36,10 @@ Finding = Line | Omission
 
 
 def attempt(name: str, compute: Callable[[], Iterable[Finding]]) -> list[Finding]:
-    """What `compute` finds, or the reason why it refuses this model."""
+    """What `compute` finds, or the reason why it refuses this model. Any other error is a fault."""
     try:
         return [_finite(finding) for finding in compute()]
-    except (TypeError, ValueError) as error:
+    except NotApplicableError as error:
         return [Omission(name, cause(error))]
 
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from hkjax import complexity
+from hkjax._errors import NotApplicableError
 from hkjax._networks.layers import read_layers
 from hkjax._report.lines import Finding, Line, Omission, attempt, cause
 from hkjax._report.setting import Setting
@@ -55,7 +56,7 @@ def _of_layers(setting: Setting) -> Iterator[Finding]:
     }
     try:
         layers = read_layers(network, input_shape=shape, activation=activation)
-    except ValueError as error:
+    except NotApplicableError as error:
         yield from (Omission(name, cause(error)) for name in computations)
         return
     upper_bounds = {"Lipschitz bound"}

@@ -106,12 +106,13 @@ def _cells(line: Line) -> tuple[str, ...]:
         more = ", …" * (len(line.value) > _MOST_LAYERS_SHOWN)
         value = ", ".join(_number(each, 3) for each in line.value[:_MOST_LAYERS_SHOWN]) + more
     else:
-        value = "≥ " * (line.kind == "lower_bound") + _number(line.value, 4)
+        value = "≥ " * (line.kind == "lower_bound" and not line.is_sampled) + _number(line.value, 4)
         value += "" if line.stderr is None else f" ± {line.stderr:.2g}"
     value += "" if line.gap is None else f" (measured {line.gap:.3g})"
     # A line break or an escape code in a column's name would garble a terminal.
     name = line.name if line.name.isprintable() else repr(line.name)[1:-1]
-    return name, value, line.kind.replace("_", " "), line.note
+    is_estimate = line.kind == "lower_bound" and line.is_sampled
+    return name, value, "estimate of a " * is_estimate + line.kind.replace("_", " "), line.note
 
 
 def _number(value: float, digits: int) -> str:

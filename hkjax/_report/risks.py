@@ -9,9 +9,10 @@ import numpy as np
 
 from hkjax import qmc
 from hkjax._box import Box
+from hkjax._complexity.losses import CLASS_LOSSES
 from hkjax._report.lines import Finding, Line, Omission
 from hkjax._report.setting import Model, Setting, Split
-from hkjax._report.task import SCORE_LOSSES, Task
+from hkjax._report.task import Task
 
 _NUM_REPLICATES, _NUM_POINTS = 8, 2048
 
@@ -59,7 +60,7 @@ def measure_risks(setting: Setting) -> Risks:
 
 def imitation(task: Task) -> Task:
     """The task of matching a teacher's outputs, which are scores and not labels."""
-    return Task("squared" if task.loss in SCORE_LOSSES else task.loss, task.num_outputs, False)
+    return Task("squared" if task.loss in CLASS_LOSSES else task.loss, task.num_outputs, False)
 
 
 def fit_findings(risks: Risks) -> Iterator[Finding]:

@@ -9,14 +9,23 @@ from typing import Any
 import jax
 import numpy as np
 
-from hkjax._box import Box, as_box, check_inside, flat_corners
-from hkjax._checks import as_examples, as_labels, check_concrete
+from hkjax._box import Box, as_box, check_columns, check_inside, flat_corners
+from hkjax._checks import as_labels, check_concrete
+from hkjax._complexity.losses import CLASS_LOSSES
+from hkjax._data.classes import Classes, read_classes
+from hkjax._data.columns import column_names
 from hkjax._derivatives.graph import Program
 from hkjax._derivatives.tracing import trace
-from hkjax._discrepancy.measures import Measure, as_joint_measure, required_domain
-from hkjax._networks.adapters import is_linen_module
+from hkjax._discrepancy.measures import (
+    Measure,
+    as_joint_measure,
+    read_points,
+    required_domain,
+    with_one_hot_classes,
+)
+from hkjax._errors import NotApplicableError
 from hkjax._networks.layers import network_function
-from hkjax._networks.parameters import is_weights_only, read_pairs
+from hkjax._networks.parameters import is_weights_only, other_state, read_pairs, split_parameters
 from hkjax._relu.regions import LinearRegions, linear_regions
 from hkjax._report.task import Task
 
@@ -48,8 +57,8 @@ class Model:
 
     def arrays(self) -> list[Any]:
         """All the floating-point arrays that the network holds: none for a plain function."""
-        held = self.network.variables if is_linen_module(self.network) else self.network
-        leaves = jax.tree.leaves(read_pairs(held) if isinstance(held, list | tuple) else held)
+        held = read_pairs(self.network) if isinstance(self.network, list | tuple) else self.network
+        leaves = jax.tree.leaves((split_parameters(held)[0], other_state(held)))
         return [x for x in leaves if hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, np.floating)]
 
 
@@ -89,7 +98,7 @@ class Setting:
             return "they are found for ReLU nets of one or two inputs"
         try:
             return linear_regions(self.model.network, self.box, activation=self.model.activation)
-        except (TypeError, ValueError):
+        except NotApplicableError:
             return "they are found for a chain of ReLU layers with at most 100,000 regions"
 
 
@@ -110,13 +119,31 @@ def read_teacher(teacher: Any, activation: Any, x: np.ndarray, num_outputs: int)
     return model
 
 
-def read_examples(x_name: str, x: Any, y_name: str, y: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Inputs and labels along the first axis. A vector of inputs is one column."""
-    x = as_examples(x_name, x, concrete=True)
-    y = as_labels(y_name, y, len(x), inputs=x_name, concrete=True)
+def read_inputs(name: str, x: Any, measure: Any, domain: Any) -> np.ndarray:
+    """Inputs along the first axis. A vector of them is one column."""
+    if isinstance(domain, Box):
+        check_columns(name, column_names(x), domain)
+    x = read_points(x, measure, name=name)
     if len(x) < 2:
-        raise ValueError(f"{x_name} has one example, which gives no standard error. Pass two or more.")
-    return x[:, None] if x.ndim == 1 else x, y
+        raise ValueError(f"{name} has one example, which gives no standard error. Pass two or more.")
+    return x[:, None] if x.ndim == 1 else x
+
+
+def read_class_names(y: Any, outputs: np.ndarray, loss: Any) -> Classes | None:
+    """The classes that the labels name, if they are no indices."""
+    classes = read_classes("y", y, outputs.shape[1])
+    # For one output, the numbers 1 and 2 may as well be a regressor's targets.
+    is_unclear = classes is not None and classes.is_numeric and outputs.shape[1] == 1
+    return None if is_unclear and loss not in CLASS_LOSSES else classes
+
+
+def read_labels(name: str, y: Any, inputs: str, outputs: np.ndarray, classes: Classes | None) -> np.ndarray:
+    """A label for each row of outputs, with any named classes as indices."""
+    indices = y if classes is None else classes.indices(name, y)
+    labels = as_labels(name, indices, len(outputs), inputs=inputs, concrete=True)
+    if classes is not None:
+        classes.check_order(name, indices, outputs)
+    return labels
 
 
 def make_split(task: Task, x: np.ndarray, outputs: np.ndarray, name: str, y: np.ndarray) -> Split:
@@ -131,10 +158,12 @@ def read_test(test_data: Any, model: Model, task: Task, x: Any) -> Split:
     columns, expected = _columns(test_data[0]), _columns(x)
     if columns and expected and columns != expected:
         raise ValueError("test_data's columns differ from x's, in name or order. Pass x_test[x.columns].")
-    inputs, y = read_examples("test_data[0]", test_data[0], "test_data[1]", test_data[1])
+    inputs = read_inputs("test_data[0]", test_data[0], None, None)
     if inputs.shape[1:] != (shape := model.program.graph.input.shape):
         raise ValueError(f"test_data has examples of shape {inputs.shape[1:]}. Shape them like x's: {shape}.")
-    return make_split(task, inputs, model.predict(inputs), "test_data[1]", y)
+    outputs = model.predict(inputs)
+    y = read_labels("test_data[1]", test_data[1], "test_data[0]", outputs, task.class_names)
+    return make_split(task, inputs, outputs, "test_data[1]", y)
 
 
 def input_names(x: Any, shape: tuple[int, ...]) -> tuple[str, ...]:
@@ -145,8 +174,14 @@ def input_names(x: Any, shape: tuple[int, ...]) -> tuple[str, ...]:
     return tuple(name if counts[name] == 1 else f"{name} [{i}]" for i, name in enumerate(columns))
 
 
-def read_measure(measure: Any, train: Split, has_teacher: bool) -> tuple[Measure, Box]:
+def read_measure(measure: Any, train: Split, task: Task, has_teacher: bool) -> tuple[Measure, Box]:
     """The measure as `koksma_hlawka` takes it, and the part of its box that holds the inputs."""
+    if task.is_classifier and task.num_outputs > 1 and not has_teacher:
+        is_numbered = task.class_names is not None and task.class_names.is_numeric
+        values = np.array(
+            task.class_names.names if task.class_names and is_numbered else range(task.num_outputs)
+        )
+        measure = with_one_hot_classes(measure, train.x[0].size, values) or measure
     measure, points = as_joint_measure(measure, train.x, None if has_teacher else train.targets)
     corners = flat_corners(required_domain(measure, points))
     return measure, Box(*(corner[: train.x[0].size].reshape(train.x.shape[1:]) for corner in corners))

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from hkjax._complexity.losses import as_loss
+from hkjax._complexity.losses import CLASS_LOSSES, as_loss
 from hkjax._complexity.on_data import margins
+from hkjax._data.classes import Classes
 
-SCORE_LOSSES = ("cross_entropy", "logistic", "hinge")
 _NOT_SCORES = (
     " The outputs look like probabilities, but this loss reads them as logits; pass the model's logits."
 )
@@ -29,6 +29,7 @@ class Task:
     negative: int = 0
     threshold: float = 0.0
     caveat: str = ""  # a sentence on a reading that may not be what the caller meant
+    class_names: Classes | None = None
 
     @property
     def loss_name(self) -> str:
@@ -40,6 +41,12 @@ class Task:
         if self.num_outputs > 1:
             return f"A classifier of {self.num_outputs} classes under the {self.loss_name}"
         return f"A binary classifier (positive above {self.threshold:g}) under the {self.loss_name}"
+
+    def class_order(self) -> str:
+        """A sentence on which class each output is taken for, if the labels are no indices."""
+        if self.class_names is None:
+            return ""
+        return f" The classes are taken in the order {', '.join(map(repr, self.class_names.names))}."
 
     def classes(self, name: str, y: np.ndarray) -> np.ndarray:
         """Each example's class index."""
@@ -69,9 +76,9 @@ class Task:
 
     def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Each example's loss."""
-        loss = self.loss if callable(self.loss) else as_loss(self.loss).value
+        loss = self.loss if callable(self.loss) else as_loss(self.loss).for_labels("y", targets).value
         try:
-            values = np.asarray(jax.jit(jax.vmap(loss))(outputs, targets), np.float64)
+            values = np.asarray(jax.jit(jax.vmap(loss))(outputs, targets.astype(outputs.dtype)), np.float64)
         except (TypeError, ValueError) as error:
             raise type(error)(
                 f"loss failed on one example ({error}). It gets two vectors of {self.num_outputs} floats, "
@@ -91,21 +98,24 @@ def infer_task(outputs: np.ndarray, y: np.ndarray, loss: Any) -> Task:
     elif loss is not None:
         as_loss(loss)
     count = outputs.shape[1]
-    if loss in SCORE_LOSSES:
+    # The labels keep their own convention, in which a caller's measure has them too.
+    negative = -1 if y.min() < 0 and count == 1 else 0
+    if loss in CLASS_LOSSES:
         if (loss == "cross_entropy") != (count > 1):
             raise ValueError(
                 f"loss={loss!r} does not suit a model with {count} outputs. Use 'cross_entropy' for one "
                 "output for each class, and 'logistic' or 'hinge' for a single output."
             )
         caveat = _NOT_SCORES if _are_probabilities(outputs) else ""
-        return Task(loss, count, True, -1 if loss == "hinge" else 0, caveat=caveat)
+        return Task(loss, count, True, negative, caveat=caveat)
     classes = _as_classes(y, count)
     if classes is None or (count == 1 and np.ptp(classes) == 0):
         return Task(loss or "squared", count, False)
-    negative = -1 if y.min() < 0 else 0
     are_scores = negative or not _are_probabilities(outputs)
     if loss is None and are_scores:
-        return Task("cross_entropy" if count > 1 else "logistic", count, True, caveat=_READ_AS_LOGITS)
+        return Task(
+            "cross_entropy" if count > 1 else "logistic", count, True, negative, caveat=_READ_AS_LOGITS
+        )
     is_centred = count > 1 or negative or (callable(loss) and are_scores)
     return Task(loss or "squared", count, True, negative, 0.0 if is_centred else 0.5)
 
@@ -119,7 +129,7 @@ def _as_classes(y: np.ndarray, num_outputs: int) -> np.ndarray | None:
     if rows.shape[1] > 1:
         is_one_hot = rows.shape[1] == num_outputs and np.isin(rows, (0, 1)).all() and (rows.sum(1) == 1).all()
         return rows.argmax(axis=1) if is_one_hot else None
-    if num_outputs == 1 and np.isin(rows, (-1, 1)).all():
+    if num_outputs <= 2 and np.isin(rows, (-1, 1)).all():
         return (rows[:, 0] > 0).astype(int)
     return rows[:, 0].astype(int) if np.isin(rows, np.arange(max(num_outputs, 2))).all() else None
 

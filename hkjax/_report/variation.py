@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,10 +12,17 @@ from hkjax._relu.variation import ExactVariation
 from hkjax._report.lines import Finding, Line, Omission, join_notes
 from hkjax._report.setting import Setting
 from hkjax._variation.functions import hardy_krause
-from hkjax._variation.result import Variation, remarks
+from hkjax._variation.result import Variation, is_guaranteed_from_below, remarks
 from hkjax._variation.subsets import MAX_LISTED
 
-Terms = dict[tuple[int, ...], float]
+
+class _Term(NamedTuple):
+    value: float
+    kind: str
+    stderr: float | None = None
+
+
+Terms = dict[tuple[int, ...], _Term]
 
 # Above this many inputs, compiling every order takes longer than a report should.
 _MOST_INPUTS = 8
@@ -33,7 +40,7 @@ def affordable_order(graph: Graph, dim: int, has_kinks: bool) -> int:
     highest = min(dim, 2) if has_kinks else dim if dim <= _MOST_INPUTS else 3
     for order in range(1, highest + 1):
         points = _RANDOM_FACES * _FEWEST_KNOTS**order if has_kinks else _FEWEST_SAMPLES * 2**order
-        work += min(math.comb(dim, order), MAX_LISTED) * points * graph.size
+        work += min(math.comb(dim, order), MAX_LISTED) * points * graph.work
         if work > _MOST_WORK:
             return max(order - 1, 1)
     return highest
@@ -56,28 +63,21 @@ def variation_findings(setting: Setting, found: Variation | ExactVariation, anch
     if isinstance(found, ExactVariation):
         yield Line("variation", "total", found.value, "exact", note=where)
         yield from (Line("variation", f"order {k}", value, "exact") for k, value in found.by_order.items())
-        yield from _strongest_inputs(setting.names, found.by_subset, "exact", "exact")
-        yield from _strongest_interactions(setting.names, found.by_subset, "exact")
+        exact = {subset: _Term(value, "exact") for subset, value in found.by_subset.items()}
+        yield from _strongest_inputs(setting.names, exact)
+        yield from _strongest_interactions(setting.names, exact)
         return
     if not math.isfinite(found.value):
         yield Omission("variation", "the model or a derivative of it is NaN or infinite somewhere on the box")
         return
     is_cut_short = found.method == "grid" and max(found.by_order) < 3 <= setting.box.dim
     outlook = "the whole variation is probably infinite" * is_cut_short
-    yield Line(
-        "variation",
-        "total",
-        float(found),
-        found.kind,
-        float(found.stderr),
-        join_notes(where, *remarks(found), outlook),
-    )
-    # Leaving orders out lowers the total, but not the terms that are there.
-    term_kind = "lower_bound" if found.method == "grid" else "estimate"
+    note, is_sampled = join_notes(where, *remarks(found), outlook), found.method == "autodiff"
+    kind = found.kind if is_sampled else _kind(found)
+    yield Line("variation", "total", float(found), kind, float(found.stderr), note, is_sampled=is_sampled)
     for order, value in found.by_order.items():
-        yield Line(
-            "variation", f"order {order}", float(value), term_kind, float(found.stderr_by_order[order])
-        )
+        stderr = float(found.stderr_by_order[order])
+        yield Line("variation", f"order {order}", float(value), _kind(found, order), stderr)
     if len(found.by_order) < setting.box.dim:
         why = (
             "with kinks they are infinite as a rule from order 3 on"
@@ -85,10 +85,15 @@ def variation_findings(setting: Setting, found: Variation | ExactVariation, anch
             else "they cost more"
         )
         yield Omission("other orders", f"{why}; pass orders to include them")
-    terms = {subset: float(value) for subset, value in found.by_subset.items()}
-    is_whole = len(terms) == 2**setting.box.dim - 1
-    yield from _strongest_inputs(setting.names, terms, term_kind, found.kind if is_whole else "lower_bound")
-    yield from _strongest_interactions(setting.names, terms, term_kind)
+    kinds, errors = {order: _kind(found, order) for order in found.by_order}, found.stderr_by_subset
+    terms = {u: _Term(float(value), kinds[len(u)], float(errors[u])) for u, value in found.by_subset.items()}
+    yield from _strongest_inputs(setting.names, terms, on_grids=found.method == "grid")
+    yield from _strongest_interactions(setting.names, terms)
+
+
+def _kind(found: Variation, order: int | None = None) -> str:
+    """A mean over random points, faces or subsets lies above its truth half the time, so it is no bound."""
+    return "lower_bound" if is_guaranteed_from_below(found, order) else "estimate"
 
 
 def _where(setting: Setting, anchor: Any) -> str:
@@ -98,29 +103,41 @@ def _where(setting: Setting, anchor: Any) -> str:
     return f"anchored at {f'the {anchor} corner' if isinstance(anchor, str) else 'the given point'} of {box}"
 
 
-def _strongest_inputs(names: tuple[str, ...], terms: Terms, term_kind: str, kind: str) -> Iterator[Finding]:
+def _strongest_inputs(names: tuple[str, ...], terms: Terms, on_grids: bool = False) -> Iterator[Finding]:
     """Ranked by the listed terms alone: a few random subsets of many would rank them by chance."""
     if not terms:
         yield Omission("inputs", "there are too many to rank; hkjax.vitali(subset=...) measures any one")
         return
     # These come first: the top order adds the same large amount to every input, used or not.
-    alone = {names[subset[0]]: value for subset, value in terms.items() if len(subset) == 1}
-    for name in sorted(alone, key=lambda name: -alone[name])[:_NUM_SHOWN]:
-        yield Line("first_order", name, alone[name], term_kind)
+    alone: list[tuple[int, ...]] = [subset for subset in _ranked(terms) if len(subset) == 1]
+    for subset in alone[:_NUM_SHOWN]:
+        yield Line("first_order", names[subset[0]], *terms[subset])
     by_input = np.zeros(len(names))
-    for subset, value in terms.items():
-        by_input[list(subset)] += value
+    for subset, term in terms.items():
+        by_input[list(subset)] += term.value
+    is_whole = len(terms) == 2 ** len(names) - 1
     for index in np.argsort(-by_input, kind="stable")[:_NUM_SHOWN]:
-        yield Line("inputs", names[index], float(by_input[index]), kind)
+        own = [term for subset, term in terms.items() if index in subset]
+        is_sampled = any(term.kind == "estimate" for term in own)
+        kind = "estimate" if is_sampled else own[0].kind
+        # Terms that are left out make the sum a lower bound.
+        kind = kind if is_whole or on_grids else "lower_bound"
+        # Errors add up plainly at worst, which they come near when the terms share their points.
+        stderr = None if kind == "exact" else sum(term.stderr or 0.0 for term in own)
+        yield Line("inputs", names[index], float(by_input[index]), kind, stderr, is_sampled=is_sampled)
 
 
-def _strongest_interactions(names: tuple[str, ...], terms: Terms, kind: str) -> Iterator[Finding]:
+def _ranked(terms: Terms) -> list[tuple[int, ...]]:
+    return sorted(terms, key=lambda subset: -terms[subset].value)
+
+
+def _strongest_interactions(names: tuple[str, ...], terms: Terms) -> Iterator[Finding]:
     """Pairs first, since the terms of higher orders are often far larger and would hide them."""
-    floor = _NEGLIGIBLE * sum(terms.values())
-    ranked = sorted((u for u in terms if len(u) > 1 and terms[u] > floor), key=lambda u: -terms[u])
+    floor = _NEGLIGIBLE * sum(term.value for term in terms.values())
+    ranked = [u for u in _ranked(terms) if len(u) > 1 and terms[u].value > floor]
     pairs, larger = [u for u in ranked if len(u) == 2], [u for u in ranked if len(u) > 2]
     for subset in pairs[:_NUM_SHOWN] + larger[:_NUM_LARGER_SHOWN]:
-        yield Line("interactions", " × ".join(names[j] for j in subset), terms[subset], kind)
+        yield Line("interactions", " × ".join(names[j] for j in subset), *terms[subset])
     if len(names) == 1:
         yield Omission("interactions", "there is one input")
     elif all(len(subset) == 1 for subset in terms):

@@ -11,6 +11,7 @@ import numpy as np
 from hkjax._chart import Chart, as_chart, as_wave_vectors
 from hkjax._checks import as_constant, as_count, as_positive
 from hkjax._complexity.lipschitz import lipschitz_bound
+from hkjax._errors import NotApplicableError
 from hkjax._roots import safe_norm
 from hkjax._spectral.sampling import cell_centres, on_chart, sample
 
@@ -82,8 +83,8 @@ def architecture_lipschitz_bound(
 def _network_constant(network: Any, chart: Chart, activation: Any) -> jax.Array:
     try:
         constant = lipschitz_bound(network, input_shape=chart.input_shape, activation=activation)
-    except ValueError as error:
-        raise ValueError(
+    except NotApplicableError as error:
+        raise NotApplicableError(
             f"f's Lipschitz constant cannot be read from it, so pass lipschitz. {error}"
         ) from error
     return constant if chart.origin is None else constant * jnp.linalg.norm(chart.directions, 2)
@@ -93,13 +94,16 @@ def _network_constant(network: Any, chart: Chart, activation: Any) -> jax.Array:
 def _boundary_points(cells: int, dim: int) -> jax.Array:
     """The cells' centres on the unit cube's faces. Row i lies on a face across axis i % dim."""
     # Face j holds coordinate j at an end, and gives the others the columns of a grid in turn.
-    columns = jnp.arange(dim) - jnp.tri(dim, dtype=int).T
+    columns = np.arange(dim) - np.tri(dim, dtype=int).T
     grid = jnp.pad(cell_centres(cells, dim - 1), ((0, 0), (0, 1)))[:, columns]
     return jnp.stack([jnp.where(jnp.eye(dim, dtype=bool), end, grid) for end in (0.0, 1.0)]).reshape(-1, dim)
 
 
 @jax.jit
-def _bound(values: jax.Array, width: jax.Array, cells: int, lipschitz: jax.Array, k: jax.Array) -> jax.Array:
+def _bound(
+    values: jax.Array, width: jax.Array, cells: int | jax.Array, lipschitz: jax.Array, k: jax.Array
+) -> jax.Array:
+    width, lipschitz, k, cells = (jnp.asarray(x, values.dtype) for x in (width, lipschitz, k, cells))
     on_axis = jnp.eye(len(width), dtype=bool)
     heights = safe_norm(values, axis=1).reshape(-1, len(width)).mean(axis=0)
     # The mean distance from a cell's centre is at most the root of its mean square.

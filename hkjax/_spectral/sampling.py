@@ -24,15 +24,17 @@ def on_chart(f: Any, chart: Chart, activation: Any, name: str = "f") -> Callable
         value = jnp.ravel(jnp.asarray(function(chart.input_at(jnp.ravel(coordinates)))))
         if jnp.iscomplexobj(value):
             raise TypeError(f"{name} returns complex values. Return the real and imaginary parts instead.")
-        return value.astype(jnp.promote_types(value.dtype, coordinates.dtype))
+        return value.astype(np.float64 if np.float64 in (value.dtype, coordinates.dtype) else np.float32)
 
     return restricted
 
 
 def sample(function: Callable[[Any], Any], chart: Chart, unit_points: Any) -> jax.Array:
     """The values at points given in the unit cube, checked to be finite where they can be read."""
-    box = chart.box
-    points = jnp.asarray(box.lower.ravel() + box.width.ravel() * unit_points, working_dtype(box))
+    box, dtype = chart.box, working_dtype(chart.box)
+    points = box.lower.reshape(1, -1).astype(dtype) + box.width.reshape(1, -1).astype(dtype) * jnp.asarray(
+        unit_points, dtype
+    )
     with jax.default_matmul_precision("highest"):
         # A single batch needs no loop, and so no compilation outside jit.
         if len(points) <= _POINTS_AT_ONCE:
@@ -49,4 +51,4 @@ def cell_centres(cells: int, dim: int) -> jax.Array:
     """The centres of the unit cube's cells^dim cells, in row-major order."""
     if cells == 1 or dim == 0:
         return jnp.full((1, dim), 0.5)
-    return (jnp.indices((cells,) * dim).reshape(dim, -1).T + 0.5) / cells
+    return (jnp.indices((cells,) * dim, float).reshape(dim, -1).T + 0.5) / cells

@@ -12,6 +12,7 @@ import numpy as np
 from hkjax._box import Box
 from hkjax._chart import as_chart, as_wave_vectors
 from hkjax._checks import as_count, is_concrete
+from hkjax._promotion import standard_promotion
 from hkjax._spectral.sampling import cell_centres, on_chart, sample
 
 _MAX_POINTS = 2**24
@@ -102,8 +103,9 @@ def spectrum(
         vectors = 2 * np.pi * periods * (width > 0) / (width + (width == 0))
     # NumPy keeps the phase accurate on a box far from the origin.
     xp: Any = np if is_concrete(vectors, lower) else jnp
-    angles, shift = vectors * width, xp.exp(-1j * (vectors * lower).sum(axis=-1))
-    transform, amplitudes = _transform(values, angles, shift * width.prod(), cells, is_whole_grid=k is None)
+    with standard_promotion():
+        angles, factor = vectors * width, width.prod() * xp.exp(-1j * (vectors * lower).sum(axis=-1))
+    transform, amplitudes = _transform(values, angles, factor, cells, is_whole_grid=k is None)
     return Spectrum(jnp.asarray(vectors[..., 0] if dim == 1 else vectors), transform, amplitudes, cells)
 
 
@@ -147,11 +149,10 @@ def _at_frequencies(values: jax.Array, angles: jax.Array) -> jax.Array:
     centres = cell_centres(cells, 1)[:, 0].astype(angles.dtype)
 
     def mean(angle: jax.Array) -> jax.Array:
-        result = values
+        result = jax.lax.complex(values, jnp.zeros_like(values))
         for along_axis in angle:
-            result = jnp.tensordot(
-                jnp.exp(-1j * along_axis * centres) / cells, result, axes=1, precision="highest"
-            )
+            wave = jnp.exp(-1j * (along_axis * centres).astype(result.dtype))
+            result = jnp.tensordot(wave / cells, result, axes=1, precision="highest")
         return jnp.where((jnp.abs(angle) < math.pi * cells).all(), result, jnp.nan)
 
     batch_size = max(1, _ENTRIES_AT_ONCE // max(cells, values.size // cells))

@@ -15,7 +15,6 @@ from jax import lax
 from scipy import special
 
 from hkjax import _sequences
-from hkjax._derivatives import engine
 from hkjax._variation import devices
 from hkjax._variation.problem import Problem, magnitude
 from hkjax._variation.subsets import padded
@@ -56,11 +55,13 @@ def measure(problem: Problem, plan: Plan) -> Corners:
     bits = number[:, None] >> np.arange(subsets.shape[1]) & 1
     signs = (-1.0) ** (orders[term] - bits.sum(axis=1))
     totals, sizes = _values(problem, plan, subsets[term], bits.astype(faces.dtype), num_faces)
-    signed = totals[2:].reshape(-1, num_faces) * signs.astype(totals.dtype)[:, None]
+    signed = totals[4:].reshape(-1, num_faces) * signs.astype(totals.dtype)[:, None]
     size = jnp.where(jnp.isnan(sizes), 0, sizes).max(initial=_SMALLEST_SIZE)
     spread = (_ROUNDING * float(jnp.finfo(size.dtype).eps) * 2.0 ** (orders / 2)).astype(size.dtype)
     sums = jax.ops.segment_sum(signed, term, len(subsets))
-    return Corners(jnp.asarray(subsets), sums, spread[:, None] * size, sizes[:2], jnp.isinf(size))
+    # NaN at an end alone, as in x log x at 0, stands for the limit there.
+    ends = jnp.where(jnp.isnan(sizes[:2]), sizes[2:4], sizes[:2])
+    return Corners(jnp.asarray(subsets), sums, spread[:, None] * size, ends, jnp.isinf(size))
 
 
 def _checked_subsets(plan: Plan, dim: int, most_corners: int) -> np.ndarray:
@@ -76,25 +77,26 @@ def _checked_subsets(plan: Plan, dim: int, most_corners: int) -> np.ndarray:
 def _values(
     problem: Problem, plan: Plan, chosen: np.ndarray, bits: np.ndarray, num_faces: int
 ) -> tuple[jax.Array, jax.Array]:
-    """The totals of f and of |f|: at the box's two ends, then at each corner on each face."""
-    faces, graph = problem.faces, problem.program.graph
+    """The totals of f and of |f|: at the box's two ends, just inside them, then at the faces' corners."""
+    faces = problem.faces
     if faces.anchor is None:
         seed, index = _sequences.seeds(problem.key, 0, label=1), jnp.arange(num_faces)
         fractions = _sequences.words("uniform", seed, index, faces.dim, num_faces)
-        backgrounds = faces.place(_sequences.to_unit(fractions, faces.dtype))
+        backgrounds = faces.place_inside(_sequences.to_unit(fractions, faces.dtype))
     else:
         backgrounds = faces.anchor[None]
-    backgrounds = jnp.concatenate([faces.lower[None], faces.upper[None], backgrounds])
-    face = np.append([0, 1], np.tile(2 + np.arange(num_faces), len(chosen))).astype(np.int32)
-    chosen = np.pad(np.repeat(chosen, num_faces, axis=0), ((2, 0), (0, 0)), constant_values=faces.dim)
-    bits = np.pad(np.repeat(bits, num_faces, axis=0), ((2, 0), (0, 0)))
+    ends = np.array([[0], [1]], faces.dtype)
+    backgrounds = jnp.concatenate([faces.place(ends), faces.place_inside(ends), backgrounds])
+    face = np.append(range(4), np.tile(4 + np.arange(num_faces), len(chosen))).astype(np.int32)
+    chosen = np.pad(np.repeat(chosen, num_faces, axis=0), ((4, 0), (0, 0)), constant_values=faces.dim)
+    bits = np.pad(np.repeat(bits, num_faces, axis=0), ((4, 0), (0, 0)))
 
     def at(_: None, rows: tuple[jax.Array, jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         values = problem.values(faces.on_face(rows[0], rows[1], backgrounds[rows[2]]))
         return signed_total(values), signed_total(jnp.abs(values))
 
     rows = jax.tree.map(jnp.asarray, (chosen, bits, face))
-    return devices.map_rows(at, None, rows, engine.points_per_chunk(graph, 0, plan.platform), None)
+    return devices.map_rows(at, None, rows, problem.points_per_chunk(0, plan.platform), None)
 
 
 def unexplained(corners: Corners, problem: Problem, plan: Plan, means: jax.Array) -> jax.Array:

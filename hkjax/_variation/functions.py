@@ -11,15 +11,15 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from hkjax._box import Box, as_box, working_dtype
-from hkjax._checks import as_key, is_concrete
+from hkjax._box import Box, as_box
+from hkjax._checks import is_concrete
+from hkjax._cost import DEFAULT_LIMIT, seconds_for
 from hkjax._derivatives import mixed_partial as derivatives
 from hkjax._derivatives.engine import MAX_ORDER
-from hkjax._derivatives.tracing import trace
 from hkjax._networks.adapters import as_function
-from hkjax._variation import grid, sampled
+from hkjax._variation import grid, layouts, sampled, search
 from hkjax._variation.planning import Options, make_plan
-from hkjax._variation.problem import Problem, as_faces, as_input_weights, as_order_weights
+from hkjax._variation.problem import Problem, as_input_weights, as_order_weights, pose
 from hkjax._variation.result import Variation, anchor_code, remarks
 from hkjax._variation.subsets import Group, as_orders, group_of_order
 from hkjax._variation.terms import Plan, summarise
@@ -59,6 +59,7 @@ def hardy_krause(
     num_replicates: int | None = None,
     grid_size: int | None = None,
     mesh: Mesh | None = None,
+    budget: float = DEFAULT_LIMIT,
 ) -> Variation:
     """The Hardy–Krause variation, V = Σ_u ∫ |∂_u f(x_u, anchor)| dx_u over the non-empty subsets u.
 
@@ -73,7 +74,7 @@ def hardy_krause(
         anchor: where the coordinates outside u sit: "upper", "lower", a point, or None to average
             them over the box (the unanchored variation).
         orders: the subset sizes to include; None is all, for at most 12 inputs. An order with more
-            than 1,024 subsets is estimated from random ones, without bias.
+            than 1,024 subsets is estimated without bias, from random ones and a search for strong ones.
         num_samples: points for each subset, rounded up to a power of two in each replicate.
             None picks a count that takes about a second. Grids use `grid_size` instead.
         method: "autodiff", "grid", or "auto" to choose by looking for kinks.
@@ -87,6 +88,7 @@ def hardy_krause(
             unanchored subsets that share their points.
         grid_size: cells per axis; None picks one for each order.
         mesh: a device mesh to spread the points over. The result is the same on every device.
+        budget: the most work to start, roughly in seconds, judged from f's operations. More is refused.
 
     Example:
         >>> import hkjax, jax, jax.numpy as jnp
@@ -97,7 +99,7 @@ def hardy_krause(
         (3.0, 'lower_bound')
     """
     box = as_box(domain)
-    options = Options(num_samples, method, norm, rtol, sampler, num_replicates, grid_size, mesh)
+    options = Options(num_samples, method, norm, rtol, sampler, num_replicates, grid_size, mesh, budget)
     orders = as_orders(orders, box.dim)
     weights = as_order_weights(order_weights, orders), as_input_weights(input_weights, box)
     groups = [group_of_order(box.dim, order) for order in orders]
@@ -119,6 +121,7 @@ def vitali(
     num_replicates: int | None = None,
     grid_size: int | None = None,
     mesh: Mesh | None = None,
+    budget: float = DEFAULT_LIMIT,
 ) -> Variation:
     """The Vitali variation ∫ |∂_u f(x_u, anchor)| dx_u: one term of the Hardy–Krause variation.
 
@@ -131,7 +134,7 @@ def vitali(
         0.841
     """
     box = as_box(domain)
-    options = Options(num_samples, method, norm, rtol, sampler, num_replicates, grid_size, mesh)
+    options = Options(num_samples, method, norm, rtol, sampler, num_replicates, grid_size, mesh, budget)
     chosen = _as_subset(subset, box.dim)
     return _variation(f, box, key, anchor, [Group((len(chosen),), (chosen,))], options, (None, None), True)
 
@@ -164,13 +167,11 @@ def _variation(
     weights: Any,
     is_whole: bool,
 ) -> Variation:
-    faces, key = as_faces(box, anchor), as_key(key)
-    program = trace(as_function(f), jax.ShapeDtypeStruct(box.shape, working_dtype(box)), origin="domain")
-    plan = make_plan(program.graph, groups, options, faces.anchor is not None, is_whole)
-    problem = Problem(program, faces, key, *weights)
+    problem = pose(f, box, anchor, key, weights)
+    plan = make_plan(problem.program.graph, groups, options, anchor is not None, is_whole)
     result = _compute(problem, plan)
     if is_concrete(result) and plan.method == "grid" and plan.rtol:
-        result = _refine_grid(problem, plan, result)
+        result = _refine_grid(problem, plan, result, options.budget)
     result = dataclasses.replace(result, _anchor=np.int32(anchor_code(anchor)))
     if not is_concrete(result):
         return result
@@ -181,17 +182,26 @@ def _variation(
 
 @functools.partial(jax.jit, static_argnums=1)
 def _compute(problem: Problem, plan: Plan) -> Variation:
-    return summarise(problem, plan, (grid if plan.method == "grid" else sampled).estimate(problem, plan))
+    searched = [group.order for group in plan.groups if group.num_searches]
+    finds = {order: search.find_strong(problem, order, plan.platform) for order in searched}
+    estimator = grid if plan.method == "grid" else sampled
+    return summarise(problem, plan, finds, estimator.estimate(problem, plan, finds))
 
 
-def _refine_grid(problem: Problem, plan: Plan, result: Variation) -> Variation:
+def _refine_grid(problem: Problem, plan: Plan, result: Variation, budget: float) -> Variation:
     """Double the top order's grid until the sums settle, diverge, or reach the limit on size."""
-    top = plan.groups[-1]
-    faces = grid.num_faces(top, problem.faces.anchor is not None, plan.num_replicates)
-    values_per_point = faces * math.prod(problem.program.graph.output.shape)
+    graph, top = problem.program.graph, plan.groups[-1].order
+
+    def num_points(size: int) -> int:
+        is_anchored = problem.faces.anchor is not None
+        grids = layouts.lay_out(graph, plan.groups, size, is_anchored, plan.num_replicates)
+        return sum(layout.num_points for layout in grids)
+
+    affordable = budget / seconds_for(graph.work, plan.platform)
+    most_points = min(layouts.MAX_FACE_VALUES / graph.output.size, affordable)
     while not (result.reliable or result.diverges or math.isnan(result.value)):
-        size = 2 * max(result.grid_sums[top.order])
-        if values_per_point * (size + 1) ** top.order > grid.MAX_FACE_VALUES:
+        size = 2 * max(result.grid_sums[top])
+        if num_points(size) > most_points:
             break
         coarser, result = result, _compute(problem, dataclasses.replace(plan, grid_size=size))
         if result.value < coarser.value:  # rounding hides the finer cells

@@ -4,17 +4,15 @@ import warnings
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-from hkjax import _sequences
-from hkjax._box import Box, as_box, check_inside
-from hkjax._checks import as_count, as_key, as_positive, as_real_array, check_choice
+from hkjax import _cost, _sequences
+from hkjax._box import Box, as_box, check_columns, check_inside
+from hkjax._checks import as_count, as_positive, as_real_array, check_choice
+from hkjax._data.columns import column_names
 from hkjax._derivatives.kinks import check_forward_mode, find_kinks
-from hkjax._derivatives.tracing import trace
-from hkjax._networks.adapters import as_function
-from hkjax._variation import subsets
+from hkjax._variation import devices, subsets
 from hkjax._variation.penalty_terms import Settings, estimate
-from hkjax._variation.problem import Problem, as_faces, as_input_weights, as_order_weights
+from hkjax._variation.problem import as_input_weights, as_order_weights, pose
 
 
 def variation_penalty(
@@ -32,6 +30,7 @@ def variation_penalty(
     method: str = "auto",
     order_weights: Any = None,
     input_weights: Any = None,
+    budget: float = 60.0,
 ) -> jax.Array:
     """A scalar to add to a loss: an unbiased estimate of the mean of ∫ |∂_u f| over subsets u.
 
@@ -57,6 +56,7 @@ def variation_penalty(
         method: "autodiff", "grid" (corner differences, with no warning) or "auto".
         order_weights: {order: weight}. A term is multiplied by the weight of its order.
         input_weights: shaped like one input. A term is multiplied by the weights of its coordinates.
+        budget: the most work for one step, roughly in seconds, judged from f's operations. More is refused.
 
     Example:
         >>> import hkjax, jax
@@ -72,17 +72,16 @@ def variation_penalty(
     check_choice("method", method, ("auto", "autodiff", "grid"))
     radius = as_positive("radius", radius) if radius != 0 else 0.0
     saturation = None if saturation is None else as_positive("saturation", saturation)
-    faces, key, batch = as_faces(box, anchor), as_key(key), _as_batch(around, radius, box)
+    batch, budget = _as_batch(around, radius, box), _cost.as_budget(budget)
     weights = as_order_weights(order_weights, orders), as_input_weights(input_weights, box)
-    # Inside shard_map the example must vary over the same devices as the points will.
-    like = jax.tree.map(
-        lambda x: x.reshape(-1)[0].astype(faces.dtype), (jax.random.key_data(key), faces, batch)
-    )
-    example = jnp.broadcast_to(sum(jax.tree.leaves(like)), box.shape)
-    program = trace(as_function(f), example, origin="domain", full_precision=False)
-    method = _choose_method(method, find_kinks(program.graph))
-    settings = Settings(orders, num_samples, reduction, method, radius, saturation)
-    return estimate(Problem(program, faces, key, *weights), batch, settings)
+    problem = pose(f, box, anchor, key, weights, batch=batch, full_precision=False)
+    graph = problem.program.graph
+    # Each order takes 2^order evaluations at a point, and the training step's gradient twice as many again.
+    operations = 3 * num_samples * sum(2**order for order in orders) * graph.work
+    seconds = _cost.seconds_for(operations, jax.default_backend())
+    _cost.check_budget(seconds, budget, f"One step with num_samples={num_samples}", "Lower num_samples")
+    method = _choose_method(method, find_kinks(graph))
+    return estimate(problem, batch, Settings(orders, num_samples, reduction, method, radius, saturation))
 
 
 def _as_batch(around: Any, radius: float, box: Box) -> Any:
@@ -92,13 +91,14 @@ def _as_batch(around: Any, radius: float, box: Box) -> Any:
                 "radius has no effect without around. Pass the batch to sample near as around=x."
             )
         return None
+    check_columns("around", column_names(around), box)
     batch = as_real_array("around", around)
     if batch.ndim == 0 or batch.shape[1:] != box.shape:
         raise ValueError(
             f"around has shape {batch.shape}. Pass a batch of inputs, each of shape {box.shape}."
         )
     check_inside("around", batch, box)
-    return batch.reshape(len(batch), -1)
+    return devices.replicated(batch).reshape(len(batch), -1)
 
 
 def _choose_method(method: str, kinks: tuple[str, ...]) -> str:

@@ -54,7 +54,7 @@ def estimate(problem: Problem, batch: jax.Array | None, settings: Settings) -> j
         parts = [(sample, {order: share}) for order, share in shares.items()]
     total = jnp.zeros((), problem.program.graph.output.dtype)
     for sample, part in parts:
-        most = engine.points_per_chunk(problem.program.graph, max(part), jax.default_backend())
+        most = problem.points_per_chunk(max(part), jax.default_backend())
         on_chunk = functools.partial(sample, _Draws(problem, batch, settings, count), part)
         total += devices.map_in_chunks(on_chunk, count, devices.chunk_size(count, most, None)).mean(
             dtype=total.dtype
@@ -98,13 +98,13 @@ def _by_shared_points(draws: _Draws, shares: dict[int, float], index: jax.Array)
         values, pull_back = jax.vjp(problem.values, points)
         return pull_back(jnp.where(jnp.isfinite(values), outputs, jnp.nan))[0]
 
-    chain = chain_of_partials(gradients, faces.place(unit), faces.directions(chosen))
+    chain = chain_of_partials(gradients, faces.place_inside(unit), faces.directions(chosen))
     coordinates = np.arange(faces.dim, dtype=np.int32)
     width = (faces.upper - faces.lower)[None]
     total: jax.Array | int = 0
     for order, share in shares.items():
         prefix = chosen[:, : order - 1]
-        is_new = (prefix[..., None] != coordinates).all(axis=1)
+        is_new = (prefix[..., None] != coordinates[None, None]).all(axis=1)
         terms = draws.settings.size(chain[order - 1] * width)
         terms *= 1 if problem.input_weights is None else problem.input_weights[None]
         terms = jnp.where(is_new, terms, 0).sum(axis=1)
@@ -118,7 +118,8 @@ def _by_partials(draws: _Draws, shares: dict[int, float], index: jax.Array) -> j
     """One order, one subset at each point, in forward mode."""
     problem, faces, ((order, share),) = draws.problem, draws.problem.faces, shares.items()
     chosen, unit, _ = draws(index, order)
-    points = faces.on_face(chosen, jnp.take_along_axis(unit, chosen, axis=1), _background(problem, unit))
+    position = jnp.take_along_axis(unit, chosen, axis=1)
+    points = faces.on_face(chosen, position, _background(problem, unit), inside=True)
     directions = problem.as_inputs(faces.directions(chosen))
     partials = engine.partials(problem.program, problem.as_inputs(points), directions, (order,))
     return share * problem.weigh(draws.settings.size(partials).reshape(len(index), -1).sum(axis=1), chosen)
@@ -146,4 +147,4 @@ def _by_differences(draws: _Draws, shares: dict[int, float], index: jax.Array) -
 
 
 def _background(problem: Problem, unit: jax.Array) -> jax.Array:
-    return problem.faces.place(unit) if problem.faces.anchor is None else problem.faces.anchor
+    return problem.faces.place_inside(unit) if problem.faces.anchor is None else problem.faces.anchor

@@ -7,16 +7,17 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from hkjax import _sequences
+from hkjax import _cost, _sequences
 from hkjax._checks import as_count, as_positive, check_choice
 from hkjax._derivatives.graph import Graph
 from hkjax._derivatives.kinks import MISLEADING, check_forward_mode, find_kinks
 from hkjax._derivatives.tracing import precision_notes
-from hkjax._variation import devices, grid
-from hkjax._variation.subsets import MAX_LISTED, Group
+from hkjax._variation import devices, layouts, search
+from hkjax._variation.subsets import Group
 from hkjax._variation.terms import Plan
 
-MAX_EVALUATIONS = 2**38
+_MAX_REPLICATES = 2**16
+_MAX_GROWTH = 2**10  # of the work under `rtol`, in first passes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Options:
     num_replicates: Any
     grid_size: Any
     mesh: Mesh | None
+    budget: float
 
     def __post_init__(self) -> None:
         check_choice("method", self.method, ("auto", "autodiff", "grid"))
@@ -40,6 +42,12 @@ class Options:
         for name in ("num_samples", "num_replicates", "grid_size", "rtol"):
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, (as_positive if name == "rtol" else as_count)(name, value))
+        object.__setattr__(self, "budget", _cost.as_budget(self.budget))
+        if (self.num_replicates or 0) > _MAX_REPLICATES:
+            raise ValueError(
+                f"num_replicates is {self.num_replicates}, above the limit of 2^16. A few dozen give a sound "
+                "error bar; for accuracy raise num_samples."
+            )
         if self.rtol and self.num_replicates == 1:
             raise ValueError(
                 "rtol needs a standard error, which num_replicates=1 cannot give. Use 2 or more."
@@ -58,23 +66,28 @@ def make_plan(
     method = options.method if options.method != "auto" else "grid" if kinks else "autodiff"
     shares_points = method == "autodiff" and not (is_anchored or options.rtol) and _sharing_pays(groups, dim)
     # Few independent terms pool few degrees of freedom, so they need more replicates for a sound error bar.
-    is_few = shares_points or sum(len(group.term_orders) for group in groups) < 16
+    is_few = shares_points or sum(len(group.listed) or 1 for group in groups) < 16
     replicates = options.num_replicates or (16 if is_few else 8)
     if method == "autodiff":
         check_forward_mode(kinks, 'pass method="grid"')
         # A jet's 3^d products weigh about as much as an eighth as many evaluations.
-        cost = 2**dim + 3**dim // 8 if shares_points else sum(map(_cost, groups))
+        cost = 2**dim + 3**dim // 8 if shares_points else sum(map(_cost_of_one_sample, groups))
         asked = options.num_samples or _default_samples(
             graph, cost, options, fewest=256 if shares_points else 64
         )
         replicates = options.num_replicates or min(replicates, max(asked, 2))
         num_samples = replicates << (-(-asked // replicates) - 1).bit_length()
-        _check_work(cost * num_samples, "num_samples")
-        spare = math.inf if shares_points else max(cost // 20, 2**21 // (graph.size * num_samples))
+        seconds = _check_work(graph, groups, cost * num_samples, options, f"num_samples={num_samples}")
+        spare = math.inf if shares_points else max(cost // 20, 2**21 // (graph.work * num_samples))
         groups = _share_programs(groups, spare)
     else:
         num_samples, replicates = 0, options.num_replicates or 8
-        check_grid(graph, groups, options.grid_size, is_anchored, replicates)
+        # A joint grid is too large to be refined.
+        groups = groups if options.grid_size or options.rtol else layouts.join_high_orders(graph, groups)
+        grids = layouts.lay_out(graph, groups, options.grid_size, is_anchored, replicates)
+        _check_face(graph, groups[-1].order, options.grid_size)
+        points = sum(layout.num_points for layout in grids)
+        seconds = _check_work(graph, groups, points, options, f"grid_size={options.grid_size}")
     return Plan(
         tuple(groups),
         method,
@@ -89,24 +102,29 @@ def make_plan(
         kind="estimate" if is_whole and method == "autodiff" and not kinks else "lower_bound",
         notes=_notes(groups, dim, method, kinks, is_whole) + precision_notes(graph),
         shares_points=shares_points,
+        max_growth=min(options.budget / seconds, _MAX_GROWTH) if options.rtol else 1,
     )
 
 
-def check_grid(
-    graph: Graph, groups: Sequence[Group], size: int | None, is_anchored: bool, replicates: int
-) -> None:
-    """Refuse grids that would not fit in memory or in time."""
-    if size is None:
-        return
-    order = groups[-1].order
-    if (values := (size + 1) ** order * math.prod(graph.output.shape)) > grid.MAX_FACE_VALUES:
+def _check_face(graph: Graph, order: int, size: int | None) -> None:
+    """Refuse a grid that would not fit in memory."""
+    if size is not None and (values := (size + 1) ** order * graph.output.size) > layouts.MAX_FACE_VALUES:
         raise ValueError(
             f"grid_size={size} puts {values:.1e} values on one face of order {order}, above the limit of "
-            f"{grid.MAX_FACE_VALUES:.1e}. Lower grid_size, leave it out, or choose lower orders."
+            f"{layouts.MAX_FACE_VALUES:.1e}. Lower grid_size, leave it out, or choose lower orders."
         )
-    _check_work(
-        sum(grid.num_faces(g, is_anchored, replicates) * (size + 1) ** g.order for g in groups), "grid_size"
-    )
+
+
+def _check_work(
+    graph: Graph, groups: Sequence[Group], evaluations: int, options: Options, asked: str
+) -> float:
+    """The seconds that the evaluations and any searches take, unless that is past the budget."""
+    evaluations += sum(search.num_evaluations(graph.input.size, g.order) for g in groups if g.num_searches)
+    platform, num_devices = devices.platform_of(options.mesh), devices.count_devices(options.mesh)
+    seconds = _cost.seconds_for(evaluations * graph.work, platform, num_devices)
+    work = f"With {asked} and these orders, {evaluations:.1e} evaluations of f"
+    _cost.check_budget(seconds, options.budget, work, f"Lower {asked.partition('=')[0]}, choose lower orders")
+    return seconds
 
 
 def _sharing_pays(groups: Sequence[Group], dim: int) -> bool:
@@ -115,23 +133,15 @@ def _sharing_pays(groups: Sequence[Group], dim: int) -> bool:
     return dim >= 4 and groups[-1].order == dim and products >= 2 * 3**dim
 
 
-def _cost(group: Group) -> int:
+def _cost_of_one_sample(group: Group) -> int:
     """Evaluations of f for one sample of each subset."""
-    return (len(group.listed) or MAX_LISTED) * 2**group.order
+    return group.num_sampled * 2**group.order
 
 
 def _default_samples(graph: Graph, cost: int, options: Options, fewest: int) -> int:
     """As many as about a second of work allows, or a sixteenth of that to start from when refining."""
-    affordable = 1 << (max(2**30 // (cost * max(graph.size, 64)), 1).bit_length() - 1)
+    affordable = 1 << (max(2**30 // (cost * max(graph.work, 64)), 1).bit_length() - 1)
     return min(max(affordable // 16, 128), 2**11) if options.rtol else min(max(affordable, fewest), 2**16)
-
-
-def _check_work(evaluations: int, option: str) -> None:
-    if evaluations > MAX_EVALUATIONS:
-        raise ValueError(
-            f"{option} and orders ask for {evaluations:.1e} evaluations of f, above the limit of "
-            f"{MAX_EVALUATIONS:.1e}. Lower {option}, or choose lower orders."
-        )
 
 
 def _share_programs(groups: Sequence[Group], spare: float) -> list[Group]:
@@ -165,7 +175,7 @@ def _notes(
         )
     notes += [
         f"order {group.order} is estimated from a random sample of its {math.comb(dim, group.order):,} "
-        "subsets, which can miss a rare interaction"
+        "subsets" + ", beside the strong ones that a search found" * bool(group.num_searches)
         for group in groups
         if not group.listed
     ]

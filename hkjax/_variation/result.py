@@ -20,6 +20,8 @@ class Doubt(enum.IntFlag):
     RTOL = enum.auto()
     UNSETTLED = enum.auto()
     NOISY = enum.auto()
+    SPARSE = enum.auto()
+    RARE = enum.auto()
 
 
 _ANCHORS = (
@@ -36,6 +38,11 @@ _EXPLANATIONS = {
         'singularity or a hidden kink; raise num_samples, or pass method="grid"'
     ),
     Doubt.NOISY: "rounding is large beside the range of f, so the grid sees little of it; use x64",
+    Doubt.SPARSE: "a few samples carry a term, so f may have a peak that they miss; raise num_samples",
+    Doubt.RARE: (
+        "an order has too many subsets to try, and strong ones may have been missed; raise num_samples, "
+        "choose lower orders, or measure single subsets with vitali"
+    ),
     Doubt.RTOL: "rtol was not reached",
     Doubt.UNSETTLED: "the grid sums have not settled, so the variation may be much larger",
 }
@@ -55,9 +62,9 @@ class Variation:
         by_input: shaped like one input; for each coordinate, the terms whose subset contains it.
         num_samples: the points used for each subset, on average.
         diverges: whether grid sums keep growing as the grid is refined.
-        reliable: false if the value is not finite, one sample dominates the error, f's corner differences
-            contradict the samples, the box is too coarse for its dtype, a requested `rtol` was not
-            reached, or grid sums have not settled. The repr says which.
+        reliable: false if the value is not finite, a few samples carry it, f's corner differences
+            contradict the samples, strong subsets may have been missed, the box is too coarse for its
+            dtype, a requested `rtol` was not reached, or grid sums have not settled. The repr says which.
         kind: "estimate", or "lower_bound" for a grid sum or when some orders are left out.
         method: "autodiff" or "grid".
         notes: remarks on how the value was computed.
@@ -86,9 +93,11 @@ class Variation:
     num_replicates: int = jax.tree.static()
     _orders: tuple[int, ...] = jax.tree.static()
     _subsets: tuple[tuple[int, ...], ...] = jax.tree.static()
-    # These two are None in a result that was pickled without them.
+    # These are None in a result that was pickled without them.
     _doubts: Any = None  # the bits of `Doubt`
     _anchor: Any = None  # an index into `_ANCHORS`; data, so that results at any anchors stack
+    _subset_errors: Any = None
+    _finds: Any = None  # for each order that is not listed, the subsets that a search found and their terms
 
     @property
     def by_order(self) -> dict[int, jax.Array]:
@@ -103,8 +112,17 @@ class Variation:
     @property
     def by_subset(self) -> dict[tuple[int, ...], Any]:
         """Each subset's term, keyed by coordinates of the flattened input; sampled orders are absent."""
-        values = np.asarray(self._subset_values) if is_concrete(self._subset_values) else self._subset_values
-        return {subset: values[..., i][()] for i, subset in enumerate(self._subsets)}
+        return self._keyed_by_subset(self._subset_values)
+
+    @property
+    def stderr_by_subset(self) -> dict[tuple[int, ...], Any]:
+        """The standard errors of `by_subset`; NaN in a result that was pickled without them."""
+        is_known = self._subset_errors is not None
+        return self._keyed_by_subset(self._subset_errors if is_known else np.nan * self._subset_values)
+
+    def _keyed_by_subset(self, terms: jax.Array) -> dict[tuple[int, ...], Any]:
+        array = np.asarray(terms) if is_concrete(terms) else terms
+        return {subset: array[..., i][()] for i, subset in enumerate(self._subsets)}
 
     @property
     def grid_sums(self) -> dict[int, dict[int, jax.Array]]:
@@ -112,15 +130,26 @@ class Variation:
         return {order: dict(sums) for order, sums in self._grid_sums.items()}
 
     def strongest(self, count: int = 5, *, order: int | None = None) -> dict[tuple[int, ...], float]:
-        """The largest entries of `by_subset` of this order, or of any above 1, largest first."""
+        """The largest terms of this order, or of any above 1, largest first.
+
+        They are those of `by_subset`, and for an order with too many subsets, those that a search found.
+        """
         if not is_concrete(self) or np.ndim(self.value):
             raise ValueError("strongest needs one concrete result. Call it outside jit and vmap.")
         terms = [
             (subset, float(value))
-            for subset, value in self.by_subset.items()
+            for subset, value in (self.by_subset | self._found_terms()).items()
             if (len(subset) == order if order else len(subset) > 1)
         ]
         return dict(sorted(terms, key=lambda term: -term[1])[: as_count("count", count)])
+
+    def _found_terms(self) -> dict[tuple[int, ...], float]:
+        return {
+            tuple(sorted(subset)): value
+            for subsets, values in (self._finds or {}).values()
+            for subset, value in zip(subsets.tolist(), values.tolist(), strict=True)
+            if value > 0
+        }
 
     def interval(self, confidence: float = 0.95) -> tuple[jax.Array, jax.Array]:
         """A Student-t confidence interval for the quantity that `value` estimates."""
@@ -135,14 +164,14 @@ class Variation:
         head = f"Variation({self.kind.replace('_', ' ')} by {self.method}"
         if not is_concrete(self) or np.ndim(self.value) or not hasattr(self.value, "dtype"):
             return f"{head}, value={self.value}, stderr={self.stderr})"
-        sign = "≥ " if self.kind == "lower_bound" else ""
+        if self.kind == "lower_bound" and not is_guaranteed_from_below(self):
+            head = f"Variation(estimate of a lower bound by {self.method}"
+        sign = "≥ " if is_guaranteed_from_below(self) else ""
         parts = zip(self._orders, np.asarray(self._order_values), np.asarray(self._order_errors), strict=True)
         lines = [
             f"{head}: {sign}{self.value:.5g} ± {self.stderr:.2g}, {int(self.num_samples)} points a subset)"
         ]
         lines += [f"  {anchoring(self)}"] if anchoring(self) else []
-        # Leaving orders out lowers the total, but not the terms that are there.
-        sign = "≥ " if self.method == "grid" else ""
         lines += [f"  order {order}: {sign}{value:.5g} ± {error:.2g}" for order, value, error in parts]
         if strongest := [
             f"{subset}: {value:.3g}" for subset, value in self.strongest(3).items() if value > 0
@@ -154,6 +183,15 @@ class Variation:
 def anchor_code(anchor: Any) -> int:
     """The number under which a result remembers this `anchor` argument."""
     return 0 if anchor is None else {"upper": 1, "lower": 2}[anchor] if isinstance(anchor, str) else 3
+
+
+def is_guaranteed_from_below(result: Variation, order: int | None = None) -> bool:
+    """Whether a concrete result, or one order of it, is a grid sum with no random face or subset in it."""
+    orders = result._orders if order is None else (order,)
+    is_listed = {len(subset) for subset in result._subsets}.issuperset(orders)
+    is_unanchored = result._anchor is not None and not np.all(result._anchor)
+    has_random_faces = is_unanchored and min(orders) < np.size(result.by_input) // np.size(result.value)
+    return result.method == "grid" and is_listed and not has_random_faces
 
 
 def anchoring(result: Variation) -> str:

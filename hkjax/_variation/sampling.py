@@ -7,8 +7,7 @@ chunks. Orders differ only in the branch that takes the derivatives; the rest is
 
 import dataclasses
 import functools
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,20 +20,11 @@ from hkjax._variation import devices, subsets
 from hkjax._variation.corners import signed_total
 from hkjax._variation.problem import Problem, magnitude
 from hkjax._variation.subsets import Group
-from hkjax._variation.terms import Plan
+from hkjax._variation.tally import Tally
+from hkjax._variation.terms import DRAWN, AllFinds, Plan, resolve_draws, subset_table
 
 _MAX_REFINED_LENGTH = 2**20
 _MAX_COORDINATES_AT_ONCE = 2**24
-
-
-class Tally(NamedTuple):
-    """The running totals of the integrand."""
-
-    sums: jax.Array  # (term, replicate, 2): the integrand, and the partial with its sign
-    squares: jax.Array  # (term,)
-    peaks: jax.Array  # (term,)
-    by_input: Any  # (group, dim), for drawn subsets
-    blocks: Any  # (term,): how many blocks are done
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,22 +33,15 @@ class Sampler:
 
     problem: Problem
     plan: Plan
-
-    def per_term(self, values: list[Any]) -> np.ndarray:
-        """One value for each group, repeated for each of its terms."""
-        return np.repeat(values, [len(group.term_orders) for group in self.plan.groups])
-
-    @functools.cached_property
-    def last_terms(self) -> np.ndarray:
-        """The number of each group's last term."""
-        return np.cumsum([len(group.term_orders) for group in self.plan.groups]) - 1
+    finds: AllFinds
 
     @functools.cached_property
     def first_blocks(self) -> np.ndarray:
-        """The blocks that `num_samples` gives each term. A drawn order gets as many as a full list."""
-        length = self.plan.num_samples // self.plan.num_replicates
-        drawn = min(length * subsets.MAX_LISTED, _sequences.MAX_POINTS)
-        lengths = self.per_term([length if group.listed else drawn for group in self.plan.groups])
+        """The blocks that `num_samples` gives each term. Drawn subsets get as many as a full list."""
+        plan, length = self.plan, self.plan.num_samples // self.plan.num_replicates
+        lengths = np.full(len(plan.term_orders), length)
+        drawn = [last for last, group in zip(plan.last_terms, plan.groups, strict=True) if not group.listed]
+        lengths[drawn] = min(length * subsets.MAX_LISTED, _sequences.MAX_POINTS)
         return (lengths // self.block).astype(np.int32)
 
     @functools.cached_property
@@ -73,25 +56,25 @@ class Sampler:
         return min(self.plan.num_samples // self.plan.num_replicates, 1 << max(room.bit_length() - 1, 0))
 
     def empty(self) -> Tally:
-        dtype = self.problem.sum_dtype
-        terms, inputs = len(self.first_blocks), (len(self.plan.groups), self.problem.faces.dim)
-        totals = [
-            jnp.zeros(shape, dtype) for shape in ((terms, self.plan.num_replicates, 2), terms, terms, inputs)
-        ]
-        return Tally._make([*totals, np.zeros(terms, np.int32)])
+        num_terms = len(self.plan.term_orders)
+        return Tally.empty(self.problem, num_terms, self.plan.num_replicates, 2)._replace(
+            by_input=self.problem.zeros((len(self.plan.groups), self.problem.faces.dim)),
+            blocks=np.zeros(num_terms, np.int32),
+        )
 
     def extend(self, tally: Tally, blocks: Any) -> Tally:
         """Add this many blocks to each term. With NumPy counts the loop can be differentiated."""
         xp: Any = np if isinstance(blocks, np.ndarray) else jnp
         sizes = self._units_per_chunk()
         term_ends = xp.cumsum(blocks, dtype=np.int32)
-        group_ends = term_ends[self.last_terms]
+        group_ends = term_ends[self.plan.last_terms]
         group_units = xp.diff(group_ends, prepend=np.int32(0))
         group_chunks = -(-group_units // sizes)
         chunk_ends = xp.cumsum(group_chunks, dtype=np.int32)
         # Chunk c of a group starts at unit c * size + origin; unit u of a term is its block u + offset.
         origins = group_ends - group_units - (chunk_ends - group_chunks) * sizes
         schedule, offsets = xp.stack([sizes, origins, group_ends], axis=1), tally.blocks + blocks - term_ends
+        table = self._table()
         branches = [functools.partial(self._on_group, i, sizes[i]) for i in range(len(sizes))]
 
         @functools.partial(jax.checkpoint, prevent_cse=False)
@@ -103,28 +86,22 @@ class Sampler:
             unit = jnp.minimum(chunk * size + origin + position, end - 1)
             term = (unit[:, None] >= term_ends[None, :-1]).sum(axis=1, dtype=np.int32)
             fractions = self._fractions(term, unit + jnp.asarray(offsets)[term])
-            return term, *lax.switch(group, branches, jnp.asarray(self._table)[term], fractions, is_real)
+            return term, *lax.switch(group, branches, table[term], fractions, is_real)
 
         def add(chunk: jax.Array, tally: Tally) -> Tally:
             term, samples, by_input = on_chunk(chunk)
-            samples = samples.astype(tally.sums.dtype)
-            frozen = lax.stop_gradient(samples[..., 0])
-            return tally._replace(
-                sums=tally.sums.at[term].add(samples.sum(axis=2), mode="promise_in_bounds"),
-                squares=tally.squares.at[term].add(jnp.square(frozen).sum((1, 2)), mode="promise_in_bounds"),
-                peaks=tally.peaks.at[term].max(frozen.max((1, 2)), mode="promise_in_bounds"),
-                by_input=tally.by_input if by_input is None else tally.by_input + by_input,
-            )
+            tally = tally.add(samples, term)
+            return tally if by_input is None else tally._replace(by_input=tally.by_input + by_input)
 
         totals = lax.fori_loop(np.int32(0), chunk_ends[-1], add, tally._replace(blocks=None))
         return totals._replace(blocks=tally.blocks + blocks)
 
     def _chunk_points(self, group: Group) -> int:
-        most = engine.points_per_chunk(self.problem.program.graph, group.order, self.plan.platform)
+        most = self.problem.points_per_chunk(group.order, self.plan.platform)
         return max(min(most, _MAX_COORDINATES_AT_ONCE // self._num_coordinates(group)), 1)
 
     def _units_per_chunk(self) -> np.ndarray:
-        totals = np.diff(np.cumsum(self.first_blocks)[self.last_terms], prepend=0).tolist()
+        totals = np.diff(np.cumsum(self.first_blocks)[self.plan.last_terms], prepend=0).tolist()
         unit, count = self.plan.num_replicates * self.block, devices.count_devices(self.plan.mesh)
         most = [self._chunk_points(group) * count // unit for group in self.plan.groups]
         return np.array(
@@ -136,10 +113,9 @@ class Sampler:
         faces = self.problem.faces
         return (0 if group.listed else group.order) + (faces.dim if faces.anchor is None else group.order)
 
-    @property
-    def _table(self) -> np.ndarray:
+    def _table(self) -> jax.Array:
         width, dim = self.plan.groups[-1].order, self.problem.faces.dim
-        return np.concatenate([group.table(dim, width) for group in self.plan.groups])
+        return jnp.concatenate([subset_table(group, self.finds, dim, width) for group in self.plan.groups])
 
     def _fractions(self, term: jax.Array, block: jax.Array) -> jax.Array:
         """Each unit's points, shaped (unit, replicate * point, coordinate)."""
@@ -157,35 +133,41 @@ class Sampler:
         """The integrand on the first `size` units, shaped (unit, replicate, point, 2), and by input."""
         plan, group, dim = self.plan, self.plan.groups[number], self.problem.faces.dim
         rows = fractions[:size, :, : self._num_coordinates(group)].reshape(size * fractions.shape[1], -1)
-        if group.listed:
-            chosen = jnp.repeat(listed[:size, : group.order], fractions.shape[1], axis=0)
-        else:
-            chosen, rows = subsets.draw(rows[:, : group.order], dim), rows[:, group.order :]
+        given = chosen = jnp.repeat(listed[:size, : group.order], fractions.shape[1], axis=0)
+        dtype = self.problem.sum_dtype
+        if not group.listed:
+            found = subset_table(group, self.finds, dim, group.order)
+            chosen, counts = resolve_draws(given, rows[:, : group.order], dim, found, dtype)
+            rows = rows[:, group.order :]
         integrand = functools.partial(_integrand, group, plan.norm)
         samples = devices.map_rows(
             integrand, self.problem, (chosen, rows), self._chunk_points(group), plan.mesh
-        )
+        ).astype(dtype)
+        samples = samples if group.listed else counts[:, None] * samples
         samples = samples.reshape(size, plan.num_replicates, -1, 2)
         samples = jnp.where(is_real[:size, None, None, None], samples, 0)
         by_input = None
         if not all(group.listed for group in plan.groups):
-            by_input = jnp.zeros((len(plan.groups), dim), samples.dtype)
+            by_input = self.problem.zeros((len(plan.groups), dim))
             if not group.listed:
-                by_input = by_input.at[number, chosen].add(samples[..., 0].reshape(-1, 1))
+                drawn = jnp.where(given == DRAWN, samples[..., 0].reshape(-1, 1), 0)
+                by_input = by_input.at[number, chosen].add(drawn, mode="drop")
         return jnp.pad(samples, ((0, len(is_real) - size), (0, 0), (0, 0), (0, 0))), by_input
 
 
 def _integrand(group: Group, norm: str, problem: Problem, rows: tuple[jax.Array, jax.Array]) -> jax.Array:
     (chosen, fractions), faces = rows, problem.faces
     unit = _sequences.to_unit(fractions, faces.dtype)
-    points = faces.place(unit) if faces.anchor is None else faces.on_face(chosen, unit, faces.anchor)
+    if faces.anchor is None:
+        points = faces.place_inside(unit)
+    else:
+        points = faces.on_face(chosen, unit, faces.anchor, inside=True)
     directions = problem.as_inputs(faces.directions(chosen))
     partials = engine.partials(problem.program, problem.as_inputs(points), directions, group.orders)
     partials = partials.reshape(len(group.orders), len(points), -1)
     # A shorter subset is padded with zero directions. Its own partial comes earlier in the chain.
-    partial = partials[0]
+    partial = jnp.where(chosen[:, :1] < faces.dim, partials[0], 0)
     for order, later in zip(group.orders[1:], partials[1:], strict=True):
         partial = jnp.where(chosen[:, order - 1, None] < faces.dim, later, partial)
     samples = problem.weigh(magnitude(partial, norm).sum(axis=1), chosen)
-    samples = samples if group.listed else float(math.comb(faces.dim, group.order)) * samples
     return jnp.stack([samples, signed_total(lax.stop_gradient(partial))], axis=1)

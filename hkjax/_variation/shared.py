@@ -8,7 +8,6 @@ import functools
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
@@ -16,12 +15,13 @@ from hkjax import _sequences
 from hkjax._derivatives import algebra, engine
 from hkjax._variation import devices
 from hkjax._variation.problem import Problem, magnitude
-from hkjax._variation.sampling import Tally
+from hkjax._variation.subsets import padded
+from hkjax._variation.tally import Tally
 from hkjax._variation.terms import Plan
 
 
 def sample(problem: Problem, plan: Plan) -> Tally:
-    """The terms' sums, with blocks of one point. The squares and the peak are those of their total."""
+    """The terms' sums, with blocks of one point."""
     (group,), faces, replicates = plan.groups, problem.faces, plan.num_replicates
     length = plan.num_samples // replicates
     most = engine.points_per_chunk(problem.program.graph, faces.dim, plan.platform, is_algebra=True)
@@ -36,31 +36,25 @@ def sample(problem: Problem, plan: Plan) -> Tally:
         # The barrier keeps XLA from scrambling again in each kernel that reads the points.
         rows = lax.optimization_barrier(fractions.reshape(-1, faces.dim))
         samples = devices.map_rows(functools.partial(_integrands, plan), problem, rows, most, plan.mesh)
-        return samples.reshape(replicates, block, -1)
+        return samples.T.reshape(-1, replicates, block, 1)
 
-    def add(totals: Any, start: Any) -> tuple[Any, None]:
-        (sums, squares, peak), samples = totals, on_chunk(start).astype(dtype)
-        whole = lax.stop_gradient(samples).sum(axis=2)
-        return (
-            sums + samples.sum(axis=1),
-            squares + jnp.square(whole).sum(),
-            jnp.maximum(peak, whole.max()),
-        ), None
+    def add(tally: Tally, start: Any) -> tuple[Tally, None]:
+        return tally.add(on_chunk(start), slice(None)), None
 
-    dtype, count = problem.sum_dtype, len(group.listed)
-    empty: Any = np.zeros((replicates, count), dtype), np.zeros((), dtype), np.zeros((), dtype)
-    (sums, squares, peak), _ = lax.scan(add, empty, np.arange(0, length, block, dtype=np.int32))
-    return Tally(sums.T[..., None], squares[None], peak[None], None, np.full(count, length, np.int32))
+    count = len(group.listed)
+    empty = Tally.empty(problem, count, replicates, 1)
+    tally, _ = lax.scan(add, empty, np.arange(0, length, block, dtype=np.int32))
+    return tally._replace(blocks=np.full(count, length, np.int32))
 
 
 def _integrands(plan: Plan, problem: Problem, fractions: jax.Array) -> jax.Array:
     """Each subset's weighted magnitude, shaped (point, term)."""
     (group,), faces = plan.groups, problem.faces
-    points = problem.as_inputs(faces.place(_sequences.to_unit(fractions, faces.dtype)))
+    points = problem.as_inputs(faces.place_inside(_sequences.to_unit(fractions, faces.dtype)))
     axes = np.tile(np.arange(faces.dim, dtype=np.int32), (len(points), 1))
     masks = [sum(1 << j for j in subset) for subset in group.listed]
     directions = problem.as_inputs(faces.directions(axes))
     partials = algebra.partials(problem.program, points, directions, (0, *sorted(masks)))
     partials = engine.where_defined(partials[:1], partials).reshape(len(partials), len(points), -1)
     sizes = magnitude(partials, plan.norm).sum(axis=2)[1 + np.argsort(np.argsort(masks))]
-    return problem.weigh(sizes.T, group.table(faces.dim, faces.dim)[None])
+    return problem.weigh(sizes.T, padded(group.listed, faces.dim, faces.dim)[None])

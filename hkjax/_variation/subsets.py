@@ -9,18 +9,24 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
+from hkjax import _sequences
 from hkjax._checks import as_count
 from hkjax._derivatives.engine import MAX_ORDER
 
 MAX_LISTED = 1024
+NUM_SEARCHES = 128
+# A search needs a random split to part a subset's k coordinates, which has a chance of k!/k^k.
+_MAX_SEARCHED_ORDER = 4
 
 
 @dataclasses.dataclass(frozen=True)
 class Group:
     """Subsets that go through one compiled program. Each listed subset is one term of the result.
 
-    If `listed` is empty the group has one order and one term, and its subsets are drawn at random.
+    If `listed` is empty the group has one order. It then has a term for each search for a strong subset,
+    and a last term for all the other subsets, which are drawn at random.
     """
 
     orders: tuple[int, ...]
@@ -31,12 +37,17 @@ class Group:
         return self.orders[-1]
 
     @property
-    def term_orders(self) -> list[int]:
-        return [len(subset) for subset in self.listed] or [self.order]
+    def num_searches(self) -> int:
+        return 0 if self.listed or self.order > _MAX_SEARCHED_ORDER else NUM_SEARCHES
 
-    def table(self, dim: int, width: int) -> np.ndarray:
-        """A row for each term: its subset, padded."""
-        return padded(self.listed or [()], dim, width)
+    @property
+    def num_sampled(self) -> int:
+        """How many subsets' worth of points the group takes."""
+        return len(self.listed) or self.num_searches + MAX_LISTED
+
+    @property
+    def term_orders(self) -> list[int]:
+        return [len(subset) for subset in self.listed] or [self.order] * (self.num_searches + 1)
 
 
 def padded(subsets: Iterable[tuple[int, ...]], dim: int, width: int) -> np.ndarray:
@@ -82,12 +93,34 @@ def draw(fractions: jax.Array, dim: int) -> jax.Array:
     for j in range(fractions.shape[-1]):
         index = _scale(fractions[..., j], dim - j)
         for taken in ascending:
-            index += index >= taken
+            index = jnp.where(index >= taken, index + 1, index)
         chosen.append(index)
         for i, taken in enumerate(ascending):
             ascending[i], index = jnp.minimum(taken, index), jnp.maximum(taken, index)
         ascending.append(index)
     return jnp.stack(chosen, axis=-1)
+
+
+def fingerprint(chosen: jax.Array) -> jax.Array:
+    """A 32-bit name for each row of coordinates, whatever their order."""
+    return _sequences.scatter_bits(chosen).sum(axis=-1, dtype=np.uint32)
+
+
+def draw_others(fractions: jax.Array, dim: int, excluded: jax.Array) -> jax.Array:
+    """Like `draw` for rows of fractions, but uniform over the subsets that are not rows of `excluded`."""
+    names = fingerprint(excluded)
+
+    def draw_again(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        fractions, _ = state
+        is_excluded = (fingerprint(draw(fractions, dim))[:, None] == names[None]).any(axis=1)
+        return jnp.where(
+            is_excluded[:, None], _sequences.scatter_bits(fractions), fractions
+        ), is_excluded.any()
+
+    # Inside shard_map, the loop's state has to vary over the same devices as the names from the start.
+    fractions = fractions + jnp.zeros_like(names[0])
+    start = fractions, jnp.ones_like(fractions[0, 0], bool)
+    return draw(lax.while_loop(lambda state: state[1], draw_again, start)[0], dim)
 
 
 def _scale(fraction: jax.Array, count: int) -> jax.Array:

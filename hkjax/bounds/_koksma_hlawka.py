@@ -8,7 +8,6 @@ import numpy as np
 
 from hkjax._checks import (
     as_count,
-    as_examples,
     as_key,
     as_labels,
     as_non_negative,
@@ -17,14 +16,19 @@ from hkjax._checks import (
     check_concrete,
     flat_examples,
 )
+from hkjax._cost import DEFAULT_LIMIT, as_budget
 from hkjax._derivatives.engine import MAX_ORDER
 from hkjax._derivatives.tracing import precision_notes
-from hkjax._discrepancy.measures import as_joint_measure, required_domain
-from hkjax._discrepancy.star import DEFAULT_BUDGET, as_budget
+from hkjax._discrepancy.measures import as_joint_measure, read_points, required_domain
+from hkjax._discrepancy.star import DEFAULT_BUDGET
+from hkjax._errors import NotApplicableError
+from hkjax._networks.layers import network_function
+from hkjax._networks.parameters import is_weights_only
 from hkjax.bounds import _koksma_hlawka_forms as forms
 from hkjax.bounds._arguments import as_loss_range
 from hkjax.bounds._koksma_hlawka_forms import Factors, Sample
 from hkjax.bounds._koksma_hlawka_integrand import Integrand, flat_box
+from hkjax.bounds._koksma_hlawka_labels import read_against_teacher, read_labels
 from hkjax.bounds._koksma_hlawka_result import KoksmaHlawkaBound, multiply_out
 
 # The forms in which each option has a meaning.
@@ -81,7 +85,8 @@ def koksma_hlawka(
         anchor: the variation's, "upper" or "lower". The discrepancy's boxes are chosen to match.
         loss: a function of (prediction, label), or a name that `complexity.lipschitz_bound` knows.
         teacher: a function or network that gives each x its label.
-        labels: one y for each point, with classes one-hot. Without a `loss`, g is called as g(x, y).
+        labels: one y for each point. Classes are as in `complexity.margins`, or one-hot rows; the measure
+            may have one coordinate for them, or one for each. Without a `loss`, g is called as g(x, y).
         variation: a known upper bound on V at this anchor, a dict of them by subset (those left out are
             0), or a `relu.ExactVariation`. It is taken on trust, unless a coarse grid refutes it.
         lipschitz: likewise, a known upper bound on the loss's Euclidean Lipschitz constant on the box.
@@ -91,7 +96,8 @@ def koksma_hlawka(
         key, num_samples: for an estimate of V, as in `hardy_krause`.
         delta: the probability that the bound fails, when the measure is `HeldOut` or `Unknown`.
         loss_range: the loss's width or (low, high), if known. It serves only to judge `vacuous`.
-        budget, progress: for the star discrepancy, as in `star_discrepancy`.
+        budget, progress: for the star discrepancy, as in `star_discrepancy`. A budget above 600 also
+            lifts the limit on the estimate of V and on the L2 discrepancy.
 
     Example:
         >>> import hkjax, numpy as np
@@ -110,11 +116,18 @@ def koksma_hlawka(
             "measure is required, since the bound is false if the data follow another. Pass a Box or a "
             "dimension for the uniform measure, or one of hkjax.measures."
         )
-    x = as_examples("points", points, concrete=True)
-    y = None if labels is None else as_labels("labels", labels, len(x), inputs="points", concrete=True)
+    x, y = read_points(points, measure), None
+    examples = x if x.ndim > 1 else x[:, None]
+    if loss is not None and labels is not None and teacher is None:
+        y, measure, loss = read_labels(network_function(g, activation, "g"), examples, labels, measure, loss)
+    elif labels is not None:
+        y = as_labels("labels", labels, len(x), inputs="points", concrete=True)
     measure, joint = as_joint_measure(measure, x, y)
     box = required_domain(measure, joint)
     input_shape = x.shape[1:] or (box.shape if y is None else (1,))
+    if loss is not None and teacher is not None:
+        target = network_function(teacher, activation if is_weights_only(teacher) else None, "teacher")
+        loss = read_against_teacher(target, x.reshape(len(x), *input_shape), loss)
     integrand = Integrand(
         g, loss, teacher, activation, flat_box(box), input_shape, None if y is None else y.shape[1:]
     )
@@ -136,6 +149,7 @@ def koksma_hlawka(
         {
             "key": as_key(key),
             "num_samples": None if num_samples is None else as_count("num_samples", num_samples),
+            "budget": max(sample.budget, DEFAULT_LIMIT),
         },
     )
     trivial = None if loss_range is None else float(as_loss_range(loss_range)[1])
@@ -201,12 +215,10 @@ class _Request:
         if constant is None:
             try:
                 constant = self.integrand.lipschitz_bound()
-            except ValueError as error:
-                reason = (
-                    f"no Lipschitz constant follows from the weights: {error} Pass lipschitz= if you know one"
-                )
+            except NotApplicableError as error:
+                reason = f"{error} Pass lipschitz= if you know a constant"
                 if required:
-                    raise ValueError(f"form='lipschitz' needs a constant, but {reason}.") from error
+                    raise NotApplicableError(f"form='lipschitz' needs a constant, but {reason}.") from error
                 return Factors(math.inf, "unknown", notes=(*notes, reason))
         return forms.lipschitz_form(
             self.integrand, self.sample, constant, self.grid_size, self.lipschitz is not None

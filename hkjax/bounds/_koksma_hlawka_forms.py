@@ -9,6 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from hkjax._checks import as_non_negative
+from hkjax._cost import DEFAULT_LIMIT
 from hkjax._discrepancy.l2 import as_input_weights, weighted_l2_discrepancy
 from hkjax._discrepancy.measures import Empirical, HeldOut, Measure, Unknown
 from hkjax._discrepancy.star import projected_discrepancy
@@ -172,7 +173,12 @@ def l2_form(factors: Factors, sample: Sample, integrand: Integrand, weights: np.
             Empirical(measure.points, integrand.box) if isinstance(measure, HeldOut | Empirical) else measure
         )
         discrepancy += weighted_l2_discrepancy(
-            sample.points, known, anchor=sample.anchor, input_weights=weights
+            sample.points,
+            known,
+            anchor=sample.anchor,
+            input_weights=weights,
+            budget=max(sample.budget, DEFAULT_LIMIT),
+            progress=sample.progress,
         )
     return dataclasses.replace(factors, discrepancy=float(discrepancy))
 

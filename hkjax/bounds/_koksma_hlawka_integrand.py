@@ -12,12 +12,15 @@ from scipy import linalg
 
 from hkjax._box import Box, flat_corners
 from hkjax._complexity.lipschitz import lipschitz_bound
-from hkjax._complexity.losses import as_loss
+from hkjax._complexity.losses import Loss
+from hkjax._complexity.operators import activation_constants
 from hkjax._derivatives.graph import Program
 from hkjax._derivatives.kinks import find_kinks
 from hkjax._derivatives.tracing import trace
-from hkjax._networks.layers import network_function
-from hkjax._networks.parameters import is_weights_only
+from hkjax._errors import NotApplicableError
+from hkjax._networks.layers import network_function, read_layers
+from hkjax._networks.parameters import is_weights_only, named_kernels
+from hkjax._promotion import standard_promotion
 from hkjax._relu.net import Stage, compose, read_exact_stages
 from hkjax._relu.regions import LinearRegions
 
@@ -78,7 +81,7 @@ class Integrand:
         """The function traced in float64, where its code allows that."""
         function, shape = self.function, self.box.shape
         try:
-            with jax.enable_x64(True):
+            with jax.enable_x64(True), standard_promotion():
                 wide = trace(function, jax.ShapeDtypeStruct(shape, np.float64), name="g", origin="points")
             # Random numbers drawn inside g would be other ones than the caller gets.
             if jax.enable_x64.value or all(
@@ -108,26 +111,27 @@ class Integrand:
         return np.concatenate(chunks, dtype=np.float64)[: len(points)]
 
     def lipschitz_bound(self) -> float:
-        """An upper bound from the weights; a ValueError says why there is none."""
+        """An upper bound from the weights; a NotApplicableError says why there is none."""
         if callable(self.loss) or (self.loss is None and self.label_shape is not None):
-            raise ValueError("the loss is a function, not one of the named losses.")
-        bound = lipschitz_bound(
-            self.g,
-            loss=self.loss,
-            domain=self.box,
-            teacher=self.teacher,
-            input_shape=self.input_shape or (1,),
-            activation=self.activation,
+            raise NotApplicableError("the loss is a function, and only the named losses have known slopes.")
+        shape = self.input_shape or (1,)
+        _check_readable("g", self.g, shape, self.activation)
+        if self.teacher is not None:
+            _check_readable("teacher", self.teacher, shape, self._teacher_activation)
+        options = {"domain": self.box, "input_shape": shape, "activation": self.activation}
+        return (
+            float(lipschitz_bound(self.g, loss=self.loss, teacher=self.teacher, **options)) * _FLOAT32_MARGIN
         )
-        return float(bound) * _FLOAT32_MARGIN
 
     def exact_variation(self, anchor: str) -> Terms | None:
         """The variation of a ReLU net, or of its absolute error, on at most two coordinates."""
-        if self.box.dim > 2 or self.loss != ("absolute" if self._has_target else None):
+        if self.box.dim > 2 or getattr(self.loss, "name", self.loss) != (
+            "absolute" if self._has_target else None
+        ):
             return None
         try:
             regions = LinearRegions(self._stages(), self.box, _MAX_REGIONS)
-        except ValueError:  # not such a net, or one with too many regions
+        except NotApplicableError:  # not such a net, or one with too many regions
             return None
         return regions.hardy_krause(anchor).by_subset
 
@@ -163,17 +167,27 @@ def flat_box(box: Box) -> Box:
 
 @jax.jit
 def _evaluate(program: Program, points: jax.Array) -> jax.Array:
-    return jax.vmap(program)(points)
+    return program.on_batch(points)
 
 
-def _named_loss(name: Any) -> Callable[[Any, Any], Any]:
-    rule = as_loss(name)
+def _check_readable(name: str, model: Any, shape: tuple[int, ...], activation: Any) -> None:
+    """Refuse, in the caller's terms, a model whose Lipschitz constant does not follow from its layers."""
+    try:
+        activation_constants(read_layers(model, input_shape=shape, activation=activation, name=name))
+    except NotApplicableError as error:
+        if named_kernels(model, name) is None:
+            reason = f"{name} is a plain function, and no Lipschitz constant can be read from its operations."
+        else:
+            reason = f"no Lipschitz constant follows from {name}'s weights: {error}"
+        raise NotApplicableError(reason) from error
 
+
+def _named_loss(rule: Loss) -> Callable[[Any, Any], Any]:
     def loss(prediction: Any, label: Any) -> Any:
         if jnp.size(prediction) != jnp.size(label):
             raise ValueError(
                 f"g has {jnp.size(prediction)} outputs but a label has {jnp.size(label)}; "
-                "one-hot encode classes"
+                "pass one target for each output"
             )
         return rule.value(jnp.ravel(prediction), jnp.ravel(label))
 

@@ -11,8 +11,9 @@ from hkjax._checks import as_real_array, is_concrete
 from hkjax._complexity.norms import read_references
 from hkjax._complexity.on_data import margins
 from hkjax._complexity.operators import activation_constants, spectral_product
+from hkjax._errors import NotApplicableError
 from hkjax._networks.layers import Layer, read_layers
-from hkjax._networks.parameters import is_weights_only
+from hkjax._networks.parameters import is_weights_only, split_parameters
 from hkjax._roots import safe_norm
 from hkjax.bounds._arguments import IID, as_delta, at_least, count_examples, deviation, log, positive
 from hkjax.bounds._result import Bound
@@ -43,10 +44,10 @@ def spectral_margin(
     weights from one more unit in each layer, which is constantly 1.
 
     Args:
-        network: a classifier that is a chain of layers, with activations that map 0 to 0.
+        network: a classifier that is a chain of layers, with fixed activations that map 0 to 0.
             See `hkjax.complexity`, also for `activation`.
         x: the training inputs, along the first axis.
-        y: their class indices; 0 or −1 and 1 for a single output.
+        y: their classes, as in `complexity.margins`.
         margin: γ.
         delta: the probability of failure.
         reference: a network fixed before the sample, such as the initial one. Zero by default.
@@ -65,6 +66,10 @@ def spectral_margin(
     """
     x, margin, delta = as_real_array("x", x), positive("margin", margin), as_delta(delta)
     n = at_least("The number of examples in x", count_examples("x", x), 2)
+    if not is_weights_only(network):
+        # A parameter that is a NumPy scalar would pass for a number in the code.
+        parameters, rebuild = split_parameters(network)
+        network = rebuild(jax.tree.map(jnp.asarray, parameters))
     layers = read_layers(network, input_shape=x.shape[1:], activation=activation)
     references = read_references(reference, layers, x.shape[1:])
     has_bias = any(layer.has_bias for layer in layers)
@@ -115,16 +120,22 @@ def _activation_gain(layers: Sequence[Layer], has_bias: bool) -> Any:
     """The product of the activations' constants; NaN if a traced check finds the theorem not to apply."""
     gain: Any = 1.0
     for index, (layer, constant) in enumerate(zip(layers, activation_constants(layers), strict=True)):
+        if not layer.activation.is_fixed:
+            raise NotApplicableError(
+                f"network's activation after layer {index} ({layer.activation.name}) holds an array, such as "
+                "PReLU's learned slope, but the margin bound needs activations fixed before the sample. "
+                "If it is fixed, write it as a Python number."
+            )
         offset = jnp.abs(layer.activation.apply(jnp.zeros(layer.sizes[1]))).max()
         if is_concrete(offset) and offset != 0:
-            raise ValueError(
+            raise NotApplicableError(
                 f"network's activation after layer {index} ({layer.activation.name}) does not map 0 to 0, "
                 "which the margin bound needs. ReLU, tanh, GELU and SiLU do."
             )
         if not layer.has_bias:
             offset += jnp.abs(layer.bias).max()  # Padding by a constant other than zero.
         # The constant unit passes through unchanged, with slope 1.
-        gain *= jnp.where(offset == 0, jnp.maximum(constant, has_bias), jnp.nan)
+        gain *= jnp.where(offset == 0, jnp.maximum(constant, float(has_bias)), jnp.nan)
     return gain
 
 

@@ -6,8 +6,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hkjax._checks import as_count, as_key, as_real_array
-from hkjax._networks.parameters import split_parameters
+from hkjax._checks import as_count, as_key, as_real_array, is_concrete
+from hkjax._networks.adapters import is_nnx_module
+from hkjax._networks.evaluation import nnx_copy
+from hkjax._networks.parameters import other_state, split_parameters
 from hkjax.bounds._arguments import (
     as_data,
     as_delta,
@@ -85,7 +87,8 @@ def gaussian_kl(posterior_mean: Any, prior_mean: Any, posterior_std: Any, prior_
     """KL(N(μ, σ²) ‖ N(μ₀, σ₀²)) = Σ ((μ − μ₀)²/σ₀² + σ²/σ₀² − 1 − ln(σ²/σ₀²)) / 2, in nats. Exact.
 
     The means are modules or pytrees of one structure. Each standard deviation is one number, or has
-    that structure too. Only trained parameters count: not BatchNorm's statistics, say.
+    that structure too. Only trained parameters get noise. So other state, such as BatchNorm's statistics,
+    must be the prior's: any change to it has an infinite divergence, and is refused (NaN if it is traced).
 
     Example:
         >>> from hkjax import bounds
@@ -99,11 +102,29 @@ def gaussian_kl(posterior_mean: Any, prior_mean: Any, posterior_std: Any, prior_
         _leaves("posterior_std", posterior_std, parameters, positive),
         _leaves("prior_std", prior_std, parameters, positive),
     )
-    total = jnp.zeros(())
+    total = _state_divergence(posterior_mean, prior_mean)
     for mean, prior, std, prior_scale in zip(*columns, strict=True):
         log_ratio = 2 * log(std / prior_scale)
         spread = jnp.maximum(jnp.expm1(log_ratio) - log_ratio, 0)
         total += jnp.sum(((mean - prior) / prior_scale) ** 2 + spread) / 2
+    return total
+
+
+def _state_divergence(posterior: Any, prior: Any) -> jax.Array:
+    """Zero if the state that gets no noise is the prior's."""
+    total, prior_state = jnp.zeros(()), other_state(prior)
+    for path, own in other_state(posterior).items():
+        if path in prior_state:
+            is_same = own.shape == prior_state[path].shape and (own == prior_state[path]).all()
+        else:  # A prior of parameters alone stands for the state that layers start with.
+            is_same = (own == 0).all() | (own == 1).all()
+        if is_concrete(is_same) and not is_same:
+            raise ValueError(
+                f"posterior_mean's state {path}, such as BatchNorm's statistics, differs from prior_mean's. "
+                "It gets no noise, so the divergence is infinite. Fit it on other rows and give both models "
+                "the same, or use LayerNorm."
+            )
+        total += jnp.where(is_same, 0.0, jnp.nan)
     return total
 
 
@@ -122,7 +143,8 @@ def gibbs_risk(
 
     Args:
         losses: `losses(model, data)` gives one loss for each example.
-        model: the posterior's mean: an NNX module or a pytree of parameters. It is not changed.
+        model: the posterior's mean: an NNX module, which runs in evaluation mode, a TrainState or a pytree
+            of parameters. It is not changed. Give `gaussian_kl` the same, so that it checks its state.
         data: an array or a pytree of arrays, with the examples along the first axis.
         std: the posterior's standard deviation: one number, or shaped like the model.
         key: draws the noise.
@@ -149,6 +171,8 @@ def gibbs_risk(
         leaves = zip(means, stds, jax.random.split(key, len(means)), strict=True)
         drawn = [mean + scale * jax.random.normal(k, mean.shape) for mean, scale, k in leaves]
         sampled = rebuild(jax.tree.unflatten(jax.tree.structure(parameters), drawn))
+        # In training mode BatchNorm would make each example's loss depend on the others.
+        sampled = nnx_copy(sampled) if is_nnx_module(sampled) else sampled
         return per_example("losses", losses(sampled, data), n).mean()
 
     return mean_estimate(_GIBBS, jax.lax.map(risk, keys, batch_size=_BATCH))

@@ -10,6 +10,7 @@ import optax
 
 from hkjax._checks import as_count, as_key, as_real_array, is_concrete
 from hkjax._networks.parameters import split_parameters
+from hkjax._promotion import standard_promotion
 from hkjax._roots import safe_norm
 from hkjax.bounds._arguments import (
     as_data,
@@ -53,7 +54,7 @@ def rademacher(
     n, delta, (width, assumptions) = at_least("n", n, 1), as_delta(delta), bounded_loss(loss_range)
     if isinstance(complexity, Estimate):
         # Sampling noise can take the estimate of a small complexity below zero.
-        complexity = dataclasses.replace(complexity, value=complexity.value * (complexity.value > 0))
+        complexity = dataclasses.replace(complexity, value=abs(complexity.value) / 2 + complexity.value / 2)
     size = at_least("complexity", complexity)
     sampling = 3 * width * deviation(n, log((4 if two_sided else 2) / delta))
     value = 2 * at_least("lipschitz", lipschitz) * size + sampling
@@ -119,7 +120,7 @@ def empirical_rademacher(values: Any, key: Any = None, *, num_samples: int = 102
         raise ValueError(f"values has shape {values.shape}. Pass a (models, examples) table.")
     keys = jax.random.split(as_key(key), as_count("num_samples", num_samples, 2))
     # A shift shared by all models leaves the expectation as it is, and only adds noise.
-    return mean_estimate(_NAME, _best_correlations(values - values.mean(axis=0), keys))
+    return mean_estimate(_NAME, _best_correlations(values - values.mean(axis=0, keepdims=True), keys))
 
 
 def fitted_rademacher(
@@ -161,6 +162,8 @@ def fitted_rademacher(
         count_examples("data", data),
         jax.random.split(as_key(key), as_count("num_samples", num_samples, 2)),
     )
+    if optimizer is not None and not hasattr(optimizer, "update"):
+        raise TypeError(f"optimizer must be an Optax optimiser such as optax.adam(0.01), got {optimizer!r}.")
     data = jax.tree.map(jnp.asarray, data)
     parameters, rebuild = split_parameters(model)
     inside = project or (lambda parameters: parameters)
@@ -192,10 +195,16 @@ def _best_correlations(values: jax.Array, keys: jax.Array) -> jax.Array:
 def _lowest_value(
     objective: Callable[[Any], Any], start: Any, optimizer: Any, project: Callable[[Any], Any], num_steps: int
 ) -> jax.Array:
+    optimizer = optax.with_extra_args_support(optimizer)
+
     def step(carry: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], jax.Array]:
         parameters, state = carry
         value, gradient = jax.value_and_grad(objective)(parameters)
-        updates, state = optimizer.update(gradient, state, parameters)
+        # A line search, as in L-BFGS, needs the objective too.
+        with standard_promotion():
+            extra = {"value": value, "grad": gradient, "value_fn": objective}
+            updates, state = optimizer.update(gradient, state, parameters, **extra)
         return (project(optax.apply_updates(parameters, updates)), state), value
 
-    return jax.lax.scan(step, (start, optimizer.init(start)), length=num_steps + 1)[1].min()
+    # An optimiser that runs off to NaN leaves the values before it valid.
+    return jnp.nanmin(jax.lax.scan(step, (start, optimizer.init(start)), length=num_steps + 1)[1])

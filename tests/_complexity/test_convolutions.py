@@ -62,6 +62,7 @@ class Cnn(nnx.Module):
 
 
 @pytest.mark.parametrize(("pool", "weight", "constant"), [(nnx.avg_pool, 1 / 16, 0.5), (nnx.max_pool, 1, 2)])
+@pytest.mark.usefixtures("standard_promotion")
 def test_a_small_cnn(pool, weight, constant):
     model = Cnn(pool)
     conv, head = dense_matrix(lambda x: model.conv(x), SHAPE), np.asarray(model.head.kernel[...])

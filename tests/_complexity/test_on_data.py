@@ -45,7 +45,7 @@ def test_fisher_rao_of_a_relu_net_has_its_closed_form_and_gradient():
     def closed_form(pairs):
         # The net is homogeneous of degree 2 in its weights.
         f = (nnx.relu(X @ pairs[0][0]) @ pairs[1][0])[:, 0]
-        return jnp.mean((2 * (f - Y) * 2 * f) ** 2)
+        return jnp.mean((2 * (f - Y.astype(f.dtype)) * 2 * f) ** 2)
 
     pairs = [(linear.kernel[...], None) for linear in linears]
     truth, slope = jax.jit(jax.value_and_grad(closed_form))(pairs)
@@ -73,7 +73,7 @@ def test_margins_of_one_output(negative):
 @pytest.mark.parametrize(
     ("x", "y", "message"),
     [
-        (X, Y + 1, "from 0 to 2"),
+        (X, Y + 2, "from 0 to 2"),
         (X, Y / 2, "whole numbers"),
         (X, np.eye(3)[Y], "one-hot"),
         (X, Y[1:], "one label for each"),

@@ -1,4 +1,4 @@
-"""Each rule of the subset algebra against nested `jacfwd`, in values and in gradients."""
+"""Each rule of the subset algebra against nested forward mode, in values and in gradients."""
 
 import jax
 import jax.numpy as jnp
@@ -59,14 +59,10 @@ RULES = {
     "branches": lambda z: (
         lax.cond(W[0, 0] > 0, jnp.sin, jnp.cos, z) * lax.cond(z[0] > 0, jnp.exp, jnp.sin, z)
     ),
+    "arrays of exponents": lambda z: (z + 2) ** np.array([0.0, 1.0, 2.5, 3.0]),
+    "roots": lambda z: jnp.sqrt(z + 2) * jnp.arcsin(z / 2) + jnp.cbrt(z + 3),
     "fallback": lambda z: jnp.arctan(z) + jax.checkpoint(custom)(z) + z.prod(),
 }
-
-
-def by_jacfwd(f, x, subset):
-    if not subset:
-        return f(x)
-    return jax.jacfwd(lambda t: by_jacfwd(f, x.at[subset[0]].set(t), subset[1:]))(x[subset[0]])
 
 
 def by_algebra(f, x, subset):
@@ -81,26 +77,39 @@ def compiled(function, *args):
     return jax.jit(function)(*args)
 
 
+def by_nested_jvp(f, x, subset):
+    if not subset:
+        return f(x)
+    return jax.jvp(
+        lambda y: by_nested_jvp(f, y, subset[1:]), (x,), (jnp.zeros_like(x).at[subset[0]].set(1),)
+    )[1]
+
+
 @pytest.mark.parametrize("name", RULES)
-def test_rule_values(x64, name):
+def test_rule_values_at_the_first_order_that_uses_the_algebra(x64, name):
     def f(x):
         return RULES[name](jnp.sin(x @ W))
 
-    ours, reference = compiled(lambda x: [method(f, x, (0, 1, 2)) for method in (by_algebra, by_jacfwd)], X)
+    subset = (0, 1, 2, 0, 1)
+    ours = compiled(hkjax.mixed_partial(f, subset), X)
+    # Unrolled five times, the reference would take far longer to compile than to run step by step.
+    reference = by_nested_jvp(f, jnp.asarray(X), subset)
     assert np.abs(reference).max() > 1e-4
-    np.testing.assert_allclose(ours, reference, rtol=1e-9, atol=1e-13)
+    np.testing.assert_allclose(ours, reference, rtol=1e-9, atol=1e-12)
 
 
 @pytest.mark.parametrize("name", RULES)
-def test_rule_gradients(x64, name):
-    def gradient(method, w):
-        def loss(w):
-            return jnp.sin(method(lambda x: RULES[name](jnp.sin(x @ w)), jnp.asarray(X), (2, 0))).sum()
+def test_rule_gradients_at_that_order(x64, name):
+    def loss(w):
+        return jnp.sin(
+            by_algebra(lambda x: RULES[name](jnp.sin(x @ w)), jnp.asarray(X), (2, 0, 1, 0, 2))
+        ).sum()
 
-        return jax.grad(loss)(w)
-
-    ours, reference = compiled(lambda w: [gradient(method, w) for method in (by_algebra, by_jacfwd)], W)
-    np.testing.assert_allclose(ours, reference, rtol=1e-9, atol=1e-13)
+    # The values are checked above, so their central difference is independent of the backward rules.
+    direction, step = np.random.default_rng(1).normal(size=W.shape), 1e-6
+    evaluate = jax.jit(jax.value_and_grad(loss))
+    difference = evaluate(W + step * direction)[0] - evaluate(W - step * direction)[0]
+    assert (evaluate(W)[1] * direction).sum() == pytest.approx(float(difference) / (2 * step), rel=1e-6)
 
 
 def complex_form(name):
@@ -164,7 +173,7 @@ def test_float32_is_accurate_at_order_eight_with_one_sensitive_input():
 
     def net(x):
         for kernel in kernels:
-            x = jnp.tanh(x @ kernel)
+            x = jnp.tanh(x @ kernel.astype(x.dtype))
         return x.mean()
 
     single = np.asarray(jax.vmap(hkjax.mixed_partial(net, range(8)))(points))

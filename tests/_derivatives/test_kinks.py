@@ -119,11 +119,13 @@ def kinks_of(function):
 
 
 @pytest.mark.parametrize("name", SMOOTH)
+@pytest.mark.usefixtures("standard_promotion")
 def test_smooth_functions_pass(name):
     assert kinks_of(SMOOTH[name]) == ()
 
 
 @pytest.mark.parametrize("name", KINKED)
+@pytest.mark.usefixtures("standard_promotion")
 def test_kinks_are_found(name):
     function, cause = KINKED[name]
     assert cause in kinks_of(function)

@@ -41,7 +41,7 @@ def test_a_constant_column_changes_nothing():
 
 def test_thousands_of_good_float32_points_are_accurate_under_jit():
     n = 4096
-    midpoints = (jnp.arange(n) + 0.5) / n
+    midpoints = (jnp.arange(n, dtype=float) + 0.5) / n
     assert jax.jit(l2_discrepancy)(midpoints) == pytest.approx(1 / (n * math.sqrt(12)), rel=1e-5)
     sobol = qmc.Sobol(2, rng=0).random(n).astype(np.float32)
     assert jax.jit(l2_discrepancy)(sobol) == pytest.approx(scipy_value(sobol), rel=1e-5)
@@ -124,3 +124,25 @@ def test_memory_is_linear_for_the_gradient_too():
 def test_bad_input(options, message):
     with pytest.raises(ValueError, match=message):
         weighted_l2_discrepancy(POINTS, **options)
+
+
+@pytest.mark.parametrize("function", [l2_discrepancy, weighted_l2_discrepancy])
+def test_too_many_pairs_are_refused(function):
+    points = np.zeros((10**7, 1), np.float32)
+    for call in (function, lambda x: jax.eval_shape(function, x), lambda x: function(x[:2], Empirical(x))):
+        with pytest.raises(ValueError, match=r"1.0e\+14 pairs.*raise budget"):
+            call(points)
+
+
+def test_long_work_goes_in_steps_that_can_be_interrupted(monkeypatch):
+    rng = np.random.default_rng(0)
+    points, measure = rng.random((300, 3)), Empirical(rng.random((200, 3)))
+    at_once = weighted_l2_discrepancy(points, measure)
+    monkeypatch.setattr(
+        "hkjax._discrepancy.l2._SECONDS_AT_ONCE", 1e-6 if jax.default_backend() != "cpu" else 1e-4
+    )
+    steps = []
+    monkeypatch.setattr("hkjax._discrepancy.l2.tqdm.update", lambda bar, pairs: steps.append(pairs))
+    assert weighted_l2_discrepancy(points, measure) == pytest.approx(at_once, rel=1e-10)
+    assert len(steps) > 5
+    assert sum(steps) == 300**2 + 300 * 200 + 200**2

@@ -74,3 +74,52 @@ def test_local_discrepancy_shapes_anchors_and_faces():
 def test_bad_input(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def exact_against_atoms(points, atoms, masses):
+    """D* in one dimension, by trying both sides of every atom and point."""
+    ends = np.union1d(points, atoms)[:, None]
+    gaps = [
+        compare(points, ends).mean(axis=1) - compare(atoms, ends) @ masses
+        for compare in (np.less, np.less_equal)
+    ]
+    return np.abs(gaps).max()
+
+
+@pytest.mark.parametrize(
+    ("law", "shift"),
+    [
+        (lambda **loc: stats.binom(3, 0.5, **loc), 0.3),
+        (lambda loc: stats.poisson(2.0, loc), -1.1),
+        (lambda **loc: stats.yulesimon(alpha=11, **loc), 0),
+        (lambda **loc: stats.hypergeom(20, 7, 12, **loc), 0.7),
+        (lambda **loc: stats.rv_discrete(values=([0, 2, 5], [0.2, 0.5, 0.3]))(**loc), 0.1),
+    ],
+)
+def test_discrete_laws_are_steps_at_their_shifted_atoms(law, shift):
+    whole = np.arange(-1, 200)
+    atoms, masses, measure = whole + shift, law(loc=0).pmf(whole), Product([law(loc=shift)])
+    quantiles = law(loc=shift).ppf((np.arange(8) + 0.5) / 8)
+    between = np.append(quantiles[:-1] + 0.4, quantiles[0])[np.append(quantiles[:-1] < quantiles[-1], True)]
+    for points in (quantiles, between):
+        truth = exact_against_atoms(points, atoms, masses)
+        assert star_discrepancy(points, measure).upper == pytest.approx(truth, abs=1e-9)
+    in_float32 = star_discrepancy(quantiles.astype(np.float32), measure).upper
+    assert in_float32 == pytest.approx(exact_against_atoms(quantiles, atoms, masses), abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        stats.truncate(stats.Normal(), -1, 1),
+        2 * stats.Uniform(a=0, b=1) + 1,
+        stats.Mixture([stats.Normal(mu=-1), stats.Normal(mu=2)]),
+    ],
+)
+def test_a_continuous_law_with_a_pmf_method(law):
+    points = law.icdf((np.arange(8) + 0.5) / 8)
+    assert star_discrepancy(points, Product([law])).upper == pytest.approx(1 / 16)
+
+
+def test_a_plain_cdf_need_not_exist_below_its_domain():
+    assert star_discrepancy([0.0, 0.25], Product([np.sqrt], domain=1)).upper == 0.5

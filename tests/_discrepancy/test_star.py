@@ -12,6 +12,7 @@ from scipy import stats
 
 from hkjax import Box, local_discrepancy, star_discrepancy
 from hkjax._discrepancy import branch, solve
+from hkjax._discrepancy.budget import Budget
 from hkjax._discrepancy.envelopes import examine, part_ends, tabulate
 from hkjax._discrepancy.grid import build_grid
 from hkjax.measures import Empirical, HeldOut, Product, Unknown
@@ -132,7 +133,7 @@ def test_cell_bounds_hold_at_every_corner_and_narrowing_loses_none(seed):
     points = rng.random((100, 2))
     measure = Empirical(rng.random((150, 2))) if seed % 2 else Box([0, 0], [1, 1])
     offsets = np.array([[0], [128]], np.int32)
-    for problem in build_grid(points, measure, 1, range(2))[:2]:
+    for problem in build_grid(points, measure, 1, range(2), Budget(1.0, False))[:2]:
         lo = rng.integers(0, 70, (2, 1), np.int32)
         hi = lo + rng.integers(0, 30, (2, 1), np.int32)
         corners = np.array(list(itertools.product(*map(range, lo[:, 0], hi[:, 0] + 1))))
@@ -272,3 +273,27 @@ def test_bad_input(points, options, error, message):
 def test_traced_points_are_refused():
     with pytest.raises(TypeError, match="outside jit"):
         jax.jit(star)(jnp.zeros((3, 2)))
+
+
+@pytest.mark.parametrize("anchor", ["lower", "upper"])
+@pytest.mark.parametrize("has_reference", [False, True])
+def test_a_grid_of_even_steps_brackets_the_exact_value(monkeypatch, anchor, has_reference):
+    rng = np.random.default_rng(0)
+    points = np.column_stack([rng.random(600) ** 1.2, rng.integers(0, 9, 600) / 8])
+    measure = Empirical(rng.random((300, 2)).round(1)) if has_reference else None
+    exact = star_discrepancy(points, measure, anchor=anchor).upper
+    monkeypatch.setattr("hkjax._discrepancy.grid._COARSE_LEVELS", 33)
+    coarse = star_discrepancy(points, measure, anchor=anchor, budget=1e-4)
+    assert exact - 0.07 < coarse.lower <= exact + 1e-12 <= coarse.upper + 2e-12 < exact + 0.07
+    box = local_discrepancy(points, coarse.corner, measure, anchor=anchor, closed=coarse.closed)
+    assert abs(box) == pytest.approx(coarse.lower)
+
+
+def test_many_points_take_little_memory_beside_their_own():
+    points = np.random.default_rng(0).random((200_000, 10))
+    tracemalloc.start()
+    found = star_discrepancy(points, budget=0.2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 0 < found.lower < found.upper
+    assert peak < 4 * points.nbytes

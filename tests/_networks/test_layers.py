@@ -48,8 +48,10 @@ def test_dense_10_follows_dense_9():
     variables = jax.tree.map(
         lambda leaf: leaf, Deep().init(jax.random.key(0), jnp.ones(4))
     )  # Sorts the keys.
-    for network in (variables, variables["params"], Deep().bind(variables)):
-        for index, layer in enumerate(read_layers(network)):
+    with pytest.warns(UserWarning, match="fit in several orders"):
+        readings = [read_layers(variables), read_layers(variables["params"])]
+    for layers in (*readings, read_layers(Deep().bind(variables))):
+        for index, layer in enumerate(layers):
             np.testing.assert_array_equal(layer.kernel, variables["params"][f"Dense_{index}"]["kernel"])
 
 
@@ -116,7 +118,7 @@ class Standardised(nnx.Module):
         self.prelu = nnx.PReLU(0.25)
 
     def __call__(self, x):
-        x = self.norm(self.first((1 - x) / jnp.array([1.0, 2.0, 3.0])))
+        x = self.norm(self.first((1 - x) / jnp.array([[1.0, 2.0, 3.0]])))
         return 5 * self.last(self.dropout(self.prelu(x)))[..., 1] + 2
 
 
@@ -191,3 +193,28 @@ def test_other_architectures_are_refused_with_the_reason(f, reason):
 def test_bad_networks(network, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         read_layers(network, **options)
+
+
+def test_nested_linen_calls_number_their_layers_backwards():
+    class Nested(linen.Module):
+        @linen.compact
+        def __call__(self, x):
+            return linen.Dense(1)(linen.relu(linen.Dense(16)(x)))
+
+    variables = Nested().init(jax.random.key(0), jnp.ones(1))
+    with pytest.warns(UserWarning, match=r"several orders.*module\.bind"):
+        read_layers(variables)
+    assert [layer.sizes for layer in read_layers(Nested().bind(variables))] == [(1, 16), (16, 1)]
+    # With another input width the shapes settle it.
+    assert read_layers(Nested().init(jax.random.key(0), jnp.ones(2)))[0].sizes == (2, 16)
+
+
+def test_a_broadcast_that_transposes():
+    kernel = np.arange(6, dtype=np.float32)[:, None]
+
+    def network(x):
+        return jax.lax.broadcast_in_dim(x, (3, 2), (1, 0)).ravel() @ kernel
+
+    x = jnp.arange(6.0).reshape(2, 3)
+    (layer,) = read_layers(network, input_shape=(2, 3))
+    assert x.ravel() @ layer.kernel == network(x) != x.ravel() @ kernel

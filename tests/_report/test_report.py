@@ -215,3 +215,42 @@ def test_the_summary_warns_of_a_likely_misreading(model, loss, words):
 def test_a_loss_for_integer_labels_is_told_what_it_gets():
     with pytest.raises(TypeError, match="classes one-hot"):
         report(lambda x: x, X, X[:, 0] > 0.5, loss=lambda scores, label: scores[label], progress=False)
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        "hkjax._report.guarantees.koksma_hlawka",
+        "hkjax._report.measures.read_layers",
+        "hkjax._report.setting.linear_regions",
+        "hkjax.complexity.fisher_rao",
+        "hkjax.bounds._koksma_hlawka_integrand.lipschitz_bound",
+        "hkjax.bounds._koksma_hlawka_integrand.LinearRegions",
+    ],
+)
+@pytest.mark.parametrize("error", [TypeError, ValueError])
+def test_an_internal_error_is_never_a_finding(monkeypatch, target, error):
+    def fail(*args, **kwargs):
+        raise error("a fault")
+
+    monkeypatch.setattr(target, fail)
+    with pytest.raises(error, match="a fault"):
+        report(RIDGE, X, X[:, 0], teacher=RIDGE, loss="absolute", progress=False)
+
+
+def test_a_model_without_a_forward_derivative_is_a_finding():
+    sine = jax.custom_vjp(jnp.sin)
+    sine.defvjp(lambda x: (jnp.sin(x), x), lambda x, g: (g * jnp.cos(x),))
+    model = nnx.Sequential(nnx.Linear(2, 1, rngs=nnx.Rngs(0)), sine)
+    found = report(model, X, X[:, 0], forms=(), progress=False).to_dict()
+    assert "custom_vjp" in found["not_applicable"]["Fisher–Rao norm"]
+
+
+def test_terms_on_random_faces_are_estimates_with_errors():
+    x = np.array([[0.0, 0, 0], [1, 1, 1]])
+    found = report(lambda x: jax.nn.relu(x.sum() - 2), x, [0.1, 0.9], forms=(), progress=False)
+    for section, truth in (("first_order", 1 / 6), ("interactions", 1 / 2), ("inputs", 7 / 6)):
+        for line in found.to_dict()[section].values():
+            assert line["kind"] == "estimate"
+            assert abs(line["value"] - truth) < 5 * line["stderr"] < 0.02
+    assert "≥" not in repr(found)

@@ -40,10 +40,12 @@ def test_other_labels_mean_a_regressor(y):
     assert not infer_task(LOGITS, np.asarray(y, float), None).is_classifier
 
 
-def test_binary_labels_are_recoded_for_the_loss():
-    zero_one, signs = np.array([0.0, 1, 1]), np.array([-1.0, 1, 1])
-    assert infer_task(LOGITS, zero_one, "hinge").targets("y", zero_one).ravel().tolist() == [-1, 1, 1]
-    assert infer_task(LOGITS, signs, "logistic").targets("y", signs).ravel().tolist() == [0, 1, 1]
+@pytest.mark.parametrize("y", [np.array([0.0, 1, 1]), np.array([-1.0, 1, 1])])
+def test_binary_labels_of_either_convention_give_the_same_losses(y):
+    margins = np.array([2, 0.3, 3])
+    for loss, expected in (("hinge", np.maximum(1 - margins, 0)), ("logistic", np.log1p(np.exp(-margins)))):
+        task = infer_task(LOGITS, y, loss)
+        np.testing.assert_allclose(task.losses(LOGITS, task.targets("y", y)), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +53,7 @@ def test_binary_labels_are_recoded_for_the_loss():
     [(8, 500, False, 8), (9, 500, False, 3), (784, 100_000, False, 1), (8, 500, True, 2), (1, 500, True, 1)],
 )
 def test_more_inputs_and_larger_nets_get_fewer_orders(dim, size, has_kinks, order):
-    assert affordable_order(SimpleNamespace(size=size), dim, has_kinks) == order
+    assert affordable_order(SimpleNamespace(work=size), dim, has_kinks) == order
 
 
 def test_every_input_gets_its_own_name():

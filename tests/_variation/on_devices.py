@@ -60,6 +60,45 @@ def check_data_parallel_step():
     assert_same(sharded(W, x), jax.vmap(step, (None, 0, 0))(W, x.reshape(8, 2, 5), keys).mean(axis=0))
 
 
+def check_rows_on_an_explicit_mesh():
+    x, key = np.random.default_rng(1).uniform(size=(16, 5)).astype(np.float32), jax.random.key(0)
+
+    def penalty(w, x):
+        return hkjax.variation_penalty(net(w), hkjax.Box.from_data(x), key, around=x, radius=0.1)
+
+    step, mesh = jax.jit(jax.grad(penalty)), jax.make_mesh((8,), ("data",), (AxisType.Explicit,))
+    expected = step(W, x)
+    with jax.set_mesh(mesh):
+        assert_same(step(W, jax.device_put(x, PartitionSpec("data"))), expected)
+
+
+def check_inside_shard_map():
+    mesh, split, whole = jax.make_mesh((8,), ("a",), (AxisType.Auto,)), PartitionSpec("a"), PartitionSpec()
+    weights, keys = np.stack([W * (1 + i / 8) for i in range(8)]), jax.random.split(jax.random.key(0), 8)
+    wide = np.tile(weights, (1, 10, 1)) / 8
+    cases = [
+        (weights, jnp.tanh, {"orders": (1, 5), "num_samples": 16}),
+        (weights, jnp.tanh, {"anchor": None, "num_samples": 16}),
+        (weights, jnp.tanh, {"orders": 2, "rtol": 0.01}),
+        (weights, jnp.abs, {"orders": (1, 2), "grid_size": 4}),
+        (wide, jnp.tanh, {"orders": 2, "num_samples": 2}),
+    ]
+    for number, (w, activation, options) in enumerate(cases):
+
+        def variation(w, key, activation=activation, options=options):
+            return hkjax.hardy_krause(net(w[0], activation), len(w[0]), key[0], **options).value[None]
+
+        # The weights differ between the devices in some cases, and the keys in the others.
+        specs, axes = ((split, whole), (0, None)) if number % 2 else ((whole, split), (None, 0))
+        found = jax.jit(jax.shard_map(variation, mesh=mesh, in_specs=specs, out_specs=split))(w, keys)
+        assert_same(
+            found[3:4],
+            jax.jit(variation)(
+                *(x if axis is None else x[3:] for x, axis in zip((w, keys), axes, strict=True))
+            ),
+        )
+
+
 if __name__ == "__main__":
     jax.config.update("jax_platforms", "cpu")
     if len(sys.argv) == 1:
@@ -67,6 +106,8 @@ if __name__ == "__main__":
         check_variation(jax.make_mesh((4, 2), ("a", "b")))
         check_grid_and_refinement(jax.make_mesh((8,), ("a",)))
         check_data_parallel_step()
+        check_rows_on_an_explicit_mesh()
+        check_inside_shard_map()
     else:
         jax.distributed.initialize(sys.argv[1], 2, int(sys.argv[2]), coordinator_bind_address=sys.argv[1])
         meshes = jax.make_mesh((2,), ("a",)), None

@@ -1,3 +1,4 @@
+import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -102,3 +103,60 @@ def test_nan_is_not_hidden():
     v = hkjax.vitali(lambda x: jnp.log(jnp.abs(x[0] - 0.5) - 0.1), 1)
     assert np.isnan(v.value)
     assert not v.reliable
+
+
+def test_random_faces_make_an_accurate_estimate_that_is_printed_as_one():
+    v = hkjax.hardy_krause(lambda x: jax.nn.relu(x.sum() - 2), 3, anchor=None, orders=(1, 2))
+    for subset, value in v.by_subset.items():
+        assert abs(value - (1 / 6, 1 / 2)[len(subset) - 1]) < 5 * v.stderr_by_subset[subset] < 0.01
+    assert "≥" not in repr(v)
+    assert "≥" in repr(hkjax.hardy_krause(ramp, 2, grid_size=4))
+
+
+@pytest.mark.parametrize("options", [{}, {"anchor": 0.3, "norm": "l2"}, {"anchor": None}])
+def test_many_high_orders_on_one_grid(options):
+    # A product of |x - 1/2| + c changes by 1 along each axis, with slope 1.
+    offsets = np.linspace(0.1, 0.8, 8, dtype=np.float32)
+    outside = offsets + {"upper": 0.5, 0.3: 0.2, None: 0.25}[options.get("anchor", "upper")]
+    v = hkjax.hardy_krause(lambda x: (jnp.abs(x - 0.5) + offsets).prod(), 8, orders=range(4, 9), **options)
+    for subset, value in v.by_subset.items():
+        truth = np.delete(outside, subset).prod()
+        assert abs(value - truth) < 6 * v.stderr_by_subset[subset] + 1e-3 * truth
+    assert v.stderr < 0.2 * v.value
+
+
+def test_the_program_of_a_kinked_net_stops_growing_with_its_inputs():
+    def operations(d):
+        return (
+            jax.jit(lambda: hkjax.hardy_krause(net(d, jax.nn.relu), d)).lower().as_text().count("stablehlo.")
+        )
+
+    assert operations(12) < operations(6)
+
+
+def solved(x):
+    term = diffrax.ODETerm(lambda t, y, _: -x[1] * y)
+    return diffrax.diffeqsolve(term, diffrax.Tsit5(), 0.0, 1.0, 0.1, x[0]).ys[0]
+
+
+def by_callback(x):
+    return jax.pure_callback(lambda x: x[0] * np.exp(-x[1]), jax.ShapeDtypeStruct((), x.dtype), x)
+
+
+@jax.custom_jvp
+def without_derivative(x):
+    return x[0] * jnp.exp(-x[1])
+
+
+@without_derivative.defjvp
+def refuse(primals, tangents):
+    raise RuntimeError("no derivative")
+
+
+@pytest.mark.parametrize("f", [solved, by_callback, without_derivative])
+@pytest.mark.usefixtures("standard_promotion")
+def test_whatever_jax_can_evaluate_the_grid_can(f):
+    v = hkjax.hardy_krause(f, 2, grid_size=8)
+    assert (v.method, float(v)) == ("grid", pytest.approx(2 - np.exp(-1), rel=1e-4))
+    with pytest.raises(TypeError, match='method="grid"'):
+        hkjax.hardy_krause(f, 2, method="autodiff")

@@ -64,7 +64,7 @@ def test_outputs_add_and_weights_multiply(anchor):
     truth = 3 * sum(by_order.get(len(u), 0) * by_input[list(u)].prod() * term for u, term in terms.items())
 
     def penalty(key):
-        f = lambda x: jnp.array([1, -2]) * exponential(x)  # noqa: E731
+        f = lambda x: jnp.array([1.0, -2.0]) * exponential(x)  # noqa: E731
         weights = {"order_weights": by_order, "input_weights": by_input}
         return hkjax.variation_penalty(f, 4, key, (1, 3), anchor, reduction="sum", **weights)
 
@@ -140,6 +140,7 @@ def test_nan_is_not_hidden():
     assert np.isnan(hkjax.variation_penalty(lambda x: jnp.log(x[0] - 2), 1, KEY))
 
 
+@pytest.mark.usefixtures("standard_promotion")
 def test_training_lowers_the_penalty_and_traces_once():
     model = nnx.Sequential(nnx.Linear(3, 8, rngs=nnx.Rngs(0)), nnx.gelu, nnx.Linear(8, 1, rngs=nnx.Rngs(1)))
     optimizer, traces = nnx.Optimizer(model, optax.adam(0.02), wrt=nnx.Param), []

@@ -129,7 +129,8 @@ def test_a_gathers_fill_value_is_in_no_partial(fill):
 
 
 @pytest.mark.parametrize(
-    "f", [lambda x: 1 - jax.nn.sigmoid(14 + x.sum()), lambda x: jax.nn.log_softmax(x + np.array([14, 0]))[0]]
+    "f",
+    [lambda x: 1 - jax.nn.sigmoid(14 + x.sum()), lambda x: jax.nn.log_softmax(x + np.array([14.0, 0]))[0]],
 )
 def test_cancellation_inside_f_raises_no_false_alarm(f):
     assert hkjax.hardy_krause(f, 2, num_samples=256).reliable

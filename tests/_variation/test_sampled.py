@@ -55,7 +55,7 @@ def test_unanchored_l2_with_weights_array_outputs_and_a_shaped_input():
     terms = exponential_terms(by_input * W**2 * mean_square, mean_square)
     truth = math.sqrt(5 * sum(by_order.get(len(u), 0) * term for u, term in terms.items()))
     v = hkjax.hardy_krause(
-        lambda x: jnp.array([1, -2]) * exponential()(x),
+        lambda x: jnp.array([1.0, -2.0]) * exponential()(x),
         hkjax.Box(0, np.ones((3, 1))),
         anchor=None,
         orders=[3, 1],

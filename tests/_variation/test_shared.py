@@ -32,7 +32,7 @@ def test_every_term_on_a_random_box_with_weights_and_two_outputs(sampler):
     lower, upper = np.sort(np.random.default_rng(0).uniform(-1, 1, (2, 5)), axis=0)
     by_input, by_order = np.arange(1, 6) / 2, {2: 3.0, 3: 1.0, 4: 2.0, 5: 0.5}
     v = hkjax.hardy_krause(
-        lambda x: jnp.array([1, -2]) * jnp.exp(x.ravel() @ W),
+        lambda x: jnp.array([1.0, -2.0]) * jnp.exp(x.ravel() @ W),
         hkjax.Box(lower[:, None], upper[:, None]),
         anchor=None,
         orders=by_order,

@@ -46,6 +46,7 @@ def test_cross_entropy_against_soft_labels_counts_as_smooth():
 
 
 @pytest.mark.parametrize("penalty", [hkjax.loss_variation, hkjax.gap_variation])
+@pytest.mark.usefixtures("standard_promotion")
 def test_it_trains_the_student_and_not_the_teacher(penalty):
     student, teacher = net(0), net(1)
     optimizer = nnx.Optimizer(student, optax.adam(0.02), wrt=nnx.Param)

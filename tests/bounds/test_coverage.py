@@ -155,6 +155,7 @@ def test_the_constant_of_nonconvex_sgd(c, lipschitz, smoothness, num_steps):
     assert best <= float(bounds.nonconvex_sgd_stability(n, num_steps, width, **constants))
 
 
+@pytest.mark.usefixtures("standard_promotion")
 def test_the_convex_bound_fails_for_adam(rng):
     # Adam's steps do not shrink with the gradient. The loss is 0.01 w z, whose true risk is zero.
     z, steps = rng.choice([-1.0, 1.0], (TRIALS, 20)), np.full(100, 0.01)

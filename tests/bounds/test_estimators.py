@@ -81,6 +81,7 @@ def test_gaussian_kl_equals_quadrature():
 def test_gaussian_kl_counts_only_a_modules_parameters():
     posterior, prior = (nnx.BatchNorm(3, rngs=nnx.Rngs(0)) for _ in range(2))
     posterior.mean[...] += 100
+    prior.mean[...] += 100
     posterior.bias[...] += 2
     assert bounds.gaussian_kl(posterior, prior, 1.0, 1.0) == 6
     # Each of the six parameters adds σ − 1/σ.
@@ -153,3 +154,32 @@ def test_leave_one_out_equals_the_closed_form_for_least_squares():
 def test_bad_arguments(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_state_that_differs_from_the_priors_is_refused():
+    prior = nnx.Sequential(nnx.Linear(3, 3, rngs=nnx.Rngs(0)), nnx.BatchNorm(3, rngs=nnx.Rngs(0)))
+    fitted = nnx.clone(prior)
+    fitted(jnp.asarray(X))
+    variables = {"params": {"w": np.ones(2)}, "batch_stats": {"mean": np.array([0.3, 0.0])}}
+    for posterior, other in ((fitted, prior), (fitted, 0.0), (variables, variables["params"])):
+        with pytest.raises(ValueError, match=r"state .*mean.*differs from prior_mean's"):
+            bounds.gaussian_kl(posterior, other, 0.1, 0.1)
+    assert np.isnan(nnx.jit(lambda *models: bounds.gaussian_kl(*models, 0.1, 0.1))(fitted, prior))
+    assert bounds.gaussian_kl(fitted, nnx.clone(fitted), 0.1, 0.1) == 0
+    assert bounds.gaussian_kl(prior, 0.0, 0.1, 0.1) > 0
+
+
+def test_gibbs_risk_takes_no_statistics_from_the_sample():
+    model = nnx.BatchNorm(3, rngs=nnx.Rngs(0))
+    risk = bounds.gibbs_risk(lambda m, x: m(x)[:, 0], model, X + 10, std=1e-6)
+    assert risk.value == pytest.approx(X[:, 0].mean() + 10, rel=1e-3)
+
+
+def test_fitted_rademacher_takes_an_optimiser_with_a_line_search():
+    def losses(w, x):
+        return jnp.tanh(x @ w)
+
+    found = bounds.fitted_rademacher(losses, jnp.zeros(4), jnp.eye(4), optimizer=optax.lbfgs(), num_steps=20)
+    assert found.value == pytest.approx(1, abs=1e-3)
+    with pytest.raises(TypeError, match="optimizer must be"):
+        bounds.fitted_rademacher(losses, jnp.zeros(4), jnp.eye(4), optimizer=optax.adam)

@@ -265,3 +265,35 @@ def test_estimates_and_traced_weights_are_refused():
         bound(product, POINTS, 2, variation=estimate)
     with pytest.raises(TypeError, match="outside jit"):
         jax.jit(lambda weight: bound(lambda x: weight * x[0], POINTS, 2))(1.0)
+
+
+@jax.custom_jvp
+def own_sine(x):
+    return jnp.sin(x)
+
+
+own_sine.defjvps(lambda tangent, _, x: tangent * jnp.cos(x))
+
+
+@pytest.mark.parametrize(
+    ("g", "options"),
+    [
+        ([([[9.0], [1.0]], [-1.0]), ([[1.0]], None)], {"activation": jax.nn.relu6}),
+        (lambda x: jnp.sinc(x.sum()), {}),
+        (lambda x: own_sine(x.prod()), {}),
+        (lambda x: jnp.log2(1 + x.sum()), {}),
+    ],
+)
+def test_functions_with_custom_rules_get_a_finite_bound(g, options):
+    points = np.random.default_rng(0).random((50, 2))
+    assert 0 < hkjax.koksma_hlawka(g, points, 2, **options).value < 20
+
+
+@pytest.mark.parametrize("name", ["g", "teacher"])
+def test_a_plain_function_without_a_lipschitz_constant_is_called_one(name):
+    models = {"g": [([[1.0], [1.0]], None)], "teacher": [([[1.0], [2.0]], None)]} | {
+        name: lambda x: jnp.exp(x).sum()
+    }
+    with pytest.raises(hkjax.NotApplicableError, match=rf"{name} is a plain function.*lipschitz=") as caught:
+        hkjax.koksma_hlawka(points=[[0.5, 0.5]], measure=2, loss="absolute", form="lipschitz", **models)
+    assert "layer" not in str(caught.value)

@@ -1,9 +1,10 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
 
-from hkjax import bounds
+from hkjax import NotApplicableError, bounds
 from hkjax.bounds._margin import _GRID_RATIO, _grid_cost
 
 RNG = np.random.default_rng(0)
@@ -71,7 +72,7 @@ def test_coverage_where_it_is_not_vacuous():
             jax.random.rademacher(key, (2000, 1), float),
             jax.random.bernoulli(jax.random.fold_in(key, 1), 0.1, (2000,)),
         )
-        y = x[:, 0] * (1 - 2 * flip)
+        y = x[:, 0] * jnp.where(flip, -1.0, 1.0)
         slope = 1 + (x[:, 0] @ y / 2000 - 0.8) / 10
         return bounds.spectral_margin(
             [(slope.reshape(1, 1), None)], x, y, 0.9, 0.1, reference=[([[1.0]], None)]
@@ -98,3 +99,27 @@ def test_it_is_differentiable_in_a_module_and_refuses_a_shifted_activation():
         bounds.spectral_margin(mlp(nnx.sigmoid), X, Y, 1.0)
     with pytest.raises(ValueError, match="margin must be positive"):
         bounds.spectral_margin(model, X, Y, 0)
+
+
+def numpy_slope():
+    prelu = nnx.PReLU()
+    prelu.negative_slope = nnx.Param(np.float32(0.2))
+    return prelu
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [
+        nnx.PReLU(),
+        numpy_slope(),
+        lambda h, alpha=jnp.ones(1): jax.nn.elu(h, alpha[None]),  # noqa: B008
+        lambda h, scale=jnp.ones((1, 4)): jnp.tanh(scale * jax.nn.relu(h)),  # noqa: B008
+    ],
+)
+def test_an_activation_that_may_have_been_trained_is_refused(activation):
+    rngs, x = nnx.Rngs(0), np.eye(2)
+    model = nnx.Sequential(nnx.Linear(2, 4, rngs=rngs), activation, nnx.Linear(4, 2, rngs=rngs))
+    with pytest.raises(NotApplicableError, match="activations fixed before the sample"):
+        bounds.spectral_margin(model, x, [0, 1], 1.0)
+    model.layers[1] = lambda h: jax.nn.leaky_relu(h, 0.2)
+    assert bounds.spectral_margin(model, x, [0, 1], 1.0).rigorous

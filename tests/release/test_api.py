@@ -34,7 +34,7 @@ def describe(name, value):
     elif inspect.isclass(value):
         yield name, parameters(value) if value.__name__ in CONSTRUCTED else []
         fields = [each.name for each in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-        for member in sorted({*fields, *dir(value)}):
+        for member in sorted({*fields, *dir(value)} - set(dir(Exception))):
             if not member.startswith("_"):
                 yield from describe(f"{name}.{member}", None if member in fields else getattr(value, member))
     else:

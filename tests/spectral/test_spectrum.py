@@ -58,7 +58,7 @@ def test_the_grid_grows_with_the_frequency_and_aliases_are_refused():
     with pytest.raises(ValueError, match="grid_size above 200"):
         spectral.spectrum(waves, 1, TAU * 100, grid_size=200)
     traced = jax.jit(lambda k: spectral.spectrum(waves, 1, k, grid_size=200).amplitudes)
-    np.testing.assert_allclose(traced(TAU * jnp.array([5, 195])), [3, np.nan], rtol=1e-5)
+    np.testing.assert_allclose(traced(TAU * jnp.array([5.0, 195])), [3, np.nan], rtol=1e-5)
 
 
 def test_it_composes_with_jit_vmap_and_grad():

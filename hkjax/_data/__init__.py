@@ -1,0 +1,1 @@
+"""Data as people hold it: named columns, and classes under any convention."""

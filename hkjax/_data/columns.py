@@ -1,0 +1,33 @@
+"""Column names, which are compared so that two tables are never paired in different orders."""
+
+from collections.abc import Hashable
+
+Names = tuple[Hashable, ...]
+
+
+def column_names(table: object) -> Names:
+    """A DataFrame's columns, or nothing."""
+    return tuple(getattr(table, "columns", ()))
+
+
+def entry_names(row: object) -> Names:
+    """The names of one example's entries, if it is a Series such as `df.min()`."""
+    is_series = hasattr(row, "iloc") and not hasattr(row, "columns")
+    return tuple(getattr(row, "index", ())) if is_series else ()
+
+
+def check_same_order(name: str, names: Names, other: str, other_names: Names) -> None:
+    """Refuse columns that the other argument has in other places. Unrelated names go by position."""
+    # Numbers are often names by default alone, so they count only if both sides have the same ones.
+    is_permutation = set(names) == set(other_names)
+    for own, others in zip(names, other_names, strict=False):
+        moved = [each for each in (own, others) if each in names and each in other_names]
+        if own != others and moved and (is_permutation or isinstance(moved[0], str)):
+            raise ValueError(
+                f"{name} has the columns {_listed(names)}, but {other} has {_listed(other_names)}: "
+                f"{moved[0]!r} is in another place. Select the columns in one order."
+            )
+
+
+def _listed(names: Names) -> str:
+    return f"[{', '.join(map(repr, names[:8]))}{', …' * (len(names) > 8)}]"

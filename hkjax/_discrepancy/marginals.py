@@ -1,0 +1,57 @@
+"""The distribution function of one marginal, with its left limits, from each form that SciPy has."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+
+def cdf(marginal: Any, at: np.ndarray, closed: bool) -> np.ndarray:
+    """P(X ≤ at) if closed, and P(X < at) otherwise, at finite points."""
+    # Between their atoms, SciPy's discrete CDFs may be interpolated or NaN. So they are read at the atoms.
+    if isinstance(getattr(marginal, "dist", marginal), stats.rv_discrete):
+        return _classic_discrete_cdf(marginal, at, closed)
+    if hasattr(marginal, "pmf") and not hasattr(marginal, "pdf"):
+        return marginal.cdf(at) - (0 if closed else marginal.pmf(at))
+    # SciPy's newer classes all have both methods. A discrete one's density is infinite at its atoms.
+    if (
+        hasattr(marginal, "pmf")
+        and np.isinf(marginal.pdf(median := marginal.median()))
+        and marginal.pmf(median)
+    ):
+        return marginal.cdf(np.floor(at) if closed else np.ceil(at) - 1)
+    if not closed:
+        # XLA would flush the subnormal number below zero back to zero.
+        at = np.minimum(np.nextafter(at, -np.inf), at - np.finfo(np.float64).tiny)
+    return _call_elementwise(getattr(marginal, "cdf", marginal), at)
+
+
+def _classic_discrete_cdf(marginal: Any, at: np.ndarray, closed: bool) -> np.ndarray:
+    """That of an `rv_discrete`, frozen or not. It is read without its shift, which SciPy would round."""
+    family, arguments = getattr(marginal, "dist", marginal), getattr(marginal, "args", ())
+    keywords = dict(getattr(marginal, "kwds", {}))
+    shapes, rest = arguments[: family.numargs], arguments[family.numargs :]
+    shift = float(rest[0] if rest else keywords.pop("loc", 0))
+    if hasattr(family, "xk"):  # given as a table of values
+        nearest = np.searchsorted((family.xk[1:] + family.xk[:-1]) / 2, at - shift)
+        is_past = _is_past(at, family.xk[nearest] + shift, shift, closed)
+        return np.append(0, np.cumsum(family.pk))[nearest + is_past]
+    atoms = np.round(at - shift)
+    return family.cdf(atoms - ~_is_past(at, atoms + shift, shift, closed), *shapes, **keywords)
+
+
+def _is_past(at: np.ndarray, atoms: np.ndarray, shift: float, closed: bool) -> np.ndarray:
+    """Whether each interval holds its nearest atom."""
+    # An atom such as 2 + 0.3 is no float, so it stands for any of its roundings, in float32 too.
+    slack = 0 if shift.is_integer() else 2 * np.spacing(np.abs(atoms) + abs(shift))
+    with np.errstate(over="ignore"):
+        is_rounding = (atoms != np.round(atoms)) & (at != np.round(at)) & (at == atoms.astype(np.float32))
+    return np.where(is_rounding | (np.abs(at - atoms) <= slack), closed, at > atoms)
+
+
+def _call_elementwise(function: Callable[[Any], Any], at: np.ndarray) -> np.ndarray:
+    try:
+        return np.asarray(function(at), np.float64).reshape(at.shape)
+    except (TypeError, ValueError):  # written for one number, with `math` or `if`
+        return np.array([function(value) for value in at], np.float64)

@@ -1,0 +1,28 @@
+"""The exceptions that say what does not apply, as opposed to what went wrong."""
+
+
+class NotApplicableError(ValueError):
+    """A formula or a theorem does not cover this model. The message gives the reason.
+
+    `report` lists these under "Does not apply", and lets every other error surface.
+
+    Example:
+        >>> import hkjax
+        >>> try:
+        ...     hkjax.relu.linear_regions([([[1.0]], None), ([[1.0]], None)], 1, activation="tanh")
+        ... except hkjax.NotApplicableError as error:
+        ...     print(str(error).split(",")[0])
+        network's activation after layer 0 is tanh
+    """
+
+
+class UnsuitableFunctionError(NotApplicableError, TypeError):
+    """The model lacks what a formula needs of it, such as parameters or a derivative."""
+
+
+class TooLargeError(NotApplicableError):
+    """The work would exceed a limit or the caller's budget."""
+
+
+class TrainingModeError(ValueError):
+    """A module acts as in training, so that it is no function of one example."""

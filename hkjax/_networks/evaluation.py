@@ -1,0 +1,104 @@
+"""Putting Flax modules in evaluation mode, and telling from their computation when that has failed."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from hkjax._derivatives.graph import Graph
+from hkjax._errors import TrainingModeError
+
+# The names by which Flax code conventionally selects its mode, with their values in evaluation.
+FLAGS = {
+    "train": False,
+    "training": False,
+    "is_training": False,
+    "deterministic": True,
+    "use_running_average": True,
+}
+_LAYER_FLAGS = ("deterministic", "use_running_average")
+
+
+def with_flags(method: Callable[..., Any], call_kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The arguments, with the evaluation value of each flag that the method takes and they leave out."""
+    accepted = inspect.signature(method).parameters
+    return {name: value for name, value in FLAGS.items() if name in accepted} | call_kwargs
+
+
+def nnx_modules(module: Any) -> list[Any]:
+    """An NNX module and those inside it."""
+    from flax import nnx
+
+    return [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.Module)]
+
+
+def nnx_copy(module: Any) -> Any:
+    """A copy in evaluation mode, whose Flax layers stay in it whatever flags they are called with."""
+    from flax import nnx
+
+    copy = nnx.merge(*nnx.split(module), copy=True)
+    copy.eval()
+    for layer in nnx_modules(copy):
+        if isinstance(layer, nnx.BatchNorm | nnx.Dropout | nnx.MultiHeadAttention):
+            object.__setattr__(layer, "__class__", _always_evaluating(type(layer)))
+    return copy
+
+
+@functools.cache
+def _always_evaluating(layer_class: Any) -> type:
+    @functools.wraps(layer_class.__call__)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        forced = {name: True for name in _LAYER_FLAGS if name in kwargs}
+        return layer_class.__call__(self, *args, **(kwargs | forced))
+
+    return type(layer_class)(layer_class.__name__, (layer_class,), {"__call__": call})
+
+
+def force_linen_layer(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    """An interceptor that switches Linen's own layers to evaluation, even where training is hard-coded."""
+    layer = context.module
+    flags = [name for name in _LAYER_FLAGS if hasattr(layer, name)]
+    if context.method_name != "__call__" or not flags or not type(layer).__module__.startswith("flax."):
+        return method(*args, **kwargs)
+    bound = inspect.signature(context.orig_method).bind(*args, **kwargs)
+    for name in flags:
+        # `apply` works on clones, so the user's layer keeps its setting.
+        object.__setattr__(layer, name, True)
+        bound.arguments.pop(name, None)
+    return method(*bound.args, **bound.kwargs)
+
+
+def mixes_examples(graph: Graph) -> bool:
+    """Whether a graph of a batch takes statistics across it. The batch's size must divide no other axis.
+
+    A reduction over every axis does not count: on a batch of one it is that of the example.
+    """
+    batch_size = graph.input.shape[0]
+    return any(
+        graph.slots[step.inputs[0]].shape[axis] % batch_size == 0
+        for step in graph.main.all_steps()
+        if step.name.startswith("reduce_") and step.inputs[0] in graph.varying
+        if graph.slots[step.outputs[0]].shape
+        for axis in step.params.get("axes", ())
+    )
+
+
+def draws_random_numbers(graph: Graph) -> bool:
+    """Whether the output depends on a random draw."""
+    return any(step.name in ("random_bits", "random_gamma") for step in graph.main.all_steps())
+
+
+def training_mode_error(symptom: str, way_out: str, modules: Iterable[Any]) -> TrainingModeError:
+    """The refusal of a module that still acts as in training, naming the flags that may be the cause."""
+    flags = {
+        f"{name}={parameter.default!r} of {type(module).__name__}.__call__"
+        for module in modules
+        if callable(module)
+        for name, parameter in inspect.signature(module.__call__).parameters.items()
+        if isinstance(parameter.default, bool) and not type(module).__module__.startswith("flax.")
+    }
+    suspects = f" (see {', '.join(sorted(flags))})" if flags else ""
+    return TrainingModeError(
+        f"The module {symptom}, as in training mode{suspects}. Give its train flag the evaluation value, as "
+        f"the default or through hkjax.from_flax(module, flag=value). {way_out}"
+    )

@@ -1,0 +1,136 @@
+"""Finding the few subsets that matter among too many to list, which random draws would miss.
+
+Split the coordinates at random into k groups, and move each group as a whole between two points. The
+alternating sum of f over the 2^k corners is zero unless some interaction has a coordinate in every group.
+Halving the groups in turn, and following the half with the larger sum, ends at one such subset.
+
+The subsets found become terms of their own, and the random draws cover the rest. So the search decides
+only how accurate the estimate is: the estimate is unbiased whatever it finds.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from hkjax import _sequences
+from hkjax._variation import devices, subsets
+from hkjax._variation.problem import Problem
+
+_LABEL = 100  # keeps these random numbers apart from the samplers'
+
+
+class Finds(NamedTuple):
+    """One row for each search."""
+
+    subsets: jax.Array  # (search, order); a row of `dim` if the search found nothing new
+    is_single: jax.Array  # (search,): whether no other search found that subset
+
+
+class _Start(NamedTuple):
+    """What a search draws at random, with a row for each search."""
+
+    places: jax.Array  # each coordinate's place in a random order; a group is a run of places
+    before: jax.Array
+    after: jax.Array
+
+
+def num_evaluations(dim: int, order: int) -> int:
+    """How often `find_strong` evaluates f."""
+    return subsets.NUM_SEARCHES * _num_halvings(dim, order) * 2 ** (order + 1)
+
+
+def _num_halvings(dim: int, order: int) -> int:
+    return order * math.ceil(math.log2(-(-dim // order)))
+
+
+def find_strong(problem: Problem, order: int, platform: str) -> Finds:
+    """Subsets of this order, each found with a chance that grows with its term."""
+    problem, dim, count = lax.stop_gradient(problem), problem.faces.dim, subsets.NUM_SEARCHES
+    seed = _sequences.seeds(problem.key, np.arange(count), _LABEL + order)
+    most = max(problem.points_per_chunk(0, platform) >> (order + 1), 1)
+    found, sums = devices.map_rows(
+        lambda problem, seed: _descend(problem, seed, order), problem, seed, most, None
+    )
+    # NaN counts as a find, so that the subset's term shows it.
+    is_real = sums != 0
+    names = subsets.fingerprint(found)
+    is_same = (names[:, None] == names[None]) & is_real[None]
+    is_new = is_real & ~jnp.tril(is_same, -1).any(axis=1)
+    is_single = is_new & (is_same.sum(axis=1) == 1)
+    return Finds(jnp.where(is_new[:, None], found, dim), is_single)
+
+
+def _descend(problem: Problem, seed: jax.Array, order: int) -> tuple[jax.Array, jax.Array]:
+    """For each seed, the subset at which its search ends, and the size of its corner sum."""
+    dim, num_halvings = problem.faces.dim, _num_halvings(problem.faces.dim, order)
+    fractions = _sequences.words("uniform", seed, jnp.zeros(1, np.int32), 3 * dim + num_halvings, 1)
+    shuffled = jnp.argsort(fractions[:, :dim], axis=1).astype(np.int32)
+    unit = _sequences.to_unit(fractions[:, dim:], problem.faces.dtype)
+    start = _Start(jnp.argsort(shuffled, axis=1).astype(np.int32), *_two_points(problem, unit[:, : 2 * dim]))
+
+    def halve(runs: jax.Array, turn: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        group, chance = turn
+        first, stop = runs
+        middle = jnp.where(np.arange(order, dtype=np.int32)[None] == group, (first + stop) // 2, -1)
+        lower_half = jnp.stack([first, jnp.where(middle < 0, stop, middle)])
+        upper_half = jnp.stack([jnp.maximum(first, middle), stop])
+        lower, upper = _corner_sums(problem, start, jnp.stack([lower_half, upper_half]))
+        # A run of one place has an empty lower half, which must not be taken.
+        is_lower = (chance.astype(lower.dtype) * (lower + upper) < lower) & (middle != first).all(axis=1)
+        return jnp.where(is_lower[None, :, None], lower_half, upper_half), jnp.where(is_lower, lower, upper)
+
+    edges = np.arange(order + 1, dtype=np.int32) * dim // order
+    runs = problem.zeros((1, len(seed), 1), np.dtype(np.int32)) + np.stack([edges[:-1], edges[1:]])[:, None]
+    turns = jnp.asarray(np.arange(num_halvings, dtype=np.int32) % order), unit[:, 2 * dim :].T
+    runs, sums = lax.scan(halve, runs, turns)
+    return jnp.take_along_axis(shuffled, runs[0], axis=1), sums[-1]
+
+
+def _two_points(problem: Problem, unit: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The anchor or a random point, and where each coordinate moves to from there."""
+    faces = problem.faces
+    first, second = jnp.split(unit, 2, axis=1)
+    before = (
+        faces.place_inside(first) if faces.anchor is None else jnp.broadcast_to(faces.anchor, first.shape)
+    )
+    # Half of the coordinates go to the far side, which shows a monotone term at its full size. The
+    # others go anywhere, since a term may also rise and fall back.
+    far_side = (2 * before < (faces.lower + faces.upper)[None]).astype(faces.dtype)
+    after = faces.place_inside(jnp.where(second < 0.5, far_side, 2 * second - 1))
+    if problem.input_weights is None:
+        return before, after
+    return before, jnp.where(problem.input_weights[None] > 0, after, before)
+
+
+def _corner_sums(problem: Problem, start: _Start, halves: jax.Array) -> jax.Array:
+    """The alternating sums' sizes, shaped (half, search), for runs shaped (half, end, search, group)."""
+    order, places = halves.shape[-1], start.places[None, None]
+    is_moved = np.zeros((1, 1, 1, 1), bool)
+    for group in range(order):
+        first, stop = (halves[None, :, end, :, group, None] for end in (0, 1))
+        is_in_corner = (np.arange(2**order) >> group & 1).astype(bool).reshape(-1, 1, 1, 1)
+        is_moved = is_moved | (is_in_corner & (first <= places) & (places < stop))
+    points = jnp.where(is_moved, start.after[None, None], start.before[None, None])
+    values = problem.values(points.reshape(-1, problem.faces.dim)).reshape(
+        *[2] * order, *points.shape[1:3], -1
+    )
+    for _ in range(order):
+        values = values[1] - values[0]
+    return jnp.abs(values).sum(axis=-1)
+
+
+def unseen(finds: Finds, values: jax.Array, draws_per_subset: float | jax.Array) -> jax.Array:
+    """How much may lie in subsets that were neither found nor drawn. `values` are the finds' terms."""
+    singles = jnp.where(finds.is_single & jnp.isfinite(values), lax.stop_gradient(values), 0)
+    largest = singles.max()
+    shares = singles / jnp.where(largest > 0, largest, 1)
+    # Weighting by size leaves out the finds that were only rounding.
+    count = shares.sum() ** 2 / jnp.maximum(jnp.square(shares).sum(), 1)
+    typical = singles.sum() / jnp.maximum(count, 1)
+    # Subsets that were found once suggest others like them, count²/2 by Chao's estimate. Many more than
+    # 1/draws_per_subset of those would have shown among the draws.
+    return typical * jnp.minimum(count**2 / 2, 1 / draws_per_subset)
