@@ -1,5 +1,6 @@
 """Vitali and Hardy–Krause variation of functions and neural nets, in JAX."""
 
+from hkjax import _moved as _moved
 from hkjax import bounds, complexity, kernels, measures, plot, qmc, relu, spectral
 from hkjax._box import Box
 from hkjax._discrepancy import (
@@ -10,13 +11,13 @@ from hkjax._discrepancy import (
     weighted_l2_discrepancy,
 )
 from hkjax._errors import NotApplicableError
+from hkjax._koksma_hlawka.inequality import KoksmaHlawkaBound, koksma_hlawka
 from hkjax._networks.adapters import from_flax
 from hkjax._report import Report, report
 from hkjax._variation.functions import hardy_krause, mixed_partial, vitali
 from hkjax._variation.penalty import variation_penalty
 from hkjax._variation.result import Variation
 from hkjax._variation.teacher import gap_variation, loss_variation
-from hkjax.bounds._koksma_hlawka import KoksmaHlawkaBound, koksma_hlawka
 
 __all__ = [
     "Box",

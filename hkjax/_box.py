@@ -6,11 +6,11 @@ import numbers
 from typing import Any, ClassVar, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import as_count, as_examples, as_real_array, check_concrete, is_concrete
+from hkjax._checks import array_library, as_count, as_examples, as_real_array, check_concrete, is_concrete
 from hkjax._data.columns import Names, check_same_order, column_names, entry_names
+from hkjax._types import Array, ArrayLike, Shape
 
 _MAX_DIM = 2**24
 
@@ -50,7 +50,7 @@ class Box:
         if concrete and (lower > upper).any():
             first = tuple(np.argwhere(lower > upper)[0].tolist())
             raise ValueError(f"lower exceeds upper, first at index {first}. Swap the bounds there.")
-        xp: Any = np if concrete else jnp
+        xp = array_library(lower, upper)
         shape = lower.shape or upper.shape
         # A scalar bound takes the precision of the array beside it.
         dtype = np.result_type(*(bound.dtype for bound in (lower, upper) if bound.shape == shape))
@@ -140,6 +140,11 @@ def check_inside(name: str, points: Any, box: Box) -> None:
         )
 
 
+def columns_of(box: Box) -> Names:
+    """The names of the box's coordinates, if a table gave them."""
+    return box._columns
+
+
 def check_columns(name: str, names: Names, box: Box) -> None:
     """Refuse named coordinates that are in another order than those that the box was made from."""
     check_same_order(name, names, "the box", box._columns)
@@ -151,20 +156,20 @@ def flat_corners(box: Box) -> tuple[np.ndarray, np.ndarray]:
     return np.asarray(box.lower, np.float64).ravel(), np.asarray(box.upper, np.float64).ravel()
 
 
-def like_one_input(name: str, value: Any, box: Box) -> Any:
-    """An array in the box's shape, from one number or from one for each coordinate."""
-    check_columns(name, entry_names(value), box)
+def like_one_input(name: str, value: ArrayLike, shape: Shape, columns: Names = ()) -> Array:
+    """An array in an input's shape, from one number or from one for each coordinate."""
+    check_same_order(name, entry_names(value), "the input", columns)
     array = as_real_array(name, value)
     # Any other layout of as many numbers could be a transpose.
-    if array.ndim and array.squeeze().shape not in ((box.dim,), box.lower.squeeze().shape):
-        raise ValueError(f"{name} has shape {array.shape}. Shape it like one input: {box.shape}.")
-    xp: Any = np if is_concrete(array) else jnp
-    return array.reshape(box.shape) if array.ndim else xp.broadcast_to(array, box.shape)
+    layouts = (math.prod(shape),), tuple(side for side in shape if side != 1)
+    if array.ndim and array.squeeze().shape not in layouts:
+        raise ValueError(f"{name} has shape {array.shape}. Shape it like one input: {shape}.")
+    return array.reshape(shape) if array.ndim else array_library(array).broadcast_to(array, shape)
 
 
-def as_point(name: str, value: Any, box: Box) -> Any:
+def as_point(name: str, value: ArrayLike, box: Box) -> Array:
     """A point of the box."""
-    point = like_one_input(name, value, box)
+    point = like_one_input(name, value, box.shape, columns_of(box))
     check_inside(name, point, box)
     return point
 

@@ -4,6 +4,7 @@ import datetime
 import math
 import operator
 from collections.abc import Collection
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -16,6 +17,11 @@ _KINDS = {"U": "text", "S": "text", "M": "dates", "m": "durations"}
 def is_concrete(*values: Any) -> bool:
     """Whether the values can be read now, rather than being traced by a transformation."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def array_library(*values: object) -> ModuleType:
+    """NumPy for values that can be read, so that float64 survives, and `jax.numpy` for traced ones."""
+    return np if is_concrete(values) else jnp
 
 
 def check_concrete(name: str, *values: Any) -> None:

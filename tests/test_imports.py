@@ -11,16 +11,19 @@ import pytest
 PACKAGE = Path(importlib.util.find_spec("hkjax").origin).parent
 # A part may import from its own layer and the earlier ones.
 LAYERS = [
-    {"_errors", "_promotion", "_checks", "_cost", "_data", "_box", "_chart", "_roots"},
-    {"_sequences", "qmc"},
+    {"_types", "_errors", "_promotion", "_checks"},
+    {"_claims", "_cost"},
+    {"_data", "_box", "_weights", "_chart", "_roots", "_sequences", "qmc"},
+    {"_jaxpr"},
+    {"_enclosures"},
     {"_derivatives"},
     {"_networks"},
     {"_variation"},
     {"_discrepancy", "measures"},
     {"_complexity", "complexity", "_relu", "relu", "_spectral", "spectral", "_kernels", "kernels"},
-    {"bounds"},
+    {"bounds", "_koksma_hlawka"},
     {"_report", "_plots", "plot"},
-    {"__init__", "__main__"},
+    {"_moved", "__init__", "__main__"},
 ]
 LAYER_OF = {part: index for index, layer in enumerate(LAYERS) for part in layer}
 # The other libraries that a part may import, beyond those that all may.

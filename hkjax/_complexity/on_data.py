@@ -11,8 +11,8 @@ from hkjax._checks import as_examples, as_labels, is_concrete
 from hkjax._complexity.losses import as_loss
 from hkjax._data.classes import as_class_indices, is_text
 from hkjax._derivatives.kinks import blocking_steps, check_forward_mode
-from hkjax._derivatives.tracing import as_program
 from hkjax._errors import UnsuitableFunctionError
+from hkjax._jaxpr.tracing import as_program
 from hkjax._networks.layers import network_function, shape_errors
 from hkjax._networks.parameters import is_weights_only, read_pairs, split_parameters
 

@@ -8,12 +8,13 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from hkjax._derivatives import jets, towers
-from hkjax._derivatives.graph import Graph, Program, Step, Values, evaluate, replace_at, scan_operands
+from hkjax._derivatives import jets
 from hkjax._derivatives.jets import Jet
 from hkjax._derivatives.nested import all_partials
-from hkjax._derivatives.primitives import BILINEAR, LINEAR, PIECEWISE_LINEAR, STEEP_AT_AN_END
 from hkjax._derivatives.tables import Masks
+from hkjax._jaxpr import towers
+from hkjax._jaxpr.program import Graph, Program, Step, Values, evaluate, replace_at, scan_operands
+from hkjax._jaxpr.registry import BILINEAR, LINEAR, PIECEWISE_LINEAR, STEEP_AT_AN_END
 
 
 def partials(program: Program, points: jax.Array, directions: jax.Array, masks: Masks) -> jax.Array:

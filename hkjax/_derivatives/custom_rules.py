@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from hkjax._derivatives.graph import Graph, Step, evaluate, replace_at
+from hkjax._jaxpr.program import Graph, Step, evaluate, replace_at
 
 _SCALES = np.repeat([0.3, 3.0, 30.0], 4)
 

@@ -12,7 +12,7 @@ from jax import lax
 
 from hkjax._derivatives.sums import sum_products, take_rows
 from hkjax._derivatives.tables import Masks, composition_table, product_table
-from hkjax._derivatives.towers import Tower
+from hkjax._jaxpr.towers import Tower
 
 
 @jax.tree_util.register_dataclass

@@ -14,11 +14,11 @@ import numpy as np
 
 from hkjax._derivatives import shifts
 from hkjax._derivatives.custom_rules import rule_matches
-from hkjax._derivatives.graph import Block, Graph, Step, Values, scan_operands
-from hkjax._derivatives.primitives import BRANCH_CUTS, SMOOTH, STEEP_AT_AN_END
-from hkjax._derivatives.quadratics import is_quadratic_form
-from hkjax._derivatives.ranges import Range, literal_range, step_range
+from hkjax._enclosures.ranges import Range, literal_range, step_range
 from hkjax._errors import UnsuitableFunctionError
+from hkjax._jaxpr.patterns import is_quadratic_form
+from hkjax._jaxpr.program import Block, Graph, Step, Values, scan_operands
+from hkjax._jaxpr.registry import BRANCH_CUTS, SMOOTH, STEEP_AT_AN_END
 
 _CONTINUOUS = frozenset({"max", "min", "abs", "relu", "clamp", "reduce_max", "reduce_min"})
 _ROOTS = frozenset({"sqrt", "cbrt", "pow"})

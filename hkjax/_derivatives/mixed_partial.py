@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax._checks import as_real_array, is_concrete
-from hkjax._derivatives import engine
-from hkjax._derivatives.graph import Program
+from hkjax._derivatives import partials as engine
 from hkjax._derivatives.kinks import check_forward_mode, find_kinks
-from hkjax._derivatives.tracing import trace
+from hkjax._jaxpr.program import Program
+from hkjax._jaxpr.tracing import trace
 
 
 def differentiate(f: Callable[..., Any], subset: Any) -> Callable[..., jax.Array]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hkjax._derivatives.graph import Step
-from hkjax._derivatives.primitives import MOVES
+from hkjax._jaxpr.program import Step
+from hkjax._jaxpr.registry import MOVES
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hkjax._derivatives.graph import Graph, Step, Values, evaluate
 from hkjax._derivatives.nested import all_partials
-from hkjax._derivatives.tracing import trace
+from hkjax._jaxpr.program import Graph, Step, Values, evaluate
+from hkjax._jaxpr.tracing import trace
 
 _MATRIX_PRODUCTS = ("dot_general", "conv_general_dilated")
 

@@ -12,11 +12,12 @@ from tqdm import tqdm
 
 from hkjax import _cost
 from hkjax._box import Box
-from hkjax._checks import as_weights, is_concrete
-from hkjax._data.columns import check_same_order, column_names, entry_names
+from hkjax._checks import is_concrete
+from hkjax._data.columns import column_names
 from hkjax._discrepancy.local import anchor_sign, as_known_measure
 from hkjax._discrepancy.measures import Empirical, Product, read_points, required_domain
 from hkjax._discrepancy.tails import Tails, tabulate_tails
+from hkjax._weights import as_input_weights
 
 _PAIRS_PER_CHUNK = 2**16
 _MAX_UNROLLED_AXES = 24
@@ -76,7 +77,7 @@ def weighted_l2_discrepancy(
         points: the sample, examples along the first axis.
         measure, budget, progress: as for `l2_discrepancy`.
         anchor: the corner that the boxes share: "lower" for [a, t], "upper" for [t, b].
-        input_weights: γ ≥ 0, one number or one per coordinate.
+        input_weights: γ ≥ 0, in any form that `hardy_krause` takes.
 
     Example:
         >>> import hkjax, jax, jax.numpy as jnp
@@ -85,21 +86,9 @@ def weighted_l2_discrepancy(
         >>> bool(hkjax.weighted_l2_discrepancy(step) < hkjax.weighted_l2_discrepancy(x))
         True
     """
-    check_same_order("input_weights", entry_names(input_weights), "points", column_names(points))
-    points = read_points(points, measure, concrete=False)
-    return _discrepancy(
-        points, measure, anchor, 1.0, as_input_weights(input_weights, points), budget, progress
-    )
-
-
-def as_input_weights(input_weights: Any, points: Any) -> Any:
-    """One non-negative weight for each coordinate of a point."""
-    weights = as_weights("input_weights", input_weights)
-    if weights.ndim and weights.size != points[0].size:
-        raise ValueError(
-            f"input_weights has {weights.size} entries for {points[0].size} coordinates. Pass one each."
-        )
-    return weights.ravel()
+    sample = read_points(points, measure, concrete=False)
+    weights = as_input_weights(input_weights, sample.shape[1:], column_names(points))
+    return _discrepancy(sample, measure, anchor, 1.0, weights, budget, progress)
 
 
 def _discrepancy(

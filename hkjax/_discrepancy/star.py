@@ -9,6 +9,7 @@ import numpy as np
 
 from hkjax._box import flat_corners
 from hkjax._checks import as_probability, flat_examples
+from hkjax._claims import Claim, Claimed, Statement
 from hkjax._cost import as_budget
 from hkjax._discrepancy.budget import Budget
 from hkjax._discrepancy.grid import build_grid
@@ -20,8 +21,8 @@ DEFAULT_BUDGET = 5.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class StarDiscrepancy:
-    """Bounds on a star discrepancy, true up to float64 rounding.
+class StarDiscrepancy(Claimed):
+    """Bounds on a star discrepancy, true up to float64 rounding. `float()` gives the upper one.
 
     Attributes:
         lower: a lower bound. It is 0 when the measure is `HeldOut` or `Unknown`.
@@ -52,12 +53,10 @@ class StarDiscrepancy:
         """Whether the two bounds meet."""
         return self.lower == self.upper
 
-    def __repr__(self) -> str:
-        if self.exact:
-            return f"StarDiscrepancy({self.upper:.6g}, exact)"
+    def _statement(self) -> Statement:
         if self.confidence < 1:
-            return f"StarDiscrepancy(at most {self.upper:.6g} with probability {self.confidence:.6g})"
-        return f"StarDiscrepancy(between {self.lower:.6g} and {self.upper:.6g})"
+            return Statement(Claim.UPPER_BOUND, self.upper, confidence=self.confidence)
+        return Statement(Claim.EXACT if self.exact else Claim.BRACKET, self.upper, lower=self.lower)
 
 
 def star_discrepancy(

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hkjax._networks.graph import Block, Constant, Node, trace_blocks
+from hkjax._networks.blocks import Block, Constant, Node, trace_blocks
 from hkjax._promotion import standard_promotion
 
 

@@ -5,8 +5,8 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from hkjax._derivatives.graph import Graph
 from hkjax._errors import TrainingModeError
+from hkjax._jaxpr.program import Graph
 
 # The names by which Flax code conventionally selects its mode, with their values in evaluation.
 FLAGS = {

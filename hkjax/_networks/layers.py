@@ -24,9 +24,9 @@ from hkjax._checks import as_count
 from hkjax._errors import TooLargeError, TrainingModeError
 from hkjax._networks.activations import IDENTITY, Activation, compose
 from hkjax._networks.adapters import as_function, is_linen_module
-from hkjax._networks.graph import UnsupportedArchitectureError, trace_blocks
+from hkjax._networks.affine_maps import Affine, dense_step, read_steps
+from hkjax._networks.blocks import UnsupportedArchitectureError, trace_blocks
 from hkjax._networks.parameters import is_weights_only, named_kernels, read_pairs
-from hkjax._networks.steps import Affine, dense_step, read_steps
 from hkjax._networks.train_states import is_train_state
 
 # The most entries for which a convolution is written out as a matrix.

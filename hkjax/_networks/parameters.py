@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from hkjax._checks import as_real_array
 from hkjax._networks import train_states
 from hkjax._networks.adapters import is_linen_module, is_nnx_module
-from hkjax._networks.graph import UnsupportedArchitectureError
+from hkjax._networks.blocks import UnsupportedArchitectureError
 
 Pair = tuple[Any, Any]
 _MOST_LAYERS_TO_ORDER = 16

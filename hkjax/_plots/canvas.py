@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from hkjax._checks import check_concrete, unmasked
-from hkjax._variation.result import Variation, is_guaranteed_from_below
+from hkjax._variation.result import Variation, claim_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -101,9 +101,7 @@ def describe(variation: Any) -> str:
     """What kind of number each of a variation's terms is."""
     if not isinstance(variation, Variation):
         return "exact"
-    kind = "lower bound" if variation.method == "grid" else "estimate"
-    if variation.method == "grid" and not is_guaranteed_from_below(variation):
-        kind = "estimate of a lower bound"
+    kind = claim_of(variation, min(variation.by_order)).value
     if np.any(variation.diverges):
         return f"{kind}, diverges"
     return kind if np.all(variation.reliable) else f"{kind}, unreliable"

@@ -13,7 +13,7 @@ from hkjax._box import Box, as_box, as_point, working_dtype
 from hkjax._checks import as_count, as_positive, check_choice, check_concrete
 from hkjax._derivatives.kinks import find_kinks
 from hkjax._derivatives.mixed_partial import as_indices, check_in_range, differentiate
-from hkjax._derivatives.tracing import trace
+from hkjax._jaxpr.tracing import trace
 from hkjax._networks.adapters import as_function
 from hkjax._plots import canvas
 from hkjax._relu.regions import LinearRegions, Region

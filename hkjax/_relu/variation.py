@@ -4,11 +4,12 @@ import dataclasses
 
 import numpy as np
 
+from hkjax._claims import Claim, Claimed, Statement
 from hkjax._relu.mesh import OUTSIDE, Mesh
 
 
-@dataclasses.dataclass(frozen=True)
-class ExactVariation:
+@dataclasses.dataclass(frozen=True, repr=False)
+class ExactVariation(Claimed):
     """A variation that is exact up to float64 rounding. `float()` gives its value.
 
     Attributes:
@@ -39,11 +40,8 @@ class ExactVariation:
         """What kind of number this is: "exact"."""
         return "exact"
 
-    def __float__(self) -> float:
-        return self.value
-
-    def __repr__(self) -> str:
-        return f"ExactVariation({self.value:.6g}, exact)"
+    def _statement(self) -> Statement:
+        return Statement(Claim.EXACT, self.value)
 
 
 def variation_on_line(mesh: Mesh, values: np.ndarray, axis: int, level: float) -> float:

@@ -11,13 +11,13 @@ from tqdm import tqdm
 from hkjax._box import Box
 from hkjax._checks import as_count, as_key, as_probability, check_choice
 from hkjax._complexity.norms import distance_to_init
-from hkjax._report import setting as reading
+from hkjax._report import arguments as reading
+from hkjax._report.arguments import Setting
 from hkjax._report.guarantees import FORMS, classical_findings, koksma_hlawka_findings
 from hkjax._report.lines import Finding, Line, Omission
 from hkjax._report.measures import complexity_findings
 from hkjax._report.result import Report
 from hkjax._report.risks import fit_findings, measure_risks
-from hkjax._report.setting import Setting
 from hkjax._report.task import infer_task
 from hkjax._report.variation import compute_variation, variation_findings
 from hkjax.bounds._arguments import as_loss_range

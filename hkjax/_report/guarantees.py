@@ -11,12 +11,12 @@ from hkjax import bounds
 from hkjax._box import Box, flat_corners
 from hkjax._checks import flat_examples
 from hkjax._discrepancy.measures import Unknown
+from hkjax._koksma_hlawka.inequality import koksma_hlawka
 from hkjax._networks.layers import read_layers
+from hkjax._report.arguments import Setting
 from hkjax._report.lines import Finding, Line, Omission, attempt, join_notes
 from hkjax._report.risks import Risk, Risks, imitation
-from hkjax._report.setting import Setting
 from hkjax._report.variation import affordable_order
-from hkjax.bounds._koksma_hlawka import koksma_hlawka
 
 FORMS = {form.lower(): f"Koksma–Hlawka ({form})" for form in ("plain", "subsets", "L2", "Lipschitz")}
 _BUDGET = 1.0  # for the star discrepancy, in seconds or so
@@ -86,7 +86,8 @@ def _koksma_hlawka(name: str, setting: Setting, risk: Risk, form: str) -> Findin
         guess or f"assumes the given {'domain' if setting.measure is None else 'measure'}",
         *bound.notes,
     )
-    return Line("bounds", name, bound.value, kind, bound.stderr or None, note, risk.gap)
+    is_sampled = not bound.rigorous or bool(guess)
+    return Line("bounds", name, bound.value, kind, bound.stderr or None, note, risk.gap, is_sampled)
 
 
 def _measure(setting: Setting) -> tuple[Any, str]:

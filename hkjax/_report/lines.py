@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from hkjax._claims import Claim
 from hkjax._errors import NotApplicableError
 
 
@@ -21,7 +22,18 @@ class Line:
     stderr: float | None = None
     note: str = ""
     gap: float | None = None  # for a bound, the measured value of what it bounds
-    is_sampled: bool = False  # for a lower bound, whether the value only estimates one
+    is_sampled: bool = False  # for a lower or a vacuous bound, whether the value only estimates one
+
+    @property
+    def claim(self) -> Claim:
+        """What the value claims. `kind` is coarser, and is what `to_dict` gives."""
+        if self.kind == "lower_bound":
+            return Claim.ESTIMATED_LOWER_BOUND if self.is_sampled else Claim.LOWER_BOUND
+        if self.kind == "exact":
+            return Claim.EXACT
+        if self.kind == "rigorous_bound" or (self.kind == "vacuous" and not self.is_sampled):
+            return Claim.UPPER_BOUND
+        return Claim.ESTIMATED_UPPER_BOUND if self.section == "bounds" else Claim.ESTIMATE
 
 
 @dataclasses.dataclass(frozen=True)

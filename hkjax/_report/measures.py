@@ -9,8 +9,8 @@ import numpy as np
 from hkjax import complexity
 from hkjax._errors import NotApplicableError
 from hkjax._networks.layers import read_layers
+from hkjax._report.arguments import Setting
 from hkjax._report.lines import Finding, Line, Omission, attempt, cause
-from hkjax._report.setting import Setting
 
 # The Fisher–Rao norm runs all its examples at once, so their number bounds its memory.
 _MOST_EXAMPLES = 4096

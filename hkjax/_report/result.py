@@ -5,6 +5,7 @@ import html
 import textwrap
 from typing import Any
 
+from hkjax._claims import Statement, as_text_block
 from hkjax._relu.variation import ExactVariation
 from hkjax._report.lines import Line, Omission
 from hkjax._variation.result import Variation
@@ -81,9 +82,8 @@ class Report:
             body += [_html_row(row, (_LEFT, _RIGHT, _UNBROKEN, _LEFT)) for row in rows]
         body.append(f'<tr><th colspan="4"{_LEFT}>Does not apply</th></tr>')
         body += [_html_row(row, (_LEFT, f' colspan="3"{_LEFT}')) for row in self._reasons()]
-        # The classes keep Jupyter from reading dollar signs in names as mathematics.
-        opening = f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self.summary)}</p><table>'
-        return "\n".join([opening, *body, "</table></div>"])
+        table = "\n".join(["<table>", *body, "</table>"])
+        return as_text_block(f"<p>{html.escape(self.summary)}</p>{table}")
 
     def _tables(self) -> dict[str, list[tuple[str, ...]]]:
         tables = {
@@ -102,21 +102,14 @@ class Report:
 
 def _cells(line: Line) -> tuple[str, ...]:
     """The name, the value, its kind and the note."""
-    if isinstance(line.value, tuple):
-        more = ", …" * (len(line.value) > _MOST_LAYERS_SHOWN)
-        value = ", ".join(_number(each, 3) for each in line.value[:_MOST_LAYERS_SHOWN]) + more
-    else:
-        value = "≥ " * (line.kind == "lower_bound" and not line.is_sampled) + _number(line.value, 4)
-        value += "" if line.stderr is None else f" ± {line.stderr:.2g}"
+    numbers = line.value if isinstance(line.value, tuple) else (line.value,)
+    digits = 3 if isinstance(line.value, tuple) else 4
+    shown = [Statement(line.claim, each, line.stderr).number(digits) for each in numbers[:_MOST_LAYERS_SHOWN]]
+    value = ", ".join(shown) + ", …" * (len(numbers) > _MOST_LAYERS_SHOWN)
     value += "" if line.gap is None else f" (measured {line.gap:.3g})"
     # A line break or an escape code in a column's name would garble a terminal.
     name = line.name if line.name.isprintable() else repr(line.name)[1:-1]
-    is_estimate = line.kind == "lower_bound" and line.is_sampled
-    return name, value, "estimate of a " * is_estimate + line.kind.replace("_", " "), line.note
-
-
-def _number(value: float, digits: int) -> str:
-    return f"{value:,}" if isinstance(value, int) else f"{value:.{digits}g}"
+    return name, value, line.claim.value + ", vacuous" * (line.kind == "vacuous"), line.note
 
 
 def _aligned(rows: list[tuple[str, ...]]) -> list[str]:

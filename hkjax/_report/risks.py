@@ -10,8 +10,8 @@ import numpy as np
 from hkjax import qmc
 from hkjax._box import Box
 from hkjax._complexity.losses import CLASS_LOSSES
+from hkjax._report.arguments import Model, Setting, Split
 from hkjax._report.lines import Finding, Line, Omission
-from hkjax._report.setting import Model, Setting, Split
 from hkjax._report.task import Task
 
 _NUM_REPLICATES, _NUM_POINTS = 8, 2048

@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hkjax._derivatives.graph import Graph
 from hkjax._derivatives.kinks import find_kinks
+from hkjax._jaxpr.program import Graph
 from hkjax._relu.variation import ExactVariation
+from hkjax._report.arguments import Setting
 from hkjax._report.lines import Finding, Line, Omission, join_notes
-from hkjax._report.setting import Setting
 from hkjax._variation.functions import hardy_krause
-from hkjax._variation.result import Variation, is_guaranteed_from_below, remarks
+from hkjax._variation.result import Variation, claim_of, remarks
 from hkjax._variation.subsets import MAX_LISTED
 
 
@@ -93,7 +93,7 @@ def variation_findings(setting: Setting, found: Variation | ExactVariation, anch
 
 def _kind(found: Variation, order: int | None = None) -> str:
     """A mean over random points, faces or subsets lies above its truth half the time, so it is no bound."""
-    return "lower_bound" if is_guaranteed_from_below(found, order) else "estimate"
+    return "lower_bound" if claim_of(found, order).is_rigorous else "estimate"
 
 
 def _where(setting: Setting, anchor: Any) -> str:

@@ -7,10 +7,11 @@ import numpy as np
 from scipy import stats
 
 from hkjax._checks import as_count, as_real_array, check_concrete
+from hkjax._claims import Claim, Claimed, Statement
 
 
-@dataclasses.dataclass(frozen=True)
-class DecayRate:
+@dataclasses.dataclass(frozen=True, repr=False)
+class DecayRate(Claimed):
     """The fit |F(k)| ≈ scale × ‖k‖^−rate to a transform's peaks. It is an estimate, and bounds nothing.
 
     `stderr` is the fit's standard error for `rate`: large where the decay is no power law.
@@ -26,11 +27,8 @@ class DecayRate:
     stderr: float
     scale: float
 
-    def __float__(self) -> float:
-        return self.rate
-
-    def __repr__(self) -> str:
-        return f"DecayRate({self.rate:.3g} ± {self.stderr:.2g}, estimate)"
+    def _statement(self) -> Statement:
+        return Statement(Claim.ESTIMATE, self.rate, self.stderr)
 
 
 def decay_rate(k: Any, amplitudes: Any, *, num_bands: int = 8) -> DecayRate:

@@ -8,8 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from hkjax._chart import as_chart
+from hkjax._claims import Claim, Printable, Statement
 from hkjax._complexity.operators import norm_bound, norm_by_squaring
-from hkjax._networks.graph import UnsupportedArchitectureError
+from hkjax._networks.blocks import UnsupportedArchitectureError
 from hkjax._networks.layers import read_layers
 from hkjax._networks.parameters import named_kernels
 from hkjax._spectral.sampling import on_chart
@@ -19,8 +20,8 @@ from hkjax._variation.result import Variation
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class Snapshot:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Snapshot(Printable):
     """What `snapshot` records; a pytree, which `lax.scan` and `jax.tree.map` stack.
 
     Attributes:
@@ -42,11 +43,16 @@ class Snapshot:
     layer_norms: Any
     variation: Variation
 
-    def __repr__(self) -> str:
-        return (
-            f"Snapshot(\n  amplitudes (estimates): {self.amplitudes}\n"
-            f"  layer norms (from above): {self.layer_norms}\n  {self.variation!r}\n)"
-        )
+    @property
+    def rigorous(self) -> bool:
+        """False: the amplitudes are estimates."""
+        return False
+
+    def _headline(self) -> str:
+        return f"amplitudes: {Statement(Claim.ESTIMATE, self.amplitudes)}"
+
+    def _details(self) -> list[str]:
+        return [f"layer norms: {Statement(Claim.UPPER_BOUND, self.layer_norms)}", repr(self.variation)]
 
 
 def snapshot(

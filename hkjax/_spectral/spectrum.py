@@ -12,6 +12,7 @@ import numpy as np
 from hkjax._box import Box
 from hkjax._chart import as_chart, as_wave_vectors
 from hkjax._checks import as_count, is_concrete
+from hkjax._claims import Claim, Claimed, Statement
 from hkjax._promotion import standard_promotion
 from hkjax._spectral.sampling import cell_centres, on_chart, sample
 
@@ -23,8 +24,8 @@ _ENTRIES_AT_ONCE = 2**22
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class Spectrum:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Spectrum(Claimed):
     """An estimate of a function's Fourier transform on a box; a pytree.
 
     `transform` and `amplitudes` have an entry for each frequency, and a last axis of outputs if
@@ -38,10 +39,9 @@ class Spectrum:
         grid_size: the cells an axis that were used.
 
     Example:
-        >>> import jax.numpy as jnp
         >>> from hkjax import spectral
-        >>> spectral.spectrum(jnp.sin, 1, grid_size=8)
-        Spectrum(estimate on 8 cells an axis; amplitudes of shape (4,))
+        >>> spectral.spectrum(lambda x: x[0], 1, [0.0], grid_size=8)
+        Spectrum(amplitudes: [0.5] ± unknown, estimate on 8 cells an axis)
     """
 
     k: Any
@@ -54,9 +54,11 @@ class Spectrum:
         """What kind of number this is: "estimate"."""
         return "estimate"
 
-    def __repr__(self) -> str:
-        shape = getattr(self.amplitudes, "shape", None)
-        return f"Spectrum(estimate on {self.grid_size} cells an axis; amplitudes of shape {shape})"
+    def _statement(self) -> Statement:
+        return Statement(Claim.ESTIMATE, self.amplitudes)
+
+    def _headline(self) -> str:
+        return f"amplitudes: {self._statement()} on {self.grid_size} cells an axis"
 
 
 def spectrum(

@@ -16,7 +16,7 @@ from scipy import special
 
 from hkjax import _sequences
 from hkjax._variation import devices
-from hkjax._variation.problem import Problem, magnitude
+from hkjax._variation.integrand import Problem, magnitude
 from hkjax._variation.subsets import padded
 from hkjax._variation.terms import Plan
 

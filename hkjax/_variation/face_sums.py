@@ -10,8 +10,8 @@ from jax import lax
 from hkjax import _sequences
 from hkjax._derivatives.sums import take_rows
 from hkjax._variation import devices
+from hkjax._variation.integrand import Problem, magnitude
 from hkjax._variation.layouts import Layout
-from hkjax._variation.problem import Problem, magnitude
 from hkjax._variation.terms import DRAWN, AllFinds, Plan, resolve_draws, subset_table
 
 # Each level takes every so-manyth knot.

@@ -15,11 +15,11 @@ from hkjax._box import Box, as_box
 from hkjax._checks import is_concrete
 from hkjax._cost import DEFAULT_LIMIT, seconds_for
 from hkjax._derivatives import mixed_partial as derivatives
-from hkjax._derivatives.engine import MAX_ORDER
+from hkjax._derivatives.partials import MAX_ORDER
 from hkjax._networks.adapters import as_function
 from hkjax._variation import grid, layouts, sampled, search
+from hkjax._variation.integrand import Problem, pose, read_weights
 from hkjax._variation.planning import Options, make_plan
-from hkjax._variation.problem import Problem, as_input_weights, as_order_weights, pose
 from hkjax._variation.result import Variation, anchor_code, remarks
 from hkjax._variation.subsets import Group, as_orders, group_of_order
 from hkjax._variation.terms import Plan, summarise
@@ -79,8 +79,9 @@ def hardy_krause(
             None picks a count that takes about a second. Grids use `grid_size` instead.
         method: "autodiff", "grid", or "auto" to choose by looking for kinks.
         norm: "l2" gives sqrt(Σ_u ∫ (∂_u f)²) in unit-cube coordinates, summed over f's entries too.
-        order_weights: {order: weight}. A term is multiplied by the weight of its order.
-        input_weights: shaped like one input. A term is multiplied by the weights of its coordinates.
+        order_weights: a term is multiplied by the weight of its order.
+        input_weights: a term is multiplied by the weights of its coordinates. Either kind is one number,
+            one for each, or a mapping from orders, coordinates or column names.
         rtol: add points where they help most, until `stderr <= rtol * value` or the work has grown
             1,000-fold. It has no gradient. Outside jit it also refines grids until they settle that far.
         sampler: "sobol", "halton" or "uniform".
@@ -101,7 +102,7 @@ def hardy_krause(
     box = as_box(domain)
     options = Options(num_samples, method, norm, rtol, sampler, num_replicates, grid_size, mesh, budget)
     orders = as_orders(orders, box.dim)
-    weights = as_order_weights(order_weights, orders), as_input_weights(input_weights, box)
+    weights = read_weights(order_weights, input_weights, orders, box)
     groups = [group_of_order(box.dim, order) for order in orders]
     return _variation(f, box, key, anchor, groups, options, weights, is_whole=len(orders) == box.dim)
 

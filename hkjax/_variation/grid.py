@@ -7,9 +7,9 @@ from jax import lax
 
 from hkjax._variation import face_sums, knots
 from hkjax._variation.face_sums import STRIDES, FaceSums
+from hkjax._variation.integrand import Problem
 from hkjax._variation.layouts import NUM_DRAWN, Layout, lay_out
 from hkjax._variation.noise import measure_noise
-from hkjax._variation.problem import Problem
 from hkjax._variation.result import Doubt
 from hkjax._variation.terms import AllFinds, Plan, Terms, standard_error, unseen_by_term
 

@@ -5,9 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hkjax._derivatives.engine import MAX_ORDER
+from hkjax._derivatives.partials import MAX_ORDER
 from hkjax._variation import devices
-from hkjax._variation.problem import Faces, Problem
+from hkjax._variation.integrand import Faces, Problem
 
 PROFILE_POINTS = 2**12
 

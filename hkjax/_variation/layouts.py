@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hkjax._derivatives.graph import Graph
+from hkjax._jaxpr.program import Graph
 from hkjax._variation.knots import PROFILE_POINTS
 from hkjax._variation.subsets import Group
 

@@ -8,7 +8,7 @@ import numpy as np
 from jax import lax
 
 from hkjax import _sequences
-from hkjax._variation.problem import Faces, Problem
+from hkjax._variation.integrand import Faces, Problem
 
 _NUM_PROBES = 256
 _FEWEST_MOVING = 8  # fewer probes may all sit on one steep step

@@ -11,8 +11,8 @@ from hkjax._checks import as_count, as_positive, as_real_array, check_choice
 from hkjax._data.columns import column_names
 from hkjax._derivatives.kinks import check_forward_mode, find_kinks
 from hkjax._variation import devices, subsets
+from hkjax._variation.integrand import pose, read_weights
 from hkjax._variation.penalty_terms import Settings, estimate
-from hkjax._variation.problem import as_input_weights, as_order_weights, pose
 
 
 def variation_penalty(
@@ -54,8 +54,9 @@ def variation_penalty(
         around: a batch of examples in the box to sample at, instead of the whole box.
         radius: how far samples stray from `around`, as a fraction of each side.
         method: "autodiff", "grid" (corner differences, with no warning) or "auto".
-        order_weights: {order: weight}. A term is multiplied by the weight of its order.
-        input_weights: shaped like one input. A term is multiplied by the weights of its coordinates.
+        order_weights: a term is multiplied by the weight of its order.
+        input_weights: a term is multiplied by the weights of its coordinates. Either kind is one number,
+            one for each, or a mapping from orders, coordinates or column names.
         budget: the most work for one step, roughly in seconds, judged from f's operations. More is refused.
 
     Example:
@@ -73,7 +74,7 @@ def variation_penalty(
     radius = as_positive("radius", radius) if radius != 0 else 0.0
     saturation = None if saturation is None else as_positive("saturation", saturation)
     batch, budget = _as_batch(around, radius, box), _cost.as_budget(budget)
-    weights = as_order_weights(order_weights, orders), as_input_weights(input_weights, box)
+    weights = read_weights(order_weights, input_weights, orders, box)
     problem = pose(f, box, anchor, key, weights, batch=batch, full_precision=False)
     graph = problem.program.graph
     # Each order takes 2^order evaluations at a point, and the training step's gradient twice as many again.

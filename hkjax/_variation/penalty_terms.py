@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax import _sequences
-from hkjax._derivatives import engine
+from hkjax._derivatives import partials as engine
 from hkjax._derivatives.stacked import chain_of_partials
 from hkjax._variation import devices, subsets
-from hkjax._variation.problem import Problem, magnitude
+from hkjax._variation.integrand import Problem, magnitude
 
 _CELL = 0.5  # as a fraction of the box; small cells see mostly rounding and single kinks
 _MAX_SHARED_ORDER = 4

@@ -9,9 +9,9 @@ from jax.sharding import Mesh
 
 from hkjax import _cost, _sequences
 from hkjax._checks import as_count, as_positive, check_choice
-from hkjax._derivatives.graph import Graph
 from hkjax._derivatives.kinks import MISLEADING, check_forward_mode, find_kinks
-from hkjax._derivatives.tracing import precision_notes
+from hkjax._jaxpr.program import Graph
+from hkjax._jaxpr.tracing import precision_notes
 from hkjax._variation import devices, layouts, search
 from hkjax._variation.subsets import Group
 from hkjax._variation.terms import Plan

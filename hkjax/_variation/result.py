@@ -9,6 +9,7 @@ import numpy as np
 from scipy import special
 
 from hkjax._checks import as_count, as_probability, is_concrete
+from hkjax._claims import Claim, Result, Statement, is_readable
 
 
 class Doubt(enum.IntFlag):
@@ -50,7 +51,7 @@ _EXPLANATIONS = {
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Variation:
+class Variation(Result):
     """A variation, with what kind of number it is and where it comes from; a pytree.
 
     With `norm="l2"` every part is a root, so the parts add in squares.
@@ -157,27 +158,34 @@ class Variation:
         radius = float(special.stdtrit(max(self.num_replicates - 1, 1), (1 + confidence) / 2)) * self.stderr
         return self.value - radius, self.value + radius
 
-    def __float__(self) -> float:
-        return float(self.value)
+    @property
+    def rigorous(self) -> bool | jax.Array:
+        """Whether no estimate went into the value: true for a grid sum on fixed faces of listed subsets."""
+        is_fixed = _is_fixed_grid_sum(self, self._orders)
+        return bool(np.all(is_fixed)) if is_concrete(is_fixed) else is_fixed
 
-    def __repr__(self) -> str:
-        head = f"Variation({self.kind.replace('_', ' ')} by {self.method}"
-        if not is_concrete(self) or np.ndim(self.value) or not hasattr(self.value, "dtype"):
-            return f"{head}, value={self.value}, stderr={self.stderr})"
-        if self.kind == "lower_bound" and not is_guaranteed_from_below(self):
-            head = f"Variation(estimate of a lower bound by {self.method}"
-        sign = "≥ " if is_guaranteed_from_below(self) else ""
-        parts = zip(self._orders, np.asarray(self._order_values), np.asarray(self._order_errors), strict=True)
-        lines = [
-            f"{head}: {sign}{self.value:.5g} ± {self.stderr:.2g}, {int(self.num_samples)} points a subset)"
-        ]
-        lines += [f"  {anchoring(self)}"] if anchoring(self) else []
-        lines += [f"  order {order}: {sign}{value:.5g} ± {error:.2g}" for order, value, error in parts]
+    def _statement(self) -> Statement:
+        return Statement(claim_of(self), self.value, self.stderr)
+
+    def _is_single(self) -> bool:
+        return is_readable(self.value) and is_concrete(self) and np.ndim(self.value) == 0
+
+    def _headline(self) -> str:
+        points = f", {int(self.num_samples)} points a subset" if self._is_single() else ""
+        return f"{self._statement()} by {self.method}{points}"
+
+    def _details(self) -> list[str]:
+        if not self._is_single():
+            return []
+        lines = [anchoring(self)] if anchoring(self) else []
+        for order, value in self.by_order.items():
+            term = Statement(claim_of(self, order), value, self.stderr_by_order[order])
+            lines.append(f"order {order}: {term.number()}")
         if strongest := [
             f"{subset}: {value:.3g}" for subset, value in self.strongest(3).items() if value > 0
         ]:
-            lines.append(f"  strongest interactions: {', '.join(strongest)}")
-        return "\n".join([*lines, *(f"  note: {remark}" for remark in remarks(self))])
+            lines.append(f"strongest interactions: {', '.join(strongest)}")
+        return [*lines, *(f"note: {remark}" for remark in remarks(self))]
 
 
 def anchor_code(anchor: Any) -> int:
@@ -185,13 +193,25 @@ def anchor_code(anchor: Any) -> int:
     return 0 if anchor is None else {"upper": 1, "lower": 2}[anchor] if isinstance(anchor, str) else 3
 
 
-def is_guaranteed_from_below(result: Variation, order: int | None = None) -> bool:
-    """Whether a concrete result, or one order of it, is a grid sum with no random face or subset in it."""
-    orders = result._orders if order is None else (order,)
+def claim_of(result: Variation, order: int | None = None) -> Claim:
+    """What the value claims, or the terms of one order."""
+    if result.method == "autodiff":
+        # Leaving orders out lowers the total, but not the terms that are there.
+        return Claim.ESTIMATE if order or result.kind == "estimate" else Claim.ESTIMATED_LOWER_BOUND
+    if not is_readable(result.value):
+        return Claim.ESTIMATED_LOWER_BOUND
+    is_fixed = np.all(_is_fixed_grid_sum(result, (order,) if order else result._orders))
+    return Claim.LOWER_BOUND if is_fixed else Claim.ESTIMATED_LOWER_BOUND
+
+
+def _is_fixed_grid_sum(result: Variation, orders: tuple[int, ...]) -> bool | jax.Array:
+    """Whether these orders are grid sums with no random face or subset in them."""
     is_listed = {len(subset) for subset in result._subsets}.issuperset(orders)
-    is_unanchored = result._anchor is not None and not np.all(result._anchor)
-    has_random_faces = is_unanchored and min(orders) < np.size(result.by_input) // np.size(result.value)
-    return result.method == "grid" and is_listed and not has_random_faces
+    if result.method != "grid" or not is_listed:
+        return False
+    dim = np.size(result.by_input) // np.size(result.value)
+    # A subset of all the coordinates leaves none to be placed.
+    return min(orders) == dim or result._anchor is None or result._anchor != anchor_code(None)
 
 
 def anchoring(result: Variation) -> str:

@@ -11,9 +11,9 @@ from jax import lax
 
 from hkjax._derivatives.kinks import find_kinks
 from hkjax._roots import root_sum_of_squares
-from hkjax._variation import corners, shared
+from hkjax._variation import corners, shared_points
 from hkjax._variation.corners import Corners
-from hkjax._variation.problem import Problem
+from hkjax._variation.integrand import Problem
 from hkjax._variation.result import Doubt
 from hkjax._variation.sampling import Sampler
 from hkjax._variation.tally import Tally
@@ -42,7 +42,7 @@ def estimate(problem: Problem, plan: Plan, finds: AllFinds) -> Terms:
     """Every term's integral, with its standard error over the replicates."""
     sampler, at_corners = Sampler(problem, plan, finds), corners.measure(problem, plan)
     if plan.shares_points:
-        tally = shared.sample(problem, plan)
+        tally = shared_points.sample(problem, plan)
     elif plan.rtol:
         tally = _refine(problem, finds, at_corners, plan)
     else:

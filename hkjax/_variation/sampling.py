@@ -15,10 +15,10 @@ import numpy as np
 from jax import lax
 
 from hkjax import _sequences
-from hkjax._derivatives import engine
+from hkjax._derivatives import partials as engine
 from hkjax._variation import devices, subsets
 from hkjax._variation.corners import signed_total
-from hkjax._variation.problem import Problem, magnitude
+from hkjax._variation.integrand import Problem, magnitude
 from hkjax._variation.subsets import Group
 from hkjax._variation.tally import Tally
 from hkjax._variation.terms import DRAWN, AllFinds, Plan, resolve_draws, subset_table

@@ -18,7 +18,7 @@ from jax import lax
 
 from hkjax import _sequences
 from hkjax._variation import devices, subsets
-from hkjax._variation.problem import Problem
+from hkjax._variation.integrand import Problem
 
 _LABEL = 100  # keeps these random numbers apart from the samplers'
 

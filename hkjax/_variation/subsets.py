@@ -13,7 +13,7 @@ from jax import lax
 
 from hkjax import _sequences
 from hkjax._checks import as_count
-from hkjax._derivatives.engine import MAX_ORDER
+from hkjax._derivatives.partials import MAX_ORDER
 
 MAX_LISTED = 1024
 NUM_SEARCHES = 128

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hkjax._variation.problem import Problem
+from hkjax._variation.integrand import Problem
 
 
 class Tally(NamedTuple):

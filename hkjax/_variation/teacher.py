@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from hkjax._box import Box, as_box, working_dtype
-from hkjax._derivatives.tracing import trace
+from hkjax._jaxpr.tracing import trace
 from hkjax._networks.adapters import as_function
 from hkjax._variation.penalty import variation_penalty
 

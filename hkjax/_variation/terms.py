@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 
 from hkjax._roots import root_sum_of_squares, safe_power
 from hkjax._variation import search
-from hkjax._variation.problem import Problem
+from hkjax._variation.integrand import Problem
 from hkjax._variation.result import Doubt, Variation
 from hkjax._variation.subsets import MAX_LISTED, Group, draw_others, padded
 

@@ -4,15 +4,14 @@ import dataclasses
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import is_concrete
+from hkjax._claims import Claim, Claimed, Result, Statement, is_readable, upper_bound
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Bound:
+class Bound(Result):
     """An upper bound on the gap (true risk less training risk); a pytree. `float()` gives its value.
 
     Attributes:
@@ -52,23 +51,22 @@ class Bound:
         """Whether the bound is no better than the trivial one."""
         return self.value >= self.trivial * (1 - 1e-6)
 
-    def __float__(self) -> float:
-        return float(self.value)
+    def _statement(self) -> Statement:
+        return upper_bound(
+            self.value, self.rigorous, None, 1.0 if self.confidence is None else self.confidence
+        )
 
-    def __repr__(self) -> str:
-        claim = f"{self.name}: {self.quantity} <= {_show(self.value)}"
-        if self.confidence is not None:
-            claim += f" with probability {_show(self.confidence, 7)}"
-        if _is_readable(self.value) and _is_readable(self.trivial) and np.all(self.vacuous):
-            claim += ", vacuous"
-        if not self.rigorous:
-            claim += ", from an estimate"
-        return f"Bound({claim}; assumes {'; '.join(self.assumptions)})"
+    def _headline(self) -> str:
+        is_vacuous = is_readable(self.value) and is_readable(self.trivial) and bool(np.all(self.vacuous))
+        return f"{self.name}, on {self.quantity}: {self._statement()}{', vacuous' * is_vacuous}"
+
+    def _details(self) -> list[str]:
+        return [f"assumes {'; '.join(self.assumptions)}"]
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Estimate:
+class Estimate(Claimed):
     """A sampled value, which a bound accepts in place of a number; a pytree. `float()` gives its value.
 
     Attributes:
@@ -90,25 +88,14 @@ class Estimate:
     kind: str = jax.tree.static()
     num_samples: int = jax.tree.static()
 
-    def __float__(self) -> float:
-        return float(self.value)
+    def _statement(self) -> Statement:
+        claim = Claim.ESTIMATED_LOWER_BOUND if self.kind == "lower_estimate" else Claim.ESTIMATE
+        return Statement(claim, self.value, self.stderr)
 
-    def __repr__(self) -> str:
-        error = (
-            "" if _is_readable(self.stderr) and np.isnan(self.stderr).all() else f" ± {_show(self.stderr, 2)}"
-        )
-        kind = self.kind.replace("_", " ")
-        return f"Estimate({self.name}: {_show(self.value)}{error}, {kind} from {self.num_samples} draws)"
+    def _headline(self) -> str:
+        return f"{self.name}: {self._statement()} from {self.num_samples} draws"
 
 
 def mean_estimate(name: str, draws: Any, kind: str = "estimate") -> Estimate:
     """The mean of two or more independent draws."""
     return Estimate(draws.mean(), draws.std(ddof=1) / len(draws) ** 0.5, name, kind, len(draws))
-
-
-def _is_readable(value: Any) -> bool:
-    return isinstance(value, np.ndarray | np.generic | jnp.ndarray | float | bool) and is_concrete(value)
-
-
-def _show(value: Any, digits: int = 4) -> str:
-    return f"{float(value):.{digits}g}" if _is_readable(value) and np.ndim(value) == 0 else str(value)

@@ -9,6 +9,7 @@ import numpy as np
 from tqdm import tqdm
 
 from hkjax._checks import as_count, as_key
+from hkjax._claims import Printable
 from hkjax.bounds._arguments import (
     as_data,
     as_delta,
@@ -75,8 +76,8 @@ def uniform_stability(n: Any, stability: Any, delta: Any = 0.05, loss_range: Any
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)
-class Stability:
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Stability(Printable):
     """What `leave_one_out_stability` measures, all on one sample; a pytree.
 
     Attributes:
@@ -89,7 +90,7 @@ class Stability:
         >>> from hkjax import bounds
         >>> stability = bounds.leave_one_out_stability(max, lambda m, z: z > m, [1, 2, 3, 4], [5])
         >>> stability.uniform
-        Estimate(uniform stability: 1, lower estimate from 4 draws)
+        Estimate(uniform stability: 1 ± unknown, estimate of a lower bound from 4 draws)
     """
 
     hypothesis: Estimate
@@ -97,8 +98,16 @@ class Stability:
     uniform: Estimate
     leave_one_out_risk: Estimate
 
-    def __repr__(self) -> str:
-        return "\n".join(["Stability(", *(f"  {name}={value!r}," for name, value in vars(self).items()), ")"])
+    @property
+    def rigorous(self) -> bool:
+        """False: these are all estimates."""
+        return False
+
+    def _headline(self) -> str:
+        return "estimates from one sample"
+
+    def _details(self) -> list[str]:
+        return [f"{name}: {estimate._statement()}" for name, estimate in vars(self).items()]
 
 
 def leave_one_out_stability(

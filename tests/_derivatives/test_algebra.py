@@ -9,8 +9,9 @@ from jax import lax
 from scipy import special
 
 import hkjax
-from hkjax._derivatives import algebra, sums, tables, towers
-from hkjax._derivatives.tracing import trace
+from hkjax._derivatives import algebra, sums, tables
+from hkjax._jaxpr import towers
+from hkjax._jaxpr.tracing import trace
 
 RNG = np.random.default_rng(0)
 X, W = RNG.uniform(0.2, 0.8, 3), RNG.normal(size=(3, 4)) / 2

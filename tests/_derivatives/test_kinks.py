@@ -8,7 +8,7 @@ from flax import linen, nnx
 from jax import lax
 
 from hkjax._derivatives.kinks import find_kinks
-from hkjax._derivatives.tracing import trace
+from hkjax._jaxpr.tracing import trace
 
 W = np.random.default_rng(0).normal(size=(4, 4)).astype(np.float32)
 

@@ -12,7 +12,7 @@ from scipy import special
 
 import hkjax
 from hkjax._derivatives.kinks import find_kinks
-from hkjax._derivatives.tracing import trace
+from hkjax._jaxpr.tracing import trace
 
 # Every other function is taken for kinked. For a smooth one that costs accuracy, but gives no wrong number.
 SMOOTH = {

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 from hkjax._derivatives.kinks import find_kinks
-from hkjax._derivatives.tracing import trace
+from hkjax._jaxpr.tracing import trace
 
 X = jnp.linspace(0.1, 0.9, 3)
 slope_at_x = jax.jit(lambda program: jax.jacfwd(program)(X))

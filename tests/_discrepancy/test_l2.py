@@ -118,7 +118,7 @@ def test_memory_is_linear_for_the_gradient_too():
         ({"measure": Product([stats.norm()] * 2)}, "measure has no domain"),
         ({"measure": Box([0, 0], [0.1, 1])}, "points lies outside"),
         ({"input_weights": [1, -1]}, "input_weights has a negative"),
-        ({"input_weights": [1, 1, 1]}, "input_weights has 3 entries"),
+        ({"input_weights": [1, 1, 1]}, "input_weights has shape"),
     ],
 )
 def test_bad_input(options, message):

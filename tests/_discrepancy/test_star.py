@@ -155,7 +155,7 @@ def test_every_budget_gives_a_true_and_reproducible_bracket():
     assert brackets[2].upper < min(brackets[0].upper, 3 * exact.upper)
     assert brackets[2].lower > 0.97 * exact.upper
     assert (brackets[2].lower, brackets[2].upper) == (brackets[3].lower, brackets[3].upper)
-    assert "between" in repr(brackets[2])
+    assert "bracket" in repr(brackets[2])
 
 
 @pytest.mark.parametrize(("n", "d", "budget"), [(300, 2, 1.0), (200, 3, 0.02), (100, 5, 1.0)])

@@ -78,13 +78,23 @@ def test_what_a_plain_function_does_not_allow_has_a_reason(regression):
     assert {"path norm", "Fisher–Rao norm", "spectral margin", "PAC-Bayes", "linear regions"} <= set(reasons)
 
 
+PRINTED = {
+    "exact": "exact",
+    "estimate": "estimate",
+    "rigorous_bound": "upper bound",
+    "vacuous": "(estimate of an )?upper bound, vacuous",
+}
+
+
 def test_the_dict_is_json_and_the_text_has_all_of_it(regression):
     found, text = regression.to_dict(), " ".join(repr(regression).split())
     assert json.loads(json.dumps(found, allow_nan=False)) == found
     for name, entry in (item for section in SECTIONS for item in found[section].items()):
         assert entry["kind"] in KINDS
-        start = re.escape(f"{name} {entry['value']:.4g}".replace("\n", "\\n"))
-        assert re.search(f"{start}[^a-z]*(e-.. )?(measured[^a-z]*)?{entry['kind'].replace('_', ' ')}", text)
+        start = re.escape(name.replace("\n", "\\n")) + " (≤ )?" + re.escape(f"{entry['value']:.4g}")
+        assert re.search(
+            f"{start}[^a-z]*(e-.. |unknown[^a-z]*)?(measured[^a-z]*)?{PRINTED[entry['kind']]}", text
+        )
     assert all(name in text for name in found["not_applicable"])
     assert max(map(len, repr(regression).splitlines())) <= 100
 
@@ -222,10 +232,10 @@ def test_a_loss_for_integer_labels_is_told_what_it_gets():
     [
         "hkjax._report.guarantees.koksma_hlawka",
         "hkjax._report.measures.read_layers",
-        "hkjax._report.setting.linear_regions",
+        "hkjax._report.arguments.linear_regions",
         "hkjax.complexity.fisher_rao",
-        "hkjax.bounds._koksma_hlawka_integrand.lipschitz_bound",
-        "hkjax.bounds._koksma_hlawka_integrand.LinearRegions",
+        "hkjax._koksma_hlawka.integrand.lipschitz_bound",
+        "hkjax._koksma_hlawka.integrand.LinearRegions",
     ],
 )
 @pytest.mark.parametrize("error", [TypeError, ValueError])

@@ -9,7 +9,7 @@ import pytest
 from scipy import stats
 
 import hkjax
-from hkjax._derivatives import engine
+from hkjax._derivatives import partials as engine
 from hkjax._variation import functions, subsets
 
 KEY = jax.random.key(0)
@@ -212,7 +212,7 @@ def test_all_orders_in_high_dimension_are_refused_before_tracing(d):
         ({"rtol": -1}, ValueError, "rtol must be positive"),
         ({"input_weights": [1, -1]}, ValueError, "input_weights has a negative"),
         ({"order_weights": {1: 1.0}}, ValueError, "no weight for order 2"),
-        ({"order_weights": [1, 2]}, TypeError, "order_weights must map"),
+        ({"order_weights": [1, 2, 3]}, ValueError, "order_weights has shape"),
         ({"domain": hkjax.Box([0, 1e9], [1, 1e9 + 1])}, ValueError, "too narrow for float32 at coordinate 1"),
         ({"mesh": 8}, TypeError, "mesh must be"),
     ],

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import hkjax
-from hkjax._derivatives import engine
+from hkjax._derivatives import partials as engine
 
 W = np.array([0.5, -1.0, 1.5, 0.8, -2.0], np.float32)
 

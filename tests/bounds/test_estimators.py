@@ -40,7 +40,7 @@ def test_fitting_signs_approaches_the_complexity_of_a_ball_from_below():
     assert (model.kernel[...] == before).all()
     bound = bounds.rademacher(8, long, loss_range=1)
     assert not bound.rigorous
-    assert "from an estimate" in repr(bound)
+    assert "estimate of an upper bound" in repr(bound)
 
 
 @pytest.mark.parametrize("risk", [0, 1e-6, 0.02, 0.5, 0.99, 1])

@@ -57,7 +57,7 @@ def test_equality_case_and_the_crossed_anchors_that_would_fail():
     assert (lower.variation, lower.discrepancy, lower.value) == pytest.approx((1, 0.75, gap))
     assert lower.variation * upper.discrepancy < gap
     assert not upper.rigorous
-    assert "from an estimate" in repr(upper)
+    assert "estimate of an upper bound" in repr(upper)
 
 
 def test_hlawka_zaremba_identity():

@@ -4,6 +4,8 @@ import dataclasses
 import inspect
 import json
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -59,6 +61,12 @@ def test_a_seeded_call_keeps_its_value(release, name, expected):
     np.testing.assert_allclose(new, old, rtol=2e-5, atol=4 * np.hypot(old_error, float(new_error)))
     # A wider error bar must not be what makes the values agree.
     assert float(new_error) <= 3 * old_error + 1e-5 * np.abs(old).max()
+
+
+def test_a_pickle_of_a_moved_class_opens_before_hkjax_is_imported():
+    path = RELEASES[0] / "pickles" / "koksma_hlawka_plain.pickle"
+    code = f"import pickle; print(pickle.load(open({str(path)!r}, 'rb')).form)"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "plain\n"
 
 
 def test_every_class_of_the_first_release_is_stored():

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from hkjax._derivatives import compat, library
-from hkjax._derivatives.graph import Block, Graph, Program, Slot, Step, replace_at
 from hkjax._errors import TrainingModeError
+from hkjax._jaxpr import compat, library
+from hkjax._jaxpr.program import Block, Graph, Program, Slot, Step, replace_at
 
 # JAX's own custom rules. The first kind only saves work; the second has rules here by name.
 _SAFE_TO_INLINE = {"_softmax", "_logsumexp_impl"}

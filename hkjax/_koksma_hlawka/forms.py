@@ -10,14 +10,16 @@ from tqdm import tqdm
 
 from hkjax._checks import as_non_negative
 from hkjax._cost import DEFAULT_LIMIT
-from hkjax._discrepancy.l2 import as_input_weights, weighted_l2_discrepancy
+from hkjax._data.columns import Names
+from hkjax._discrepancy.l2 import weighted_l2_discrepancy
 from hkjax._discrepancy.measures import Empirical, HeldOut, Measure, Unknown
 from hkjax._discrepancy.star import projected_discrepancy
+from hkjax._koksma_hlawka.integrand import Integrand, Terms
+from hkjax._koksma_hlawka.interpolant import affordable_sizes, constant_interpolant, interpolate
 from hkjax._relu.variation import ExactVariation
 from hkjax._variation.functions import hardy_krause
 from hkjax._variation.result import remarks
-from hkjax.bounds._koksma_hlawka_grid import affordable_sizes, constant_interpolant, interpolate
-from hkjax.bounds._koksma_hlawka_integrand import Integrand, Terms
+from hkjax._weights import as_input_weights
 
 
 @dataclasses.dataclass(frozen=True)
@@ -150,14 +152,14 @@ def subsets_form(factors: Factors, sample: Sample) -> Factors:
     )
 
 
-def as_l2_weights(input_weights: Any, sample: Sample) -> np.ndarray:
+def as_l2_weights(input_weights: Any, shape: tuple[int, ...], columns: Names) -> np.ndarray:
     """One positive weight γ for each coordinate."""
-    weights = as_input_weights(1.0 if input_weights is None else input_weights, sample.points)
+    weights = as_input_weights(1.0 if input_weights is None else input_weights, shape, columns)
     if (weights == 0).any():
         raise ValueError(
             "input_weights has a zero, and the L2 variation divides by it. Use positive weights."
         )
-    return np.broadcast_to(weights.astype(np.float64), sample.points.shape[1])
+    return np.asarray(weights, np.float64)
 
 
 def l2_form(factors: Factors, sample: Sample, integrand: Integrand, weights: np.ndarray) -> Factors:

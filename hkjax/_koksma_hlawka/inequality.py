@@ -17,19 +17,20 @@ from hkjax._checks import (
     flat_examples,
 )
 from hkjax._cost import DEFAULT_LIMIT, as_budget
-from hkjax._derivatives.engine import MAX_ORDER
-from hkjax._derivatives.tracing import precision_notes
+from hkjax._data.columns import column_names
+from hkjax._derivatives.partials import MAX_ORDER
 from hkjax._discrepancy.measures import as_joint_measure, read_points, required_domain
 from hkjax._discrepancy.star import DEFAULT_BUDGET
 from hkjax._errors import NotApplicableError
+from hkjax._jaxpr.tracing import precision_notes
+from hkjax._koksma_hlawka import forms
+from hkjax._koksma_hlawka.forms import Factors, Sample
+from hkjax._koksma_hlawka.integrand import Integrand, flat_box
+from hkjax._koksma_hlawka.labels import read_against_teacher, read_labels
+from hkjax._koksma_hlawka.result import KoksmaHlawkaBound, multiply_out
 from hkjax._networks.layers import network_function
 from hkjax._networks.parameters import is_weights_only
-from hkjax.bounds import _koksma_hlawka_forms as forms
 from hkjax.bounds._arguments import as_loss_range
-from hkjax.bounds._koksma_hlawka_forms import Factors, Sample
-from hkjax.bounds._koksma_hlawka_integrand import Integrand, flat_box
-from hkjax.bounds._koksma_hlawka_labels import read_against_teacher, read_labels
-from hkjax.bounds._koksma_hlawka_result import KoksmaHlawkaBound, multiply_out
 
 # The forms in which each option has a meaning.
 _USED_BY = {
@@ -92,7 +93,7 @@ def koksma_hlawka(
         lipschitz: likewise, a known upper bound on the loss's Euclidean Lipschitz constant on the box.
             By default it comes from the weights of g and the teacher.
         grid_size: m; by default the best that is affordable.
-        input_weights: γ for the L2 form, one number or one per coordinate.
+        input_weights: γ for the L2 form, in any form that `hardy_krause` takes.
         key, num_samples: for an estimate of V, as in `hardy_krause`.
         delta: the probability that the bound fails, when the measure is `HeldOut` or `Unknown`.
         loss_range: the loss's width or (low, high), if known. It serves only to judge `vacuous`.
@@ -104,7 +105,8 @@ def koksma_hlawka(
         >>> ridge = [([[1.0], [1.0]], [-1.0]), ([[1.0]], [0.0])]  # relu(x0 + x1 - 1)
         >>> lattice = (np.arange(89)[:, None] * [1, 55] % 89 + 0.5) / 89
         >>> hkjax.koksma_hlawka(ridge, lattice, 2)
-        KoksmaHlawkaBound(plain: |gap| <= 0.07168 = 3 × 0.02389, rigorous)
+        KoksmaHlawkaBound(plain, on |gap|: ≤ 0.071677, upper bound)
+          variation 3 × discrepancy 0.023892
     """
     check_choice("form", form, ("auto", "plain", "subsets", "l2", "lipschitz"))
     check_choice("anchor", anchor, ("upper", "lower"))
@@ -139,13 +141,14 @@ def koksma_hlawka(
         as_budget(budget),
         progress,
     )
+    columns = column_names(points) if y is None else ()
     request = _Request(
         integrand,
         sample,
         variation,
         None if lipschitz is None else as_non_negative("lipschitz", lipschitz),
         None if grid_size is None else as_count("grid_size", grid_size),
-        input_weights,
+        forms.as_l2_weights(input_weights, joint.shape[1:], columns),
         {
             "key": as_key(key),
             "num_samples": None if num_samples is None else as_count("num_samples", num_samples),
@@ -177,7 +180,7 @@ class _Request:
         if form == "lipschitz" or self.lipschitz is not None:
             return "lipschitz", self._lipschitz(required=True)
         if form == "l2":
-            weights = forms.as_l2_weights(self.input_weights, self.sample)
+            weights = self.input_weights
             factors = self._estimate(norm="l2", input_weights=1 / weights)
             known = factors.kind != "unknown"
             return form, forms.l2_form(factors, self.sample, self.integrand, weights) if known else factors

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax._networks.activations import Activation, compose, recognise
+from hkjax._networks.blocks import Block, Constant, Node, UnsupportedArchitectureError
 from hkjax._networks.convolutions import convolution_norm_bound, convolve
-from hkjax._networks.graph import Block, Constant, Node, UnsupportedArchitectureError
 
 _WEIGHTED = {"dot_general", "conv_general_dilated"}
 _MOVES = {"transpose", "slice", "dynamic_slice", "gather", "pad", "rev", "concatenate", "reshape"}

@@ -3,11 +3,12 @@
 import dataclasses
 import math
 
-from hkjax.bounds._koksma_hlawka_forms import Factors
+from hkjax._claims import Result, Statement, show, upper_bound
+from hkjax._koksma_hlawka.forms import Factors
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class KoksmaHlawkaBound:
+class KoksmaHlawkaBound(Result):
     """|gap| ≤ value = variation × discrepancy + remainder. `float()` gives the value.
 
     Attributes:
@@ -52,18 +53,16 @@ class KoksmaHlawkaBound:
         """Whether the bound is no better than `trivial`."""
         return self.value > 0 and not self.value < self.trivial
 
-    def __float__(self) -> float:
-        return self.value
+    def _statement(self) -> Statement:
+        return upper_bound(self.value, self.rigorous, self.stderr, self.confidence)
 
-    def __repr__(self) -> str:
-        claim = f"|gap| <= {self.value:.4g}"
-        if math.isfinite(self.value):
-            claim += f" = {self.variation:.4g} × {self.discrepancy:.4g}"
-            claim += f" + {self.remainder:.4g}" if self.form == "lipschitz" else ""
-            claim += f" with probability {self.confidence:.10g}" if self.confidence < 1 else ""
-            claim += ", rigorous" if self.rigorous else ", from an estimate"
-        head = f"KoksmaHlawkaBound({self.form}: {claim}{', vacuous' * self.vacuous})"
-        return "\n".join([head, *(f"  note: {note}" for note in self.notes)])
+    def _headline(self) -> str:
+        return f"{self.form}, on |gap|: {self._statement()}{', vacuous' * self.vacuous}"
+
+    def _details(self) -> list[str]:
+        factors = f"variation {show(self.variation)} × discrepancy {show(self.discrepancy)}"
+        factors += f" + remainder {show(self.remainder)}" if self.form == "lipschitz" else ""
+        return [factors] * math.isfinite(self.value) + [f"note: {note}" for note in self.notes]
 
 
 def multiply_out(form: str, factors: Factors, confidence: float, trivial: float) -> KoksmaHlawkaBound:

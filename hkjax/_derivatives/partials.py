@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 
 from hkjax._derivatives import algebra
-from hkjax._derivatives.graph import Graph, Program
 from hkjax._derivatives.kinks import may_have_infinite_slope
 from hkjax._derivatives.nested import nested_partials
+from hkjax._jaxpr.program import Graph, Program
 
 MAX_ORDER = 12
 # Nested forward mode runs faster, but its program doubles with each order.

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from hkjax._derivatives.graph import Graph, Step
-from hkjax._derivatives.primitives import MOVES
+from hkjax._jaxpr.program import Graph, Step
+from hkjax._jaxpr.registry import MOVES
 
 _POSITIVE = 1e-150  # stands for a lower bound that is open at zero
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hkjax.bounds._koksma_hlawka_integrand import Integrand
+from hkjax._koksma_hlawka.integrand import Integrand
 
 _MAX_VALUES = 2**21
 _MAX_OPERATIONS = 2**29

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from hkjax._report.setting import input_names
+from hkjax._report.arguments import input_names
 from hkjax._report.task import infer_task
 from hkjax._report.variation import affordable_order
 

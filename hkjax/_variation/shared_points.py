@@ -12,9 +12,10 @@ import numpy as np
 from jax import lax
 
 from hkjax import _sequences
-from hkjax._derivatives import algebra, engine
+from hkjax._derivatives import algebra
+from hkjax._derivatives import partials as engine
 from hkjax._variation import devices
-from hkjax._variation.problem import Problem, magnitude
+from hkjax._variation.integrand import Problem, magnitude
 from hkjax._variation.subsets import padded
 from hkjax._variation.tally import Tally
 from hkjax._variation.terms import Plan

@@ -14,8 +14,6 @@ from hkjax._checks import as_labels, check_concrete
 from hkjax._complexity.losses import CLASS_LOSSES
 from hkjax._data.classes import Classes, read_classes
 from hkjax._data.columns import column_names
-from hkjax._derivatives.graph import Program
-from hkjax._derivatives.tracing import trace
 from hkjax._discrepancy.measures import (
     Measure,
     as_joint_measure,
@@ -24,6 +22,8 @@ from hkjax._discrepancy.measures import (
     with_one_hot_classes,
 )
 from hkjax._errors import NotApplicableError
+from hkjax._jaxpr.program import Program
+from hkjax._jaxpr.tracing import trace
 from hkjax._networks.layers import network_function
 from hkjax._networks.parameters import is_weights_only, other_state, read_pairs, split_parameters
 from hkjax._relu.regions import LinearRegions, linear_regions

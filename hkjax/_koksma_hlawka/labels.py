@@ -10,8 +10,8 @@ import numpy as np
 from hkjax._checks import as_labels
 from hkjax._complexity.losses import Loss, as_loss
 from hkjax._data.classes import read_classes
-from hkjax._derivatives.tracing import trace
 from hkjax._discrepancy.measures import as_joint_measure, required_domain, with_one_hot_classes
+from hkjax._jaxpr.tracing import trace
 
 _MOST_ROWS = 4096  # on which g is run to check the order of the classes
 

@@ -11,8 +11,8 @@ import numpy as np
 from jax.extend.core import Literal
 
 from hkjax._checks import is_concrete
-from hkjax._derivatives import compat
 from hkjax._errors import NotApplicableError
+from hkjax._jaxpr import compat
 
 # Layers are read from what a function computes, so its custom derivative rules play no part.
 _CALLS = compat.CALLS | {"custom_jvp_call", "custom_vjp_call"}

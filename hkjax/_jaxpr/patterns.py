@@ -1,7 +1,7 @@
 """Recognising squared distances such as d·d, d·Sd and Σ w d², whose roots have a kink where they vanish."""
 
-from hkjax._derivatives.graph import Graph, Step
-from hkjax._derivatives.primitives import BILINEAR, MOVES
+from hkjax._jaxpr.program import Graph, Step
+from hkjax._jaxpr.registry import BILINEAR, MOVES
 
 _RESHAPES = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose"})
 _MAPS = BILINEAR | {"div", "reduce_sum"}

@@ -14,10 +14,10 @@ from hkjax._box import Box, flat_corners
 from hkjax._complexity.lipschitz import lipschitz_bound
 from hkjax._complexity.losses import Loss
 from hkjax._complexity.operators import activation_constants
-from hkjax._derivatives.graph import Program
 from hkjax._derivatives.kinks import find_kinks
-from hkjax._derivatives.tracing import trace
 from hkjax._errors import NotApplicableError
+from hkjax._jaxpr.program import Program
+from hkjax._jaxpr.tracing import trace
 from hkjax._networks.layers import network_function, read_layers
 from hkjax._networks.parameters import is_weights_only, named_kernels
 from hkjax._promotion import standard_promotion

@@ -2,20 +2,21 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._box import Box, as_anchor, like_one_input, working_dtype
-from hkjax._checks import as_key, as_weights, is_concrete
-from hkjax._derivatives import engine
-from hkjax._derivatives.graph import Program
-from hkjax._derivatives.tracing import trace
+from hkjax._box import Box, as_anchor, columns_of, working_dtype
+from hkjax._checks import as_key, is_concrete
+from hkjax._derivatives import partials as engine
 from hkjax._errors import NotApplicableError
+from hkjax._jaxpr.program import Program
+from hkjax._jaxpr.tracing import trace
 from hkjax._networks.adapters import as_function
+from hkjax._types import Array, Weights
+from hkjax._weights import as_input_weights, as_order_weights
 
 
 @jax.tree_util.register_dataclass
@@ -175,24 +176,10 @@ def _check_resolved(box: Box, dtype: np.dtype) -> None:
         )
 
 
-def as_input_weights(weights: Any, box: Box) -> Any:
-    """One non-negative weight for each coordinate, as a vector."""
-    if weights is None:
-        return None
-    return like_one_input("input_weights", as_weights("input_weights", weights), box).reshape(-1)
-
-
-def as_order_weights(weights: Any, orders: tuple[int, ...]) -> Any:
-    """An array indexed by order, from a mapping {order: weight}."""
-    if weights is None:
-        return None
-    if not isinstance(weights, Mapping):
-        raise TypeError(
-            f"order_weights must map orders to weights, as in {{1: 1.0, 2: 0.5}}; got {weights!r}."
-        )
-    if missing := [order for order in orders if order not in weights]:
-        raise ValueError(f"order_weights has no weight for order {missing[0]}. Add one, or narrow orders.")
-    weights = as_weights("order_weights", [weights[k] for k in orders])
-    if weights.ndim != 1:
-        raise ValueError("order_weights holds arrays. Give one number for each order.")
-    return weights[np.searchsorted(orders, np.arange(orders[-1] + 1))]
+def read_weights(
+    order_weights: Weights | None, input_weights: Weights | None, orders: tuple[int, ...], box: Box
+) -> tuple[Array | None, Array | None]:
+    """The weights by order and by input, as `Problem` holds them."""
+    by_order = None if order_weights is None else as_order_weights(order_weights, orders)
+    by_input = None if input_weights is None else as_input_weights(input_weights, box.shape, columns_of(box))
+    return by_order, by_input

@@ -1,0 +1,1 @@
+"""Traced functions: the one tracer, what is known of each primitive, and the one interpreter."""

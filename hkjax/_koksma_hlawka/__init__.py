@@ -1,0 +1,1 @@
+"""The Koksma–Hlawka inequality as a bound on the gap."""

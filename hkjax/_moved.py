@@ -1,0 +1,10 @@
+"""Where released pickles look for classes that have since moved."""
+
+import importlib
+import sys
+
+# A pickle names a class by its module. Each old name stands for the module that holds its classes now.
+_MOVED = {"hkjax.bounds._koksma_hlawka_result": "hkjax._koksma_hlawka.result"}
+
+for old, new in _MOVED.items():
+    sys.modules[old] = importlib.import_module(new)
