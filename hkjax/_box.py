@@ -3,20 +3,20 @@
 import dataclasses
 import math
 import numbers
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import numpy as np
 
 from hkjax._checks import array_library, as_count, as_examples, as_real_array, check_concrete, is_concrete
 from hkjax._data.columns import Names, check_same_order, column_names, entry_names
-from hkjax._types import Array, ArrayLike, Shape
+from hkjax._types import Anchor, Array, ArrayLike, Shape
 
 _MAX_DIM = 2**24
 
 
 @jax.tree_util.register_pytree_node_class
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Box:
     """The inputs x with `lower <= x <= upper`; a pytree.
 
@@ -32,15 +32,17 @@ class Box:
         array([2., 2.])
     """
 
-    lower: Any
-    upper: Any
+    lower: Array
+    upper: Array
     # The names of the coordinates, if a table gave them. They serve only to catch another order.
     _columns: ClassVar[Names] = ()
 
-    def __post_init__(self) -> None:
-        check_same_order("lower", entry_names(self.lower), "upper", entry_names(self.upper))
-        object.__setattr__(self, "_columns", entry_names(self.lower) or entry_names(self.upper))
-        lower, upper = as_real_array("lower", self.lower), as_real_array("upper", self.upper)
+    def __init__(self, lower: ArrayLike, upper: ArrayLike) -> None:
+        check_same_order("lower", entry_names(lower), "upper", entry_names(upper))
+        object.__setattr__(self, "_columns", entry_names(lower) or entry_names(upper))
+        self._set_corners(as_real_array("lower", lower), as_real_array("upper", upper))
+
+    def _set_corners(self, lower: Array, upper: Array) -> None:
         if lower.shape != upper.shape and lower.ndim and upper.ndim:
             raise ValueError(
                 f"lower has shape {lower.shape} but upper has shape {upper.shape}. "
@@ -59,7 +61,7 @@ class Box:
         object.__setattr__(self, "upper", xp.broadcast_to(xp.asarray(upper, dtype), shape))
 
     @classmethod
-    def from_data(cls, x: Any) -> Self:
+    def from_data(cls, x: ArrayLike) -> Self:
         """The smallest box that holds the examples `x`, which lie along the first axis."""
         data = as_examples("x", x)
         box = cls(data.min(axis=0), data.max(axis=0))
@@ -77,7 +79,7 @@ class Box:
         return math.prod(self.shape)
 
     @property
-    def width(self) -> Any:
+    def width(self) -> Array:
         """The side lengths, `upper - lower`."""
         return self.upper - self.lower
 
@@ -90,12 +92,12 @@ class Box:
             return f"Box(shape {self.shape}, within [{self.lower.min():.4g}, {self.upper.max():.4g}])"
         return f"Box({np.asarray(self.lower).tolist()}, {np.asarray(self.upper).tolist()})"
 
-    def tree_flatten(self) -> tuple[tuple[Any, Any], None]:
+    def tree_flatten(self) -> tuple[tuple[Array, Array], None]:
         """The pytree protocol."""
         return (self.lower, self.upper), None
 
     @classmethod
-    def tree_unflatten(cls, _: None, corners: tuple[Any, Any]) -> Self:
+    def tree_unflatten(cls, _: None, corners: tuple[Array, Array]) -> Self:
         """The pytree protocol. It skips validation, since JAX rebuilds trees around placeholders."""
         box = object.__new__(cls)
         object.__setattr__(box, "lower", corners[0])
@@ -103,7 +105,10 @@ class Box:
         return box
 
 
-def as_box(domain: Any, name: str = "domain") -> Box:
+Domain = Box | int  # an integer d is the unit cube
+
+
+def as_box(domain: object, name: str = "domain") -> Box:
     """A Box as it is, or the unit cube of an integer dimension."""
     if isinstance(domain, Box):
         return domain
@@ -124,7 +129,7 @@ def working_dtype(box: Box) -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(box.lower.dtype))
 
 
-def check_inside(name: str, points: Any, box: Box) -> None:
+def check_inside(name: str, points: Array, box: Box) -> None:
     """Refuse points (inputs, with any leading axes) outside the box, where both can be read."""
     if not is_concrete(points, box):
         return
@@ -174,7 +179,7 @@ def as_point(name: str, value: ArrayLike, box: Box) -> Array:
     return point
 
 
-def as_anchor(anchor: Any, box: Box) -> Any:
+def as_anchor(anchor: Anchor, box: Box) -> Array | None:
     """The point that an `anchor` argument names, or None for an unanchored variation."""
     if not isinstance(anchor, str):
         return None if anchor is None else as_point("anchor", anchor, box)

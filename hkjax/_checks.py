@@ -5,16 +5,18 @@ import math
 import operator
 from collections.abc import Collection
 from types import ModuleType
-from typing import Any
+from typing import SupportsFloat, SupportsIndex, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hkjax._types import Array, ArrayLike, KeyLike
+
 _KINDS = {"U": "text", "S": "text", "M": "dates", "m": "durations"}
 
 
-def is_concrete(*values: Any) -> bool:
+def is_concrete(*values: object) -> bool:
     """Whether the values can be read now, rather than being traced by a transformation."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
@@ -24,13 +26,13 @@ def array_library(*values: object) -> ModuleType:
     return np if is_concrete(values) else jnp
 
 
-def check_concrete(name: str, *values: Any) -> None:
+def check_concrete(name: str, *values: object) -> None:
     """Refuse traced values where the numbers themselves are needed."""
     if not is_concrete(values):
         raise TypeError(f"{name} is traced, but its values are needed. Call this outside jit, grad and vmap.")
 
 
-def as_key(key: Any) -> jax.Array:
+def as_key(key: KeyLike) -> jax.Array:
     """One typed key from a typed key, an old-style `PRNGKey`, or None (a fixed default)."""
     if key is None:
         return jax.random.key(0)
@@ -45,12 +47,12 @@ def as_key(key: Any) -> jax.Array:
     raise TypeError(f"key is not a JAX random key: got {shown}. Pass jax.random.key(seed), or rngs().")
 
 
-def as_count(name: str, value: Any, minimum: int = 1) -> int:
+def as_count(name: str, value: object, minimum: int = 1) -> int:
     """A Python integer of at least `minimum`."""
     try:
         if isinstance(value, bool):
             raise TypeError
-        count = operator.index(value)
+        count = operator.index(cast(SupportsIndex, value))
     except TypeError:
         raise TypeError(
             f"{name} must be an integer known before tracing, got {value!r}. Pass a Python int."
@@ -60,10 +62,10 @@ def as_count(name: str, value: Any, minimum: int = 1) -> int:
     return count
 
 
-def as_positive(name: str, value: Any) -> float:
+def as_positive(name: str, value: object) -> float:
     """A finite Python float above zero."""
     try:
-        number = float(value)
+        number = float(cast(SupportsFloat, value))
     except (TypeError, ValueError):
         raise TypeError(
             f"{name} must be a number known before tracing, got {value!r}. Pass a Python float."
@@ -73,12 +75,12 @@ def as_positive(name: str, value: Any) -> float:
     return number
 
 
-def as_non_negative(name: str, value: Any) -> float:
+def as_non_negative(name: str, value: object) -> float:
     """A finite Python float of at least zero."""
-    return 0.0 if np.ndim(value) == 0 and value == 0 else as_positive(name, value)
+    return 0.0 if np.ndim(cast(ArrayLike, value)) == 0 and value == 0 else as_positive(name, value)
 
 
-def as_probability(name: str, value: Any, usual: float) -> float:
+def as_probability(name: str, value: object, usual: float) -> float:
     """A Python float strictly between 0 and 1. `usual` is the value that means 95% confidence."""
     number = as_positive(name, value)
     if number >= 1:
@@ -86,15 +88,15 @@ def as_probability(name: str, value: Any, usual: float) -> float:
     return number
 
 
-def as_constant(name: str, value: Any) -> Any:
+def as_constant(name: str, value: ArrayLike) -> Array:
     """One number of at least zero, which may be traced."""
     constant = as_real_array(name, value)
     if constant.ndim or (is_concrete(constant) and constant < 0):
-        raise ValueError(f"{name} must be one number of at least 0, got {value}.")
+        raise ValueError(f"{name} must be one number of at least 0, got {constant}.")
     return constant
 
 
-def as_weights(name: str, value: Any) -> Any:
+def as_weights(name: str, value: ArrayLike) -> Array:
     """An array without negative entries, which may be traced."""
     weights = as_real_array(name, value)
     if is_concrete(weights) and (weights < 0).any():
@@ -102,19 +104,19 @@ def as_weights(name: str, value: Any) -> Any:
     return weights
 
 
-def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     """Refuse a value that is not one of the named options."""
     if not (isinstance(value, str) and value in choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}.")
 
 
-def as_real_array(name: str, value: Any) -> Any:
+def as_real_array(name: str, value: ArrayLike) -> Array:
     """A non-empty array of float32 or better, checked to be finite where it can be read.
 
     Concrete input becomes a NumPy array, so float64 survives whatever JAX's x64 setting.
     Traced input stays traced.
     """
-    array: Any
+    array: Array
     if is_concrete(value):
         array = _to_numpy(name, value)
     else:
@@ -128,7 +130,7 @@ def as_real_array(name: str, value: Any) -> Any:
     return array
 
 
-def as_examples(name: str, value: Any, *, concrete: bool = False) -> Any:
+def as_examples(name: str, value: ArrayLike, *, concrete: bool = False) -> Array:
     """A real array with examples along its first axis."""
     if concrete:
         check_concrete(name, value)
@@ -138,7 +140,7 @@ def as_examples(name: str, value: Any, *, concrete: bool = False) -> Any:
     return examples
 
 
-def as_labels(name: str, value: Any, count: int, *, inputs: str = "x", concrete: bool = False) -> Any:
+def as_labels(name: str, value: ArrayLike, count: int, *, inputs: str = "x", concrete: bool = False) -> Array:
     """A label for each of the `count` examples of the argument called `inputs`."""
     labels = as_examples(name, value, concrete=concrete)
     if len(labels) != count:
@@ -148,19 +150,19 @@ def as_labels(name: str, value: Any, count: int, *, inputs: str = "x", concrete:
     return labels
 
 
-def flat_examples(examples: np.ndarray) -> np.ndarray:
+def flat_examples(examples: Array) -> np.ndarray:
     """Concrete examples as a float64 matrix, one a row."""
-    return examples.reshape(len(examples), -1).astype(np.float64, copy=False)
+    return np.asarray(examples, np.float64).reshape(len(examples), -1)
 
 
-def unmasked(value: Any) -> Any:
+def unmasked(value: ArrayLike) -> ArrayLike:
     """The value with NaN for each masked entry, which is missing whatever number lies beneath it."""
     if isinstance(value, list | tuple) and any(isinstance(row, np.ma.MaskedArray) for row in value):
-        return [unmasked(row) for row in value]
+        return np.array([unmasked(row) for row in value])
     return np.where(np.ma.getmask(value), np.nan, value) if isinstance(value, np.ma.MaskedArray) else value
 
 
-def _to_numpy(name: str, value: Any) -> np.ndarray:
+def _to_numpy(name: str, value: ArrayLike) -> np.ndarray:
     try:
         return _finite_numbers(name, value)
     except (TypeError, ValueError):
@@ -170,7 +172,7 @@ def _to_numpy(name: str, value: Any) -> np.ndarray:
         raise
 
 
-def _finite_numbers(name: str, value: Any, where: str = "") -> np.ndarray:
+def _finite_numbers(name: str, value: ArrayLike, where: str = "") -> np.ndarray:
     try:
         array = np.asarray(unmasked(value))
         if array.dtype == object and value is not None:
@@ -192,13 +194,13 @@ def _finite_numbers(name: str, value: Any, where: str = "") -> np.ndarray:
     return array
 
 
-def _as_number(entry: Any) -> float:
+def _as_number(entry: object) -> float:
     """One entry of a table of mixed types."""
     if entry is None or type(entry).__name__ in ("NAType", "NaTType"):
         return math.nan
     if isinstance(entry, datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64):
         raise TypeError(f"got dates or times, such as {entry}")
     try:
-        return float(entry)
+        return float(cast(SupportsFloat, entry))
     except ValueError:
         raise TypeError(f"got text, such as {entry!r}") from None

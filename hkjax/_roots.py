@@ -1,20 +1,21 @@
 """Roots and norms whose gradient is zero, rather than NaN, at zero."""
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from hkjax._types import Array
 
-def safe_power(x: Any, exponent: float) -> jax.Array:
+
+def safe_power(x: Array, exponent: float) -> jax.Array:
     """`x ** exponent` for x >= 0, with gradient zero instead of NaN at zero."""
     is_zero = x == 0
     return jnp.where(is_zero, 0, jnp.where(is_zero, 1, x) ** exponent)
 
 
 @functools.partial(jax.jit, static_argnames="axis")
-def safe_norm(x: Any, axis: int | None = None) -> jax.Array:
+def safe_norm(x: Array, axis: int | None = None) -> jax.Array:
     """The Euclidean norm, with gradient zero at zero."""
     return safe_power(jnp.sum(jnp.square(x), axis=axis), 0.5)
 

@@ -6,7 +6,6 @@ adds points. A set has at most 2^24 points and 2^30 numbers.
 """
 
 import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,7 @@ import numpy as np
 
 from hkjax import _sequences
 from hkjax._checks import as_count, as_key
+from hkjax._types import KeyLike
 
 __all__ = ["halton", "sobol", "uniform"]
 
@@ -25,7 +25,7 @@ def __dir__() -> list[str]:
     return __all__
 
 
-def sobol(key: Any, n: int, d: int) -> jax.Array:
+def sobol(key: KeyLike, n: int, d: int) -> jax.Array:
     """The first n Sobol points under Owen's nested scramble, shaped (n, d).
 
     They are best balanced when n is a power of two. d is at most 21,201.
@@ -41,7 +41,7 @@ def sobol(key: Any, n: int, d: int) -> jax.Array:
     return _checked("sobol", key, n, d)
 
 
-def halton(key: Any, n: int, d: int) -> jax.Array:
+def halton(key: KeyLike, n: int, d: int) -> jax.Array:
     """The first n Halton points with scrambled digits, shaped (n, d). Any n is as good as another.
 
     Example:
@@ -53,7 +53,7 @@ def halton(key: Any, n: int, d: int) -> jax.Array:
     return _checked("halton", key, n, d)
 
 
-def uniform(key: Any, n: int, d: int) -> jax.Array:
+def uniform(key: KeyLike, n: int, d: int) -> jax.Array:
     """n independent uniform points, shaped (n, d): plain Monte Carlo, for comparison.
 
     Example:
@@ -64,7 +64,7 @@ def uniform(key: Any, n: int, d: int) -> jax.Array:
     return _checked("uniform", key, n, d)
 
 
-def _checked(sampler: str, key: Any, n: int, d: int) -> jax.Array:
+def _checked(sampler: str, key: KeyLike, n: int, d: int) -> jax.Array:
     if as_count("n", n) > _sequences.MAX_POINTS:
         raise ValueError(f"n is {n}, above the limit of 2^24 points. Draw several sets from separate keys.")
     if (size := int(n) * as_count("d", d)) > _MAX_ENTRIES:

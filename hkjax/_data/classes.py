@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Hashable
 
-import jax
 import numpy as np
 from scipy import optimize
 
 from hkjax._checks import is_concrete
+from hkjax._types import Array, ArrayLike
 
 _SAY_THE_ORDER = "Pass class indices, or a pandas Categorical whose categories are in the outputs' order."
 # A model contradicts the alphabetical order if another gives it this accuracy, and this much more.
@@ -25,7 +25,7 @@ class Classes:
     def is_numeric(self) -> bool:
         return not any(isinstance(each, str | bytes) for each in self.names)
 
-    def indices(self, name: str, y: object) -> np.ndarray:
+    def indices(self, name: str, y: ArrayLike) -> np.ndarray:
         """Each label's place among the classes."""
         places = {label: place for place, label in enumerate(self.names)}
         labels = np.asarray(y, object).ravel().tolist()
@@ -36,7 +36,7 @@ class Classes:
             )
         return np.array([places[label] for label in labels])
 
-    def check_order(self, name: str, indices: np.ndarray, scores: np.ndarray | jax.Array) -> None:
+    def check_order(self, name: str, indices: np.ndarray, scores: Array) -> None:
         """Refuse the alphabetical order if the model's scores, a row for each example, show another."""
         if not (self.is_sorted_text and is_concrete(scores)):
             return
@@ -53,7 +53,7 @@ class Classes:
             )
 
 
-def read_classes(name: str, y: object, num_outputs: int) -> Classes | None:
+def read_classes(name: str, y: ArrayLike, num_outputs: int) -> Classes | None:
     """The classes that labels name; None if the labels need no translation, or are no classes."""
     if not is_concrete(y) or np.ma.is_masked(y):
         return None
@@ -79,7 +79,7 @@ def read_classes(name: str, y: object, num_outputs: int) -> Classes | None:
     return Classes(tuple(sorted(text)), is_sorted_text=True) if text else None
 
 
-def as_class_indices(name: str, y: object, scores: np.ndarray | jax.Array) -> object:
+def as_class_indices(name: str, y: ArrayLike, scores: Array) -> ArrayLike:
     """Labels as indices if they are classes under another convention, and otherwise as they are."""
     if (classes := read_classes(name, y, scores[0].size)) is None:
         return y
@@ -89,6 +89,6 @@ def as_class_indices(name: str, y: object, scores: np.ndarray | jax.Array) -> ob
     return indices
 
 
-def is_text(y: object) -> bool:
+def is_text(y: ArrayLike) -> bool:
     """Whether any label is text."""
     return is_concrete(y) and any(isinstance(label, str | bytes) for label in np.asarray(y, object).flat)
