@@ -1,30 +1,70 @@
-"""The estimate of how long a call will take, and the refusal of work past its budget.
+"""The one estimate of work and memory, behind default sample counts, chunk sizes and refusals.
 
 Work is counted in operations of about a nanosecond on one CPU core. It is never timed, so neither a
 result nor a refusal depends on the machine's load.
 """
 
 import math
+from typing import NamedTuple
 
 from hkjax._checks import as_positive
 from hkjax._errors import TooLargeError
 
-OPERATIONS_PER_SECOND = 1e9
-PRODUCTS_PER_OPERATION = 32  # multiply-adds, inside a matrix product
+OPERATIONS_PER_SECOND = 2**30
 DEFAULT_LIMIT = 600.0  # seconds
+CALLBACK = 100_000  # operations, for a call back into Python
+ASSUMED_ITERATIONS = 16  # of a while loop, whose count shows only when it runs
+_PRODUCTS_PER_OPERATION = 32  # multiply-adds, inside a matrix product
+_OVERHEAD = 64  # operations: making a point and using its value take this long, however cheap f is
 # An allowance and no measurement: it only keeps work that suits an accelerator from being refused.
 _ACCELERATOR_SPEEDUP = 100
 
 
-def as_budget(budget: float) -> float:
-    """A positive number of seconds, which may be infinite."""
-    return budget if isinstance(budget, float) and budget == math.inf else as_positive("budget", budget)
+class Footprint(NamedTuple):
+    """What one evaluation of a function takes."""
+
+    work: int  # in operations
+    width: int  # the size of its largest value
+    has_varying_factors: bool = False  # whether both operands of a matrix product depend on the input
+
+    def evaluations_in(self, seconds: float) -> int:
+        """How many evaluations one core does in this time. Defaults use it, so they suit any device."""
+        return int(seconds * OPERATIONS_PER_SECOND) // max(self.work, _OVERHEAD)
+
+    def points_per_chunk(self, order: int, platform: str, is_algebra: bool) -> int:
+        """How many points to differentiate at once, a power of two."""
+        # A product of two jets holds all of Leibniz's terms at once.
+        copies = 3**order if is_algebra and self.has_varying_factors else 2**order
+        if platform != "cpu":
+            return power_of_two_below(min(2**26 // copies, 2**30 // 3**order) // self.width)
+        # Long rows let XLA use several cores. The algebra has 2^order of them, and from order 7 on it
+        # gains more by staying in cache.
+        row = 2**17
+        if is_algebra:
+            row = 2**13 if order < 7 else 2**11
+        return power_of_two_below(min(max(row // self.width, 16), 2**22 // (self.width * copies)))
+
+
+def operations(values: int, products: int) -> int:
+    """The work of computing so many values, with so many multiply-adds in matrix products."""
+    return values + products // _PRODUCTS_PER_OPERATION
+
+
+def evaluations_for(order: int, has_all_subsets: bool = False) -> int:
+    """The evaluations of f that a mixed partial costs, or the partials of all the subsets of its inputs."""
+    # A jet's 3^k products weigh about as much as an eighth as many evaluations.
+    return 2**order + (3**order // 8 if has_all_subsets else 0)
 
 
 def seconds_for(operations: float, platform: str, num_devices: int = 1) -> float:
     """Roughly how long the operations take."""
     speedup = num_devices * (1 if platform == "cpu" else _ACCELERATOR_SPEEDUP)
     return operations / (OPERATIONS_PER_SECOND * speedup)
+
+
+def as_budget(budget: float) -> float:
+    """A positive number of seconds, which may be infinite."""
+    return budget if isinstance(budget, float) and budget == math.inf else as_positive("budget", budget)
 
 
 def check_budget(seconds: float, budget: float, work: str, way_out: str) -> None:
@@ -34,3 +74,8 @@ def check_budget(seconds: float, budget: float, work: str, way_out: str) -> None
             f"{work} would take roughly {seconds:,.0f} s, above the limit of budget={budget:g}. "
             f"{way_out}, or raise budget."
         )
+
+
+def power_of_two_below(count: int) -> int:
+    """The largest power of two up to the count, and at least 1."""
+    return 1 << (max(count, 1).bit_length() - 1)

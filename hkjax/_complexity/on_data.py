@@ -10,9 +10,9 @@ import numpy as np
 from hkjax._checks import as_examples, as_labels, is_concrete
 from hkjax._complexity.losses import as_loss
 from hkjax._data.classes import as_class_indices, is_text
-from hkjax._derivatives.kinks import blocking_steps, check_forward_mode
+from hkjax._derivatives.kinks import check_forward_mode
 from hkjax._errors import UnsuitableFunctionError
-from hkjax._jaxpr.tracing import as_program
+from hkjax._jaxpr.builder import as_program
 from hkjax._networks.layers import network_function, shape_errors
 from hkjax._networks.parameters import is_weights_only, read_pairs, split_parameters
 
@@ -83,9 +83,7 @@ def fisher_rao(
 
     # The derivative along the ray through θ is ⟨θ, ∇ loss⟩. Its precision also widens bfloat16.
     one = jnp.ones((), jnp.result_type(float))
-    check_forward_mode(
-        blocking_steps(as_program(jax.make_jaxpr(losses)(one)).graph), "use another measure", "network"
-    )
+    check_forward_mode(as_program(jax.make_jaxpr(losses)(one)).graph, "use another measure", "network")
     return jnp.mean(jax.jvp(losses, (one,), (one,))[1] ** 2)
 
 

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,7 @@ from jax import lax
 from hkjax._derivatives.sums import sum_products, take_rows
 from hkjax._derivatives.tables import Masks, composition_table, product_table
 from hkjax._jaxpr.towers import Tower
+from hkjax._types import Array
 
 
 @jax.tree_util.register_dataclass
@@ -36,11 +36,11 @@ class Jet:
         return self.masks[-1].bit_length()
 
 
-def _where_rows(chosen: Any, data: jax.Array, otherwise: Any = 0) -> jax.Array:
+def _where_rows(chosen: np.ndarray, data: jax.Array, otherwise: Array | int = 0) -> jax.Array:
     return jnp.where(np.reshape(chosen, (-1,) + (1,) * (data.ndim - 1)), data, otherwise)
 
 
-def rows_for(x: Any, masks: Masks, num_points: int) -> jax.Array:
+def rows_for(x: Jet | Array, masks: Masks, num_points: int) -> jax.Array:
     """The partials of a jet or of a constant for exactly these masks."""
     if not isinstance(x, Jet):
         x = Jet(jnp.broadcast_to(x, (1, num_points, *np.shape(x))), (0,))
@@ -53,7 +53,7 @@ def rows_for(x: Any, masks: Masks, num_points: int) -> jax.Array:
     return data if present.all() else _where_rows(present, data)
 
 
-def with_value(jet: Jet, value: jax.Array) -> Jet:
+def with_value(jet: Jet, value: Array) -> Jet:
     """The jet's partials around another value."""
     return Jet(_where_rows(np.array(jet.masks) > 0, jet.data, value[None]), jet.masks)
 
@@ -110,7 +110,12 @@ def _compose(data: jax.Array, tower: Tower, inner: Masks, masks: Masks, derivati
 
 @_compose.defjvp
 def _compose_jvp(
-    tower: Tower, inner: Masks, masks: Masks, derivative: int, primals: Any, tangents: Any
+    tower: Tower,
+    inner: Masks,
+    masks: Masks,
+    derivative: int,
+    primals: tuple[jax.Array],
+    tangents: tuple[jax.Array],
 ) -> tuple[jax.Array, jax.Array]:
     # The chain rule holds in the algebra itself, so the backward pass is one product with g'(z).
     z = Jet(primals[0], inner)

@@ -7,193 +7,205 @@ but what it passes has no kink made by a primitive.
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable
 
-import jax
 import numpy as np
 
 from hkjax._derivatives import shifts
 from hkjax._derivatives.custom_rules import rule_matches
-from hkjax._enclosures.ranges import Range, literal_range, step_range
+from hkjax._derivatives.joins import Piecewise, smooth_joins
+from hkjax._derivatives.shifts import Kink, Shift
+from hkjax._enclosures.ranges import operand_ranges
 from hkjax._errors import UnsuitableFunctionError
+from hkjax._jaxpr.graph import Graph, Step
+from hkjax._jaxpr.interpreter import Body, Domain, Loop, interpret
+from hkjax._jaxpr.intervals import Range
 from hkjax._jaxpr.patterns import is_quadratic_form
-from hkjax._jaxpr.program import Block, Graph, Step, Values, scan_operands
-from hkjax._jaxpr.registry import BRANCH_CUTS, SMOOTH, STEEP_AT_AN_END
+from hkjax._jaxpr.registry import JUMPS, KINKED, SMOOTH, Derivative, known, label
+from hkjax._types import Array
 
-_CONTINUOUS = frozenset({"max", "min", "abs", "relu", "clamp", "reduce_max", "reduce_min"})
-_ROOTS = frozenset({"sqrt", "cbrt", "pow"})
-# Causes under which autodiff's answer is not even a part of the true derivative.
-MISLEADING = frozenset({"stop_gradient", "custom_jvp"})
-# Causes that forward mode cannot pass at all.
-NOT_FORWARD = frozenset({"custom_vjp", "failing_custom_jvp", "pure_callback", "io_callback"})
+_ROOTS = ("sqrt", "cbrt", "pow")
 
 
-@dataclasses.dataclass(frozen=True)
-class _Fact:
-    varies: bool = False
-    kinks: frozenset[str] = frozenset()
-    range: Range = Range()  # noqa: RUF009 (a tuple)
-    shift: shifts.Shift | None = None
+def find_kinks(graph: Graph, order: float = math.inf) -> tuple[str, ...]:
+    """The names, as users write them, of the operations that keep autodiff from partials of this order.
 
-    @property
-    def causes(self) -> frozenset[str]:
-        return self.kinks | (self.shift.causes if self.shift else frozenset())
+    A plain kink always counts. It spoils no first derivative, but there a grid is as accurate and is a bound.
+    """
+    kinks = _plain_kinks(graph) if order == math.inf else _graded_kinks(graph)
+    return tuple(sorted({kink.label for kink in kinks if kink.smoothness < max(order, KINKED + 1)}))
 
 
-def _merge(*facts: _Fact, causes: Sequence[str] = ()) -> _Fact:
-    return _Fact(any(fact.varies for fact in facts), frozenset(causes).union(*(f.causes for f in facts)))
+def misleads_autodiff(graph: Graph) -> bool:
+    """Whether autodiff's answer is not even a part of the true derivative."""
+    return any(known(kink.primitive).derivative is Derivative.FALSE for kink in _plain_kinks(graph))
 
 
-@functools.lru_cache(maxsize=64)
-def _analyse(graph: Graph) -> tuple[tuple[str, ...], bool]:
-    analysis = _Analysis(graph)
-    (output,) = analysis.run(graph.main, [_Fact(varies=True)])
-    return tuple(sorted(output.causes)), analysis.has_steep_end
-
-
-def find_kinks(graph: Graph) -> tuple[str, ...]:
-    """The names of the non-smooth operations that the input passes through on its way to the output."""
-    return _analyse(graph)[0]
-
-
-def may_have_infinite_slope(graph: Graph) -> bool:
-    """Whether the input can reach a point at which a primitive is finite and its slope is not."""
-    return _analyse(graph)[1]
-
-
-def blocking_steps(graph: Graph) -> list[str]:
-    """The steps on the input's way that forward mode cannot pass, without looking for other kinks."""
-    names = [
-        step.name.removesuffix("_call")
-        for step in graph.main.steps
-        if graph.varying.intersection(step.inputs)
-    ]
-    return sorted(NOT_FORWARD.intersection(names))
-
-
-def check_forward_mode(kinks: Sequence[str], way_out: str, name: str = "f") -> None:
+def check_forward_mode(graph: Graph, way_out: str, name: str = "f") -> None:
     """Refuse a function that forward-mode differentiation cannot pass through."""
-    if blocked := sorted(NOT_FORWARD.intersection(kinks)):
+    # Only a graph that has such a step needs the analysis, which tells whether the input reaches it.
+    if all(known(step.name).derivative is not Derivative.NONE for step in graph.main.all_steps()):
+        return
+    kinks = _plain_kinks(graph)
+    if blocking := sorted(
+        label(k.primitive) for k in kinks if known(k.primitive).derivative is Derivative.NONE
+    ):
         raise UnsuitableFunctionError(
-            f"{name} passes its input through {blocked[0]}, which has no forward-mode derivative. "
+            f"{name} passes its input through {blocking[0]}, which has no forward-mode derivative. "
             f"Give that function a working jax.custom_jvp rule, or {way_out}."
         )
 
 
-class _Analysis:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.has_steep_end = False
-        self.producers = {slot: step for step in graph.main.all_steps() for slot in step.outputs}
-        self.constants = dict.fromkeys(graph.weights, _Fact())
-        self.constants |= {slot: _Fact(range=literal_range(x)) for slot, x in graph.literals.items()}
+@functools.lru_cache(maxsize=64)
+def may_have_infinite_slope(graph: Graph) -> bool:
+    """Whether the input can reach a point at which a primitive is finite and its slope is not."""
+    ranges = operand_ranges(graph)
+    steps = [step for step in graph.main.all_steps() if graph.varying.intersection(step.inputs)]
+    roots = [step for step in steps if step.name in _ROOTS and ranges.get(step.inputs[0], Range()).low > 0]
+    return sum(known(step.name).has_steep_end for step in steps) > len(roots)
 
-    def run(self, block: Block, facts: Sequence[_Fact], outer: Values | None = None) -> list[_Fact]:
-        return block.run(outer or self.constants, facts, self._apply)
 
-    def _apply(self, step: Step, values: Values) -> list[_Fact]:
-        facts = [values[slot] for slot in step.inputs]
-        bounds = step_range(step, [fact.range for fact in facts], self.graph, self.producers)
-        if not step.outputs or not any(fact.varies for fact in facts):
-            return [_Fact(range=bounds)] * len(step.outputs)
-        if step.name in STEEP_AT_AN_END:
-            self.has_steep_end |= not (step.name in _ROOTS and facts[0].range.low > 0)
+@functools.lru_cache(maxsize=64)
+def _plain_kinks(graph: Graph) -> frozenset[Kink]:
+    return interpret(graph, _Kinks(graph, {}), _Fact(varies=True))[0].causes
+
+
+@functools.lru_cache(maxsize=64)
+def _graded_kinks(graph: Graph) -> frozenset[Kink]:
+    """The kinks, with those of a piecewise function as smooth as its pieces join."""
+    if not _plain_kinks(graph) or not (joins := smooth_joins(graph)):
+        return _plain_kinks(graph)
+    return interpret(graph, _Kinks(graph, joins), _Fact(varies=True))[0].causes
+
+
+@dataclasses.dataclass(frozen=True)
+class _Fact:
+    """What is known of one value."""
+
+    varies: bool = False
+    kinks: frozenset[Kink] = frozenset()
+    shift: Shift | None = None  # further kinks, which may yet cancel
+
+    @property
+    def causes(self) -> frozenset[Kink]:
+        return self.kinks | self.shift.causes if self.shift else self.kinks
+
+
+def _merge(facts: Iterable[_Fact], causes: Iterable[Kink] = ()) -> _Fact:
+    """What holds of any smooth function of these values, which has these further kinks."""
+    facts = list(facts)
+    return _Fact(any(fact.varies for fact in facts), frozenset(causes).union(*(f.causes for f in facts)))
+
+
+def _kink_of(step: Step) -> Kink:
+    # A smooth primitive that has a kink here, as a root can, is not even known to be continuous.
+    smoothness = KINKED if known(step.name).smoothness == KINKED else JUMPS
+    return Kink(step.name, step.written_as or label(step.name), smoothness)
+
+
+class _Kinks(Domain[_Fact]):
+    def __init__(self, graph: Graph, joins: dict[int, Piecewise]) -> None:
+        self.graph, self.joins = graph, joins
+        self.ranges = operand_ranges(graph)
+        self.facts: dict[int, _Fact] = {}
+
+    def constant(self, slot: int, array: Array | None) -> _Fact:
+        return _Fact()
+
+    def apply(self, step: Step, operands: list[_Fact]) -> list[_Fact]:
+        if not any(fact.varies for fact in operands):
+            return [_Fact()] * len(step.outputs)
+        self.facts.update(zip(step.inputs, operands, strict=True))
         if step.name == "dynamic_slice" and step.inputs[0] in self.graph.main.inputs:
-            self._check_index(step, facts)
-        if step.name == "cond":
-            branches = zip(*(self.run(body, [], values) for body in step.bodies), strict=True)
-            return [_merge(facts[0], *results) for results in branches]
-        if step.name == "scan":
-            return self._loop(step.bodies[0], [], *scan_operands(step, facts), values)
-        if step.name == "while":
-            return self._while(step, facts)
-        if step.name == "custom_jvp_call":
-            return self._custom_rule(step, facts)
-        merged, shape = _merge(*facts), self.graph.slots[step.outputs[0]].shape
+            self._check_index(step)
+        fact = self._result(step, operands)
+        if piecewise := self.joins.get(step.outputs[0]):
+            before = self.facts[piecewise.source].causes
+            # Whatever is new comes from the pieces. A namesake from before is at most as smooth as they are.
+            own = {kink._replace(smoothness=piecewise.smoothness) for kink in fact.causes - before}
+            fact = _Fact(True, before | own)
+        return [fact] * len(step.outputs)
+
+    def _result(self, step: Step, operands: list[_Fact]) -> _Fact:
+        merged = _merge(operands)
         if step.name == "custom_linear_solve":  # the solution does not depend on how the rows were pivoted
-            merged = _merge(*(fact for fact in facts if "lu" not in fact.causes))
+            merged = _merge(fact for fact in operands if all(kink.primitive != "lu" for kink in fact.causes))
+        has_shift = any(fact.shift for fact in operands)
+        shape = self.graph.slots[step.outputs[0]].shape
         # Softmax passes its shift through max(-inf, ·), whose result then serves as the shift.
-        renames_shift = step.name in ("max", "min") and any(fact.shift for fact in facts)
-        if renames_shift or not self._is_smooth(step, [fact.range for fact in facts]):
-            causes = merged.kinks | {step.name.removesuffix("_call")}
-            elements = np.arange(math.prod(shape)).reshape(shape)
-            if len(step.outputs) == 1:
-                return [_Fact(True, range=bounds, shift=shifts.Shift(step.outputs[0], elements, causes))]
-            merged = _Fact(True, causes)
-        elif any(fact.shift for fact in facts):
-            is_zero = [fact.range == (0, 0) for fact in facts]
-            if shift := shifts.follow(step, [fact.shift for fact in facts], is_zero, shape):
-                kinks = frozenset().union(*(fact.kinks for fact in facts))
-                return [_Fact(True, kinks, bounds, shift if shift.power else None)]
-        return [dataclasses.replace(merged, range=bounds)] * len(step.outputs)
+        renames_shift = has_shift and step.name in ("max", "min")
+        if renames_shift or not self._is_smooth(step, operands):
+            # A step on truth values or integers only passes on the jump that made them.
+            moving = [slot for slot, fact in zip(step.inputs, operands, strict=True) if fact.varies]
+            is_on_floats = any(self.graph.slots[slot].is_float for slot in moving)
+            is_new = is_on_floats or not merged.kinks or known(step.name).derivative is not Derivative.TRUE
+            causes = merged.kinks | {_kink_of(step)} if is_new else merged.kinks
+            if len(step.outputs) > 1:
+                return _Fact(True, causes)
+            return _Fact(
+                True, shift=Shift(step.outputs[0], np.arange(math.prod(shape)).reshape(shape), causes)
+            )
+        if has_shift:
+            is_zero = [self.ranges[slot] == (0, 0) for slot in step.inputs]
+            if shift := shifts.follow(step, [fact.shift for fact in operands], is_zero, shape):
+                kinks = frozenset().union(*(fact.kinks for fact in operands))
+                return _Fact(True, kinks, shift if shift.power else None)
+        return merged
 
-    def _is_smooth(self, step: Step, ranges: Sequence[Range]) -> bool:
-        name, first, last = step.name, ranges[0], ranges[-1]
-        if name in BRANCH_CUTS and self.graph.slots[step.outputs[0]].is_complex:
-            return name == "pow" and step.inputs[0] not in self.graph.varying
-        if name in ("abs", "relu"):
-            return first.low >= 0 or first.high <= 0
-        if name in ("max", "min"):
-            return first.low >= last.high or last.low >= first.high
-        if name in _ROOTS:  # sqrt(x²) is |x|
-            is_whole = name == "pow" and last.low == last.high and last.low.is_integer()
-            if is_whole or first.low > 0:
-                return True
-            # A value that may be negative gives NaN, which shows, unless it turns round at zero.
-            return first.low < 0 and not is_quadratic_form(step.inputs[0], self.graph, self.producers)
-        if name in ("asin", "acos", "asinpi", "acospi"):  # acos(cos(x)) is a sawtooth
-            return first.low != -1 and first.high != 1
-        if name == "convert_element_type":
-            return self.graph.slots[step.outputs[0]].is_float or not self.graph.slots[step.inputs[0]].is_float
-        return name in SMOOTH
+    def _is_smooth(self, step: Step, operands: list[_Fact]) -> bool:
+        record = known(step.name)
+        if record.has_branch_cut and self.graph.slots[step.outputs[0]].is_complex:
+            return step.name == "pow" and not operands[0].varies
+        ranges = [self.ranges[slot] for slot in step.inputs]
+        if step.name in _ROOTS and ranges[0].low < 0 and is_quadratic_form(step.inputs[0], self.graph):
+            ranges[0] = Range(0)
+        return record.is_smooth_on(ranges) if record.is_smooth_on else record.smoothness == SMOOTH
 
-    def _check_index(self, step: Step, facts: Sequence[_Fact]) -> None:
+    def _check_index(self, step: Step) -> None:
         # JAX clamps an index that is out of range, which would give another function's variation.
         shape = self.graph.input.shape
-        for start, size, length in zip(facts[1:], step.params["slice_sizes"], shape, strict=True):
-            if start.range.low + size > length:
+        for slot, size, length in zip(step.inputs[1:], step.params["slice_sizes"], shape, strict=True):
+            if (start := self.ranges[slot].low) + size > length:
                 raise ValueError(
-                    f"f reads index {start.range.low:.0f} of an input of shape {shape}. "
+                    f"f reads index {start:.0f} of an input of shape {shape}. "
                     "Give domain (or x) the input width that f expects."
                 )
 
-    def _loop(
-        self, body: Block, fixed: list[_Fact], carry: list[_Fact], xs: list[_Fact], outer: Values | None
+    def branch(
+        self, step: Step, operands: list[_Fact], branches: list[Callable[[], list[_Fact]]]
     ) -> list[_Fact]:
-        carry, xs = [_merge(fact) for fact in carry], [_merge(fact) for fact in xs]
+        by_output = zip(*(branch() for branch in branches), strict=True)
+        return [_merge([operands[0], *results]) for results in by_output]
+
+    def loop(self, step: Step, operands: list[_Fact], loop: Loop[_Fact]) -> list[_Fact]:
+        # Facts only grow, and there are finitely many, so this reaches what holds in every iteration.
+        carry = [_merge([fact]) for fact in loop.carry]
+        xs = [_merge([fact]) for fact in loop.xs]
         while True:
-            results = self.run(body, [*fixed, *carry, *xs], outer)
-            grown = [_merge(old, new) for old, new in zip(carry, results, strict=False)]
+            after, ys = loop.iterate(carry, xs)
+            grown = [_merge(pair) for pair in zip(carry, after, strict=True)]
             if grown == carry:
-                return [*carry, *map(_merge, results[len(carry) :])]
+                break
             carry = grown
+        test = loop.test(carry) if loop.test else []
+        return [_merge([fact, *test]) for fact in (*carry, *ys)]
 
-    def _while(self, step: Step, facts: list[_Fact]) -> list[_Fact]:
-        start = step.params["cond_nconsts"]
-        stop = start + step.params["body_nconsts"]
-        carry = self._loop(step.bodies[1], facts[start:stop], facts[stop:], [], None)
-        (test,) = self.run(step.bodies[0], [*facts[:start], *carry])
-        return [_merge(fact, test) for fact in carry]
-
-    def _custom_rule(self, step: Step, facts: list[_Fact]) -> list[_Fact]:
+    def call(
+        self, step: Step, operands: list[_Fact], function: Body[_Fact], rule: Body[_Fact] | None
+    ) -> list[_Fact]:
         """A custom rule is trusted if it is smooth and matches the function, whose code may have kinks."""
-        clean = [_Fact(fact.varies, range=fact.range) for fact in facts]
-        if len(step.bodies) == 1:  # a call from within a rule
-            results = self.run(step.bodies[0], clean)
-            return [_merge(*facts, causes=sorted(r.causes - _CONTINUOUS)) for r in results]
-        body, rule = (_merge(*self.run(block, clean)).kinks for block in step.bodies)
-        causes = (body | rule) if (body - _CONTINUOUS) or rule else frozenset()
-        if not self._is_faithful(step, body):
-            causes = body | rule | {"custom_jvp"}
-        return [_merge(*facts, causes=sorted(causes))] * len(step.outputs)
-
-    def _is_faithful(self, step: Step, body_kinks: frozenset[str]) -> bool:
-        inner = step.bodies[0].all_steps()
-        # The graph holds no values for built-in arrays, so such code cannot be run, only read.
-        if any(slot in self.graph.weights for each in inner for slot in each.inputs):
-            return not body_kinks
-        try:
-            return NOT_FORWARD.isdisjoint(each.name for each in inner) and rule_matches(step, self.graph)
-        # The code may have no derivative to compare the rule with, and the rule may not outlive its trace.
-        except (NotImplementedError, jax.errors.UnexpectedTracerError):
-            return False
+        if step.name != "custom_jvp_call" or not any(fact.varies for fact in operands):
+            return self.apply(step, operands)
+        joins, self.joins = self.joins, {}  # A rule's verdict must not depend on how finely kinks are graded.
+        clean = [_Fact(fact.varies) for fact in operands]
+        in_function = _merge(function(clean)).kinks
+        in_rule = _merge(rule(clean)).kinks if rule else frozenset()
+        self.joins = joins
+        jumps = {kink for kink in in_function if kink.smoothness == JUMPS}
+        if rule is None:  # a call from within a rule
+            causes = frozenset(jumps)
+        elif not rule_matches(step, self.graph, has_kinks=bool(in_function)):
+            causes = in_function | in_rule | {_kink_of(step)}
+        else:
+            causes = in_function | in_rule if jumps or in_rule else frozenset()
+        return [_merge(operands, causes)] * len(step.outputs)

@@ -1,52 +1,50 @@
 """The public mixed partial of a function."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Set
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from hkjax._checks import as_real_array, is_concrete
-from hkjax._derivatives import partials as engine
-from hkjax._derivatives.kinks import check_forward_mode, find_kinks
-from hkjax._jaxpr.program import Program
+from hkjax._checks import array_library, as_real_array, is_concrete
+from hkjax._derivatives.kinks import check_forward_mode
+from hkjax._derivatives.partials import MAX_ORDER, leading, partials
+from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.tracing import trace
+from hkjax._types import Array, ArrayLike, Function
+
+Indices = ArrayLike | Set[int]
 
 
-def differentiate(f: Callable[..., Any], subset: Any) -> Callable[..., jax.Array]:
+def differentiate(f: Function, subset: Indices) -> Callable[..., jax.Array]:
     """`hkjax.mixed_partial` for a plain function."""
     indices = as_indices(subset)
 
-    def derivative(x: Any, *args: Any, **kwargs: Any) -> jax.Array:
-        x = jnp.asarray(as_real_array("x", x))
-        check_in_range(indices, x.size)
-        program = trace(lambda x: f(x, *args, **kwargs), x, origin="x")
-        check_forward_mode(find_kinks(program.graph), "differentiate it with jax.grad")
-        return _at_point(program, x, indices) if indices.size else program(x)
+    def derivative(x: ArrayLike, *args: object, **kwargs: object) -> jax.Array:
+        point = jnp.asarray(as_real_array("x", x))
+        check_in_range(indices, point.size)
+        program = trace(lambda x: f(x, *args, **kwargs), point, origin="x")
+        check_forward_mode(program.graph, "differentiate it with jax.grad")
+        return _at_point(program, point, indices) if indices.size else program(point)
 
     return derivative
 
 
-def as_indices(subset: Any) -> Any:
+def as_indices(subset: Indices) -> Array:
     """Coordinates as a vector of integers, which may be traced."""
-    indices: Any
-    if is_concrete(subset):
-        indices = np.atleast_1d(sorted(subset) if isinstance(subset, set | frozenset) else subset)
-    else:
-        indices = jnp.atleast_1d(jnp.asarray(subset))
+    xp = array_library(subset)
+    indices = xp.atleast_1d(xp.asarray(sorted(subset) if isinstance(subset, Set) else subset))
     if indices.ndim != 1 or (indices.size and not jnp.issubdtype(indices.dtype, jnp.integer)):
         raise TypeError(f"subset must be a sequence of integer coordinates, such as (0, 2); got {subset!r}.")
-    if indices.size > engine.MAX_ORDER:
+    if indices.size > MAX_ORDER:
         raise ValueError(
-            f"subset has {indices.size} coordinates, above the limit of {engine.MAX_ORDER}: each one "
+            f"subset has {indices.size} coordinates, above the limit of {MAX_ORDER}: each one "
             "triples the work. Choose fewer."
         )
     return indices
 
 
-def check_in_range(indices: Any, dim: int) -> None:
+def check_in_range(indices: Array, dim: int) -> None:
     """Refuse coordinates that the input does not have."""
     if is_concrete(indices) and ((indices < -dim) | (indices >= dim)).any():
         raise ValueError(
@@ -59,5 +57,5 @@ def check_in_range(indices: Any, dim: int) -> None:
 def _at_point(program: Program, x: jax.Array, indices: jax.Array) -> jax.Array:
     dim = math.prod(x.shape)
     directions = jax.nn.one_hot(indices % dim, dim, dtype=x.dtype).reshape(-1, 1, *x.shape)
-    result = engine.partials(program, x[None], directions, (len(indices),))[0, 0]
+    result = partials(program, x[None], directions, leading((len(indices),)))[0, 0]
     return jnp.where(((indices < -dim) | (indices >= dim)).any(), jnp.nan, result)

@@ -2,13 +2,16 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from hkjax._types import Array, Function
 
-def nested_partials(f: Callable[[jax.Array], Any], x: jax.Array, directions: Any) -> list[Any]:
+
+def nested_partials(
+    f: Function, x: jax.Array, directions: jax.Array | Sequence[jax.Array]
+) -> list[jax.Array]:
     """f(x), then its partials along the first direction, the first two, and so on."""
     if len(directions) == 0:
         return [f(x)]
@@ -16,7 +19,9 @@ def nested_partials(f: Callable[[jax.Array], Any], x: jax.Array, directions: Any
     return [*chain, tangents[-1]]
 
 
-def all_partials(call: Callable[..., list[Any]], operands: Sequence[Sequence[jax.Array]]) -> list[list[Any]]:
+def all_partials(
+    call: Callable[..., list[Array]], operands: Sequence[Sequence[jax.Array]]
+) -> list[list[jax.Array]]:
     """Each result's 2^k partials from each operand's, both indexed by the bit mask of the directions."""
     half = len(operands[0]) // 2
     if half == 0:

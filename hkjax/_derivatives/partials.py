@@ -1,52 +1,62 @@
-"""Chooses between nested forward mode and the subset algebra, and sizes their batches."""
+"""`partials`, through which every mixed partial is taken. It chooses among the three engines."""
 
 import jax
 import jax.numpy as jnp
 
-from hkjax._derivatives import algebra
+from hkjax._derivatives import algebra, stacked
 from hkjax._derivatives.kinks import may_have_infinite_slope
 from hkjax._derivatives.nested import nested_partials
-from hkjax._jaxpr.program import Graph, Program
+from hkjax._derivatives.tables import Masks
+from hkjax._jaxpr.footprint import footprint
+from hkjax._jaxpr.graph import Graph
+from hkjax._jaxpr.interpreter import Program
 
 MAX_ORDER = 12
-# Nested forward mode runs faster, but its program doubles with each order.
-_MAX_NESTED_ORDER = 4
+# Nested forward mode runs faster than the algebra, but its program doubles with each order.
+MAX_NESTED_ORDER = 4
+
+
+def leading(orders: tuple[int, ...]) -> Masks:
+    """For each j in `orders`, the subset of the first j directions."""
+    return tuple(2**j - 1 for j in orders)
 
 
 def partials(
-    program: Program, points: jax.Array, directions: jax.Array, orders: tuple[int, ...]
+    program: Program,
+    points: jax.Array,
+    directions: jax.Array,
+    masks: Masks,
+    cotangents: jax.Array | None = None,
 ) -> jax.Array:
-    """For each j in `orders`, the partial along the first j directions, shaped (order, point, *output).
+    """The partials along subsets of the directions, shaped (mask, point, *output); NaN where f is not finite.
 
-    `points` is shaped (point, *input) and `directions` (direction, point, *input).
+    Args:
+        points: shaped (point, *input).
+        directions: shaped (direction, point, *input).
+        masks: the subsets as ascending bit masks.
+        cotangents: shaped (point, *output). If given, the partials are those of the gradient of
+            cotangent · f, shaped (mask, point, *input): one more order along every axis, by reverse mode.
     """
-    if _needs_algebra(program.graph, len(directions)):
-        value, *results = algebra.partials(program, points, directions, (0, *(2**j - 1 for j in orders)))
+    if cotangents is not None:
+        return stacked.of_gradients(program, points, directions, masks, cotangents)
+    if _needs_algebra(program.graph, len(directions), masks):
+        rows = algebra.partials(program, points, directions, (0, *masks))
+        value, results = rows[0], rows[1:]
     else:
         chain = jax.vmap(lambda x, v: nested_partials(program, x, v), (0, 1))(points, directions)
-        value, results = chain[0], [chain[j] for j in orders]
-    return where_defined(value, jnp.stack(results))
+        value, results = chain[0], jnp.stack([chain[mask.bit_length()] for mask in masks])
+    # log(x) has a derivative at x < 0, but no value.
+    return jnp.where(jnp.isfinite(value)[None], results, jnp.nan)
 
 
-def _needs_algebra(graph: Graph, order: int) -> bool:
-    # On a face where a root's argument stays at zero, nested forward mode multiplies ∞ by 0.
-    return order > _MAX_NESTED_ORDER or (order > 0 and may_have_infinite_slope(graph))
+def points_per_chunk(graph: Graph, order: int, platform: str, masks: Masks = ()) -> int:
+    """How many points to give `partials` at once, for so many directions and these subsets of them."""
+    return footprint(graph).points_per_chunk(order, platform, _needs_algebra(graph, order, masks))
 
 
-def where_defined(value: jax.Array, partials: jax.Array) -> jax.Array:
-    """The partials, or NaN where the value is not finite: log(x) has a derivative at x < 0, but no value."""
-    return jnp.where(jnp.isfinite(value), partials, jnp.nan)
-
-
-def points_per_chunk(graph: Graph, order: int, platform: str, *, is_algebra: bool = False) -> int:
-    """How many points to differentiate at once, a power of two."""
-    is_algebra |= _needs_algebra(graph, order)
-    copies = 3**order if is_algebra and algebra.contracts_jets(graph) else 2**order
-    if platform != "cpu":
-        points = min(2**26 // copies, 2**30 // 3**order) // graph.width
-    else:
-        # Long rows let XLA use several cores. The algebra has 2^order of them, and from order 7 on it
-        # gains more by staying in cache.
-        row = 2**17 if not is_algebra else 2**13 if order < 7 else 2**11
-        points = min(max(row // graph.width, 16), 2**22 // (graph.width * copies))
-    return 1 << (max(points, 1).bit_length() - 1)
+def _needs_algebra(graph: Graph, order: int, masks: Masks) -> bool:
+    # Nested forward mode gives only the leading subsets.
+    if order > MAX_NESTED_ORDER or any(mask & (mask + 1) for mask in masks):
+        return True
+    # On a face where a root's argument stays at zero, it also multiplies ∞ by 0.
+    return order > 0 and may_have_infinite_slope(graph)

@@ -2,11 +2,20 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from hkjax._jaxpr.program import Step
-from hkjax._jaxpr.registry import MOVES
+from hkjax._jaxpr.graph import Step
+from hkjax._jaxpr.registry import Form, known
+
+
+class Kink(NamedTuple):
+    """A kink or a jump on the input's way."""
+
+    primitive: str
+    label: str  # what the user wrote
+    smoothness: float  # the highest order of partials that autodiff gets right
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -19,7 +28,7 @@ class Shift:
 
     source: int
     elements: np.ndarray
-    causes: frozenset[str]
+    causes: frozenset[Kink]
     power: int = 1
     exponential: bool = False
 
@@ -74,10 +83,9 @@ def _move(step: Step, shift: Shift, shape: tuple[int, ...]) -> np.ndarray | None
         return np.broadcast_to(in_order.reshape([sizes.get(axis, 1) for axis in range(len(shape))]), shape)
     if name == "transpose":
         return elements.transpose(step.params["permutation"])
-    if name in ("squeeze", "reshape", "convert_element_type") and step.params.get("dimensions") is None:
+    is_transposing = name == "reshape" and step.params["dimensions"] is not None
+    if known(name).form in (Form.COPY, Form.RESHAPE) and not is_transposing:
         return elements.reshape(shape)
-    if name == "squeeze" or name == "pvary":
-        return elements.reshape(shape)
-    if name in MOVES and elements.size and elements.min() == elements.max():
+    if known(name).copies_elements and elements.size and elements.min() == elements.max():
         return np.full(shape, elements.min())
     return None

@@ -5,12 +5,13 @@ Being a primitive lets each platform have its own code, and lets a product's bac
 be another product.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -95,12 +96,14 @@ def _by_gathers(left: jax.Array, right: jax.Array, *, table: Table) -> jax.Array
     return (left if table.keep is None else take_rows(left, table.keep)).reshape(-1, *shape)
 
 
-def _result_type(left: Any, right: Any, *, table: Table) -> Any:
+def _result_type(left: ShapedArray, right: ShapedArray, *, table: Table) -> ShapedArray:
     rows = table.num_targets if table.keep is None else len(table.keep)
     return left.update(shape=(rows, *left.shape[1:]), weak_type=False)
 
 
-def _batch(operands: Any, axes: Any, *, table: Table) -> tuple[jax.Array, int]:
+def _batch(
+    operands: Sequence[jax.Array], axes: Sequence[int | None], *, table: Table
+) -> tuple[jax.Array, int]:
     size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
     left, right = (
         jnp.broadcast_to(x[:, None], (len(x), size, *x.shape[1:]))

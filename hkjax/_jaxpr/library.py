@@ -1,6 +1,6 @@
-"""Functions of JAX's own that are smooth, although their code branches to save digits.
+"""Functions of JAX's own that are known by name, and not by their code.
 
-The branches change between JAX releases, so these functions are known by name and not by their code.
+Several are smooth although their code branches to save digits, and the branches change between releases.
 """
 
 import dataclasses
@@ -12,7 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
+from jax.extend import core
 from jax.scipy import special
+
+from hkjax._jaxpr import compat
+from hkjax._types import Function
 
 _LARGEST_EXPANDED = 6  # a determinant of n rows expands into n · 2^(n-1) products
 _SINC_TERMS = 24  # enough for twelve derivatives in float64
@@ -79,6 +83,64 @@ SMOOTH_FUNCTIONS = {
     "det": SmoothFunction(jnp.linalg.det, _determinant, largest_side=_LARGEST_EXPANDED),
     "sinc": SmoothFunction(jnp.sinc, _sinc, has_branches=True),
 }
+
+
+# Their custom rules only save work.
+_SAFE_TO_INLINE = ("_softmax", "_logsumexp_impl")
+# These count as primitives, with records of their own.
+_AS_PRIMITIVES: dict[str, Function] = {"logaddexp": jnp.logaddexp, "relu": jax.nn.relu}
+
+
+def inlined(eqn: core.JaxprEqn) -> compat.AnyJaxpr | None:
+    """The jaxpr to read in place of a call, or None if the equation is to be a step."""
+    called = _called(eqn)
+    if smooth := SMOOTH_FUNCTIONS.get(called):
+        is_readable = not smooth.has_branches and _is_call_of(smooth, eqn)
+        return jax.make_jaxpr(smooth.plain)(*map(compat.type_of, eqn.invars)) if is_readable else None
+    if eqn.primitive.name in compat.CALLS or called in _SAFE_TO_INLINE:
+        return compat.called_jaxpr(eqn.params)
+    return None
+
+
+def recognised(eqn: core.JaxprEqn) -> tuple[str, Function | None] | None:
+    """For a call that is not inlined, its name in the registry, and any function to run in its place."""
+    called = _called(eqn)
+    if smooth := SMOOTH_FUNCTIONS.get(called):
+        return "smooth_function", smooth.plain if _is_call_of(smooth, eqn) else None
+    if called in _AS_PRIMITIVES:
+        return (called, _AS_PRIMITIVES[called]) if _lines_up(eqn) else (f"mapped_{called}", None)
+    return None
+
+
+def _called(eqn: core.JaxprEqn) -> str:
+    is_call = eqn.primitive.name in ("custom_jvp_call", "jit")
+    return (is_call and compat.library_function(eqn.params)) or ""
+
+
+def _is_call_of(function: SmoothFunction, eqn: core.JaxprEqn) -> bool:
+    """Whether the call is the function itself. Mapped or differentiated, it keeps its name."""
+    operands = [compat.type_of(atom) for atom in eqn.invars]
+    if any(side > function.largest_side for side in operands[0].shape[-1:]):
+        return False
+    try:
+        direct = jax.make_jaxpr(function.public)(*operands).eqns[-1]
+    except (TypeError, ValueError):  # These are not the function's own operands.
+        return False
+    return str(compat.called_jaxpr(direct.params)) == str(compat.called_jaxpr(eqn.params))
+
+
+def _lines_up(eqn: core.JaxprEqn) -> bool:
+    """Whether the operands line up elementwise. Under vmap a call keeps its name when they do not."""
+    rank = compat.type_of(eqn.outvars[0]).ndim
+    has_ranks = all(compat.type_of(atom).ndim in (0, rank) for atom in eqn.invars)
+    return has_ranks and not _transposes(compat.called_jaxpr(eqn.params))
+
+
+def _transposes(jaxpr: compat.AnyJaxpr) -> bool:
+    return any(
+        eqn.primitive.name == "transpose" or any(map(_transposes, core.jaxprs_in_params(eqn.params)))
+        for eqn in compat.open_jaxpr(jaxpr)[0].eqns
+    )
 
 
 def power(base: jax.Array, exponent: jax.Array) -> jax.Array:

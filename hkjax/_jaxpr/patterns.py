@@ -1,36 +1,104 @@
-"""Recognising squared distances such as d·d, d·Sd and Σ w d², whose roots have a kink where they vanish."""
+"""Expressions of several steps that say more than their primitives do one by one."""
 
-from hkjax._jaxpr.program import Graph, Step
-from hkjax._jaxpr.registry import BILINEAR, MOVES
+import math
+from collections.abc import Callable, Hashable
 
-_RESHAPES = frozenset({"broadcast_in_dim", "reshape", "squeeze", "transpose"})
-_MAPS = BILINEAR | {"div", "reduce_sum"}
+import numpy as np
+
+from hkjax._jaxpr.graph import Graph, Step
+from hkjax._jaxpr.registry import Form, known
+
 _MAX_DEPTH = 12  # a distance is a short expression, and an unbounded search could take exponential time
 
 
-def is_quadratic_form(slot: int, graph: Graph, producers: dict[int, Step], depth: int = _MAX_DEPTH) -> bool:
-    """Whether the slot holds a weighted sum of products of a value with itself, and no constant term."""
-    slot = _sources(slot, MOVES | _MAPS | {"gather_or_fill"}, graph, producers)[-1]
-    if (step := producers.get(slot)) is None or depth == 0 or slot not in graph.varying:
+def silu_input(step: Step, graph: Graph) -> int | None:
+    """If the step is x · logistic(x), which of its operands is x."""
+    if step.name != "mul" or graph.slots[step.outputs[0]].is_complex:
+        return None
+    for position, (x, gate) in enumerate((step.inputs, step.inputs[::-1])):
+        producer = graph.producers.get(gate)
+        if producer is not None and producer.name == "logistic" and producer.inputs == (x,):
+            return position
+    return None
+
+
+def is_variance(step: Step, graph: Graph) -> bool:
+    """Whether the step is mean(x²) - mean(x)², which normalisation layers clip at zero."""
+    if step.name != "sub":
+        return False
+    mean_of_squares = _averaged(step.inputs[0], graph)
+    mean = _averaged(_squared(step.inputs[1], graph), graph)
+    if mean is None or mean_of_squares is None:
+        return False
+    squares, layout = mean_of_squares
+    return (_squared(squares, graph), layout) == mean
+
+
+def _squared(slot: int, graph: Graph) -> int | None:
+    """The slot whose square this one is."""
+    if (step := graph.producers.get(slot)) is None:
+        return None
+    is_square = (
+        step.name == "square"
+        or (step.name == "integer_pow" and step.params["y"] == 2)
+        or (step.name == "mul" and step.inputs[0] == step.inputs[1])
+    )
+    return step.inputs[0] if is_square else None
+
+
+def _averaged(slot: int | None, graph: Graph) -> tuple[int, Hashable] | None:
+    """The slot whose mean this one is, and how the mean is taken and laid out."""
+    division = None if slot is None else graph.producers.get(slot)
+    if division is None or division.name != "div" or division.inputs[1] not in graph.literals:
+        return None
+    layout = None
+    total = graph.producers.get(division.inputs[0])
+    if total is not None and total.name == "broadcast_in_dim":
+        layout = total.signature
+        total = graph.producers.get(total.inputs[0])
+    if total is None or total.name != "reduce_sum":
+        return None
+    count = math.prod(graph.slots[total.inputs[0]].shape[axis] for axis in total.params["axes"])
+    is_mean = np.all(graph.literals[division.inputs[1]] == count)
+    return (total.inputs[0], (total.params["axes"], layout)) if is_mean else None
+
+
+def is_quadratic_form(slot: int, graph: Graph, depth: int = _MAX_DEPTH) -> bool:
+    """Whether the slot holds a squared distance such as d·d, d·Sd or Σ w d², whose root has a kink at 0."""
+    slot = _sources(slot, _is_linear_map, graph)[-1]
+    step = graph.producers.get(slot)
+    if step is None or depth == 0 or slot not in graph.varying:
         return False
     if step.name == "square" or (step.name == "integer_pow" and step.params["y"] % 2 == 0):
         return step.params.get("y", 2) > 0
     if step.name in ("add", "add_any"):
-        return all(is_quadratic_form(each, graph, producers, depth - 1) for each in step.inputs)
-    if step.name not in BILINEAR:
+        return all(is_quadratic_form(each, graph, depth - 1) for each in step.inputs)
+    if known(step.name).form is not Form.BILINEAR:
         return False
     # One factor may be a linear map of the other. Two different maps, as in (a·x)(b·x), change sign instead.
     return any(
-        _is_same(_sources(plain, _RESHAPES, graph, producers)[-1], source, graph, producers, depth)
+        _is_same(_sources(plain, _rearranges, graph)[-1], source, graph, depth)
         for plain, mapped in (step.inputs, step.inputs[::-1])
-        for source in _sources(mapped, _RESHAPES | _MAPS, graph, producers)
+        for source in _sources(mapped, _mixes_or_rearranges, graph)
     )
 
 
-def _sources(slot: int, names: frozenset[str], graph: Graph, producers: dict[int, Step]) -> list[int]:
+def _rearranges(step: Step) -> bool:
+    return known(step.name).form is Form.RESHAPE or step.name == "transpose"
+
+
+def _mixes_or_rearranges(step: Step) -> bool:
+    return _rearranges(step) or known(step.name).form is Form.BILINEAR or step.name in ("div", "reduce_sum")
+
+
+def _is_linear_map(step: Step) -> bool:
+    return _mixes_or_rearranges(step) or known(step.name).copies_elements or step.name == "gather_or_fill"
+
+
+def _sources(slot: int, is_allowed: Callable[[Step], bool], graph: Graph) -> list[int]:
     """The slot, then those of which it is a fixed linear map by such steps, the earliest last."""
     chain = [slot]
-    while (step := producers.get(chain[-1])) is not None and step.name in names:
+    while (step := graph.producers.get(chain[-1])) is not None and is_allowed(step):
         moving = [each for each in step.inputs if each in graph.varying]
         if len(moving) != 1 or (step.name == "div" and moving[0] != step.inputs[0]):
             break
@@ -38,20 +106,16 @@ def _sources(slot: int, names: frozenset[str], graph: Graph, producers: dict[int
     return chain
 
 
-def _is_same(a: int, b: int, graph: Graph, producers: dict[int, Step], depth: int) -> bool:
+def _is_same(a: int, b: int, graph: Graph, depth: int) -> bool:
     """Whether two slots are computed alike, as x - y is when it is written twice."""
     if a == b:
         return True
     if a in graph.literals and b in graph.literals:
         return graph.literals[a].tobytes() == graph.literals[b].tobytes()
-    first, second = producers.get(a), producers.get(b)
+    first, second = graph.producers.get(a), graph.producers.get(b)
     if first is None or second is None or depth == 0 or len(first.inputs) != len(second.inputs):
         return False
-    if (first.name, first.signature, first.outputs.index(a)) != (
-        second.name,
-        second.signature,
-        second.outputs.index(b),
-    ):
+    is_same_primitive = first.name == second.name and first.signature == second.signature
+    if not is_same_primitive or first.outputs.index(a) != second.outputs.index(b):
         return False
-    pairs = zip(first.inputs, second.inputs, strict=True)
-    return all(_is_same(x, y, graph, producers, depth - 1) for x, y in pairs)
+    return all(_is_same(x, y, graph, depth - 1) for x, y in zip(first.inputs, second.inputs, strict=True))

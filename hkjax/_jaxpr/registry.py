@@ -1,43 +1,251 @@
-"""JAX's primitives, grouped by how they act on derivatives."""
+"""One record for each primitive, with all that hkjax knows of it.
+
+Every default is the safe one: a primitive without a record may jump, and is no part of a layer.
+"""
+
+import dataclasses
+import enum
+import math
+from collections.abc import Callable, Sequence
+
+from hkjax._jaxpr import intervals, towers
+from hkjax._jaxpr.graph import Graph, Step
+from hkjax._jaxpr.intervals import POSITIVE, Range, RangeRule, within
+from hkjax._jaxpr.towers import Tower
+
+# The highest order of mixed partials that autodiff gets right.
+JUMPS, KINKED, SMOOTH = 0, 1, math.inf
 
 
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
+class Form(enum.Enum):
+    """How a primitive acts on its floating operands."""
+
+    COPY = enum.auto()  # returns its operand, perhaps in another precision or place
+    RESHAPE = enum.auto()  # keeps the elements in order, if it keeps their number and its axes' order
+    MOVE = enum.auto()  # each result is an element of its one floating operand
+    JOIN = enum.auto()  # each result is an element of one of several
+    SUM = enum.auto()  # each result adds up elements of one operand
+    LINEAR = enum.auto()  # any other map that is linear in all of them together
+    BILINEAR = enum.auto()
+    MAXIMUM = enum.auto()  # each result is the largest of some elements
+    PIECEWISE_LINEAR = enum.auto()  # otherwise linear, or constant, between its kinks and jumps
+    OTHER = enum.auto()
 
 
-# These copy elements of their one floating operand, or only annotate it.
-MOVES = _names(
-    """broadcast_in_dim reshape squeeze transpose rev slice dynamic_slice gather split unstack tile copy
-    copy_p name convert_element_type sharding_constraint reshard device_put pvary stage"""
-)
-# Linear in all their floating operands together.
-LINEAR = MOVES | _names(
-    """add add_any sub neg reduce_sum cumsum reduce_window_sum concatenate stack pad select_n
-    dynamic_update_slice scatter scatter-add scatter_add scatter-sub scatter_sub"""
-)
-# Linear in each of two operands.
-BILINEAR = _names("mul dot_general conv_general_dilated")
-# Linear, or constant, between their kinks and jumps.
-PIECEWISE_LINEAR = _names(
-    """max min abs relu clamp reduce_max reduce_min cummax cummin reduce_window_max reduce_window_min
-    sort top_k sign floor ceil round gather_or_fill"""
-)
-# Infinitely differentiable wherever they are finite. Anything not listed counts as a possible kink.
-SMOOTH = (
-    LINEAR
-    | BILINEAR
-    | _names(
-        """div exp exp2 expm1 log log1p tanh logistic logaddexp sin cos tan sinh cosh asin acos atan asinh
-        acosh atanh erf erfc erf_inv sqrt rsqrt cbrt pow integer_pow square one_minus_square lgamma digamma
-        polygamma reduce_prod cumprod cumlogsumexp cholesky triangular_solve custom_linear_solve fft real
-        imag complex conj optimization_barrier gather_or_fill mapped_logaddexp smooth_function log2 log2p1
-        exp2m1 sinpi cospi tanpi asinpi acospi atanpi polynomial fma fmuladd"""
-    )
-)
-# Finite at an end of their domain, but with an infinite slope there.
-STEEP_AT_AN_END = _names("sqrt cbrt pow asin acos acosh asinpi acospi")
+class Derivative(enum.Enum):
+    """What JAX's forward mode gives between the kinks."""
 
-# Smooth on the real line, but with a jump across a ray in the complex plane.
-BRANCH_CUTS = _names(
-    "log log2 log1p log2p1 sqrt rsqrt cbrt pow asin acos atan asinh acosh atanh logaddexp mapped_logaddexp"
-)
+    TRUE = enum.auto()
+    FALSE = enum.auto()  # something else than the function's derivative
+    NONE = enum.auto()  # an error
+
+
+@dataclasses.dataclass(frozen=True)
+class Primitive:
+    """What is known of one primitive.
+
+    Attributes:
+        smoothness: `JUMPS`, `KINKED`, or `SMOOTH` if it is infinitely differentiable wherever it is finite.
+        is_smooth_on: overrides `smoothness`, by saying whether it is smooth on its operands' ranges.
+        range: a range that holds its results, from those of its operands.
+        lipschitz: an upper bound on the slope of an elementwise function of one operand.
+        tower: all its derivatives at once. Without one, high orders use JAX's own rule.
+        switches: whether an elementwise primitive has its only kink or jump where its two operands are
+            equal, or where its one operand is zero.
+        has_branch_cut: whether it jumps across a ray in the complex plane.
+        has_steep_end: whether its slope is infinite at a point where it is finite.
+        products: the multiply-adds behind each element of its result.
+        label: what users call it, where that is not its name.
+    """
+
+    form: Form = Form.OTHER
+    is_elementwise: bool = False
+    smoothness: float = JUMPS
+    is_smooth_on: Callable[[Sequence[Range]], bool] | None = None
+    derivative: Derivative = Derivative.TRUE
+    range: RangeRule = dataclasses.field(default=within())
+    lipschitz: float | None = None
+    tower: Tower | None = None
+    switches: bool = False
+    has_branch_cut: bool = False
+    has_steep_end: bool = False
+    is_callback: bool = False
+    products: Callable[[Step, Graph], int] | None = None
+    label: str | None = None
+
+    @property
+    def copies_elements(self) -> bool:
+        """Whether each result is an element of its one floating operand."""
+        return self.form in (Form.COPY, Form.RESHAPE, Form.MOVE)
+
+    @property
+    def is_linear(self) -> bool:
+        return self.copies_elements or self.form in (Form.JOIN, Form.SUM, Form.LINEAR)
+
+    @property
+    def is_piecewise_linear(self) -> bool:
+        return self.form in (Form.MAXIMUM, Form.PIECEWISE_LINEAR)
+
+
+def _contracted_size(step: Step, graph: Graph) -> int:
+    (contracted, _), _ = step.params["dimension_numbers"]
+    return math.prod(graph.slots[step.inputs[0]].shape[axis] for axis in contracted)
+
+
+def _window_size(step: Step, graph: Graph) -> int:
+    kernel = graph.slots[step.inputs[1]]
+    output_axis = step.params["dimension_numbers"].rhs_spec[0]
+    return kernel.size // kernel.shape[output_axis]
+
+
+def _never_cross(ranges: Sequence[Range]) -> bool:
+    a, b = ranges
+    return a.low >= b.high or b.low >= a.high
+
+
+def _keeps_sign(ranges: Sequence[Range]) -> bool:
+    return ranges[0].has_one_sign
+
+
+def _avoids_zero(ranges: Sequence[Range]) -> bool:
+    """sqrt(x²) is |x|. An operand that may be negative gives NaN instead, which shows."""
+    return ranges[0].low != 0
+
+
+def _is_whole_or_avoids_zero(ranges: Sequence[Range]) -> bool:
+    exponent = ranges[1]
+    return (exponent.low == exponent.high and float(exponent.low).is_integer()) or _avoids_zero(ranges)
+
+
+def _avoids_ends(ranges: Sequence[Range]) -> bool:
+    """acos(cos(x)) is a sawtooth."""
+    return ranges[0].low != -1 and ranges[0].high != 1
+
+
+_like = dataclasses.replace
+_SMOOTH = Primitive(smoothness=SMOOTH)
+_MOVE = _like(_SMOOTH, form=Form.MOVE, range=intervals.of_first)
+_FUNCTION = _like(_SMOOTH, is_elementwise=True)
+_WITH_CUT = _like(_FUNCTION, has_branch_cut=True)
+_ROOT = _like(_WITH_CUT, has_steep_end=True, is_smooth_on=_avoids_zero)
+_ARC = _like(_WITH_CUT, has_steep_end=True, is_smooth_on=_avoids_ends)
+_ARITHMETIC = _like(_FUNCTION, form=Form.LINEAR)
+_KINKED = Primitive(Form.PIECEWISE_LINEAR, smoothness=KINKED)
+_HINGE = _like(_KINKED, is_elementwise=True, switches=True)
+_STAIRS = Primitive(Form.PIECEWISE_LINEAR, is_elementwise=True)
+_COMPARISON = Primitive(is_elementwise=True, switches=True)
+
+# A key may name several primitives. A comment beside a name that JAX lacks says what the tracer makes it of.
+_RECORDS = {
+    # Linear maps
+    "copy copy_p name stage sharding_constraint reshard device_put pvary": _like(_MOVE, form=Form.COPY),
+    "convert_element_type": _like(_MOVE, form=Form.COPY, is_elementwise=True),
+    "reshape squeeze broadcast_in_dim": _like(_MOVE, form=Form.RESHAPE),
+    "transpose rev slice dynamic_slice gather split unstack tile": _MOVE,
+    "concatenate stack pad dynamic_update_slice": _like(_SMOOTH, form=Form.JOIN),
+    "reduce_sum": _like(_SMOOTH, form=Form.SUM, range=intervals.of_root_or_total),
+    "reduce_window_sum": _like(_SMOOTH, form=Form.SUM),
+    "cumsum scatter scatter-add scatter_add scatter-sub scatter_sub": _like(_SMOOTH, form=Form.LINEAR),
+    "add add_any": _like(_ARITHMETIC, range=intervals.of_sum),
+    "sub": _like(_ARITHMETIC, range=intervals.of_difference),
+    "neg": _ARITHMETIC,
+    "select_n": _like(_ARITHMETIC, range=intervals.of_selection),
+    # A gather with a fill value, which is in its result and in none of its partials.
+    "gather_or_fill": _like(_SMOOTH, form=Form.PIECEWISE_LINEAR, range=intervals.of_filled_gather),
+    # Products
+    "mul": _like(_FUNCTION, form=Form.BILINEAR, range=intervals.of_product),
+    "div": _like(_FUNCTION, range=intervals.of_quotient),
+    "dot_general": _like(_SMOOTH, form=Form.BILINEAR, products=_contracted_size),
+    "conv_general_dilated": _like(_SMOOTH, form=Form.BILINEAR, products=_window_size),
+    # Powers
+    "square": _like(_FUNCTION, range=within(0), tower=towers.power(2)),
+    "integer_pow": _like(_FUNCTION, range=intervals.of_whole_power),
+    "pow": _like(_ROOT, is_smooth_on=_is_whole_or_avoids_zero),
+    "sqrt": _like(_ROOT, range=intervals.of_root_or_total, tower=towers.power(0.5)),
+    "cbrt": _ROOT,
+    "rsqrt": _like(_WITH_CUT, tower=towers.power(-0.5)),
+    # Exponentials and logarithms
+    "exp": _like(_FUNCTION, range=within(POSITIVE), tower=towers.exp),
+    "expm1": _like(_FUNCTION, tower=towers.expm1),
+    "exp2": _like(_FUNCTION, tower=towers.exp2),
+    "log": _like(_WITH_CUT, tower=towers.log),
+    "log1p": _like(_WITH_CUT, tower=towers.log1p),
+    "log2": _like(_WITH_CUT, tower=towers.log2),
+    "logaddexp": _like(_WITH_CUT, range=intervals.of_logaddexp),  # jnp.logaddexp
+    "mapped_logaddexp": _like(_SMOOTH, has_branch_cut=True),  # the same, with axes that vmap moved
+    # Sigmoids. The constants that are not round are the largest slopes, rounded up.
+    "tanh": _like(_FUNCTION, range=within(-1 + 1e-16, 1 - 1e-16), lipschitz=1.0, tower=towers.tanh),
+    "logistic": _like(
+        _FUNCTION, range=within(POSITIVE, 1), lipschitz=0.25, tower=towers.logistic, label="sigmoid"
+    ),
+    "erf": _like(_FUNCTION, lipschitz=1.12838, tower=towers.erf),
+    "erfc": _like(_FUNCTION, lipschitz=1.12838, tower=towers.erfc),
+    "atan": _like(_WITH_CUT, lipschitz=1.0, label="arctan"),
+    "asinh": _like(_WITH_CUT, lipschitz=1.0, label="arcsinh"),
+    # Waves and their inverses
+    "sin": _like(_FUNCTION, range=within(-1, 1), lipschitz=1.0, tower=towers.sin),
+    "cos": _like(_FUNCTION, range=within(-1, 1), lipschitz=1.0, tower=towers.cos),
+    "sinpi cospi": _like(_FUNCTION, range=within(-1, 1), lipschitz=3.1416),
+    "sinh": _like(_FUNCTION, tower=towers.sinh),
+    "cosh": _like(_FUNCTION, range=within(1), tower=towers.cosh),
+    "asin acos asinpi acospi": _ARC,
+    "acosh": _like(_WITH_CUT, has_steep_end=True),
+    "atanh atanpi log2p1": _WITH_CUT,
+    # Other smooth functions
+    "tan tanpi exp2m1 erf_inv one_minus_square lgamma digamma polygamma polynomial fma fmuladd": _FUNCTION,
+    "reduce_prod cumprod cumlogsumexp cholesky triangular_solve custom_linear_solve": _SMOOTH,
+    "fft real imag complex conj optimization_barrier": _SMOOTH,
+    "smooth_function": _SMOOTH,  # one of `library.SMOOTH_FUNCTIONS`
+    # Kinks
+    "abs": _like(_HINGE, is_smooth_on=_keeps_sign, range=within(0), lipschitz=1.0),
+    "relu": _like(_HINGE, is_smooth_on=_keeps_sign, range=within(0), lipschitz=1.0),  # jax.nn.relu
+    "max": _like(_HINGE, is_smooth_on=_never_cross, range=intervals.of_maximum, label="maximum"),
+    "min": _like(_HINGE, is_smooth_on=_never_cross, range=intervals.of_minimum, label="minimum"),
+    "clamp": _like(_KINKED, is_elementwise=True),
+    "reduce_max": _like(_KINKED, form=Form.MAXIMUM, label="max"),
+    "reduce_window_max": _like(_KINKED, form=Form.MAXIMUM, label="max-pooling"),
+    "reduce_min": _like(_KINKED, label="min"),
+    "reduce_window_min cummax cummin": _KINKED,
+    # Jumps. A sort's values are continuous, but its indices and what it carries along are not.
+    "sort top_k": Primitive(Form.PIECEWISE_LINEAR),
+    "floor ceil round": _STAIRS,
+    "sign": _like(_STAIRS, switches=True),
+    "to_integer": Primitive(is_elementwise=True, label="a cast to integers"),  # convert_element_type
+    "lt": _like(_COMPARISON, range=intervals.of_less, label="the comparison <"),
+    "le": _like(_COMPARISON, label="the comparison <="),
+    "gt": _like(_COMPARISON, label="the comparison >"),
+    "ge": _like(_COMPARISON, label="the comparison >="),
+    "eq": _like(_COMPARISON, label="the comparison =="),
+    "ne": _like(_COMPARISON, label="the comparison !="),
+    "and or not": Primitive(is_elementwise=True),
+    # What autodiff cannot be trusted with
+    "stop_gradient": Primitive(derivative=Derivative.FALSE),
+    "custom_jvp_call": Primitive(derivative=Derivative.FALSE, label="custom_jvp"),  # unless its rule matches
+    "failing_custom_jvp": Primitive(derivative=Derivative.NONE, label="a custom_jvp rule that raises"),
+    "custom_vjp_call": Primitive(derivative=Derivative.NONE, label="custom_vjp"),
+    "pure_callback io_callback": Primitive(derivative=Derivative.NONE, is_callback=True),
+}
+PRIMITIVES = {name: record for names, record in _RECORDS.items() for name in names.split()}
+_UNKNOWN = Primitive()
+
+
+def known(name: str) -> Primitive:
+    """The record of the primitive with this name."""
+    return PRIMITIVES.get(name, _UNKNOWN)
+
+
+def label(name: str) -> str:
+    """What users call the primitive."""
+    return known(name).label or name
+
+
+def tower_of(step: Step, graph: Graph) -> Tower | None:
+    """The step's derivatives as a function of its first operand, if they are known in closed form."""
+    if graph.slots[step.outputs[0]].is_complex:
+        return None
+    if step.name == "integer_pow":
+        return towers.power(step.params["y"])
+    if step.name == "pow":
+        exponent = graph.literals.get(step.inputs[1])
+        return None if exponent is None or exponent.ndim else towers.power(float(exponent))
+    return known(step.name).tower

@@ -51,13 +51,15 @@ def _tanh_factors(j: int) -> tuple[float, np.ndarray]:
     return q.coef[-1], q.roots().real
 
 
-def _tanh(x: jax.Array, count: int) -> Derivatives:
+def tanh(x: jax.Array, count: int) -> Derivatives:
+    """Each derivative is a polynomial in tanh x."""
     t = jnp.tanh(x)
     slope = (1 - t) * (1 + t)
     return _starting_with(t, slope[None] * _factored(t, [_tanh_factors(j) for j in range(count)])), None
 
 
-def _logistic(x: jax.Array, count: int, start: int = 0) -> Derivatives:
+def logistic(x: jax.Array, count: int, start: int = 0) -> Derivatives:
+    """σ(x) = (1 + tanh(x/2)) / 2, from its derivative of order `start` on."""
     orders = range(start, start + count)
     slope = lax.logistic(x) * lax.logistic(-x)  # accurate in both tails
     shape = _factored(jnp.tanh(x / 2), [_tanh_factors(j) for j in orders])
@@ -68,12 +70,12 @@ def _logistic(x: jax.Array, count: int, start: int = 0) -> Derivatives:
 
 def softplus(x: jax.Array, count: int) -> Derivatives:
     """log(1 + exp(x))."""
-    return _starting_with(jax.nn.softplus(x), _logistic(x, count, start=-1)[0]), None
+    return _starting_with(jax.nn.softplus(x), logistic(x, count, start=-1)[0]), None
 
 
 def silu(x: jax.Array, count: int) -> Derivatives:
     """x σ(x), whose j-th derivative is x σ⁽ʲ⁾ + j σ⁽ʲ⁻¹⁾."""
-    sigmoid = _logistic(x, count + 1, start=-1)[0]
+    sigmoid = logistic(x, count + 1, start=-1)[0]
     return x[None] * sigmoid[1:] + _column(np.arange(count), x) * sigmoid[:-1], None
 
 
@@ -127,22 +129,15 @@ def power(exponent: float) -> Tower:
     return tower
 
 
-BY_NAME: dict[str, Tower] = {
-    "tanh": _tanh,
-    "logistic": _logistic,
-    "exp": _exponential(jnp.exp),
-    "expm1": _exponential(jnp.expm1),
-    "exp2": _exponential(jnp.exp2, math.log(2)),
-    "log": _logarithm(jnp.log, 0.0),
-    "log2": _logarithm(jnp.log2, 0.0, base=2),
-    "log1p": _logarithm(jnp.log1p, 1.0),
-    "sin": _cycle(jnp.sin, jnp.cos, (1, 1, -1, -1)),
-    "cos": _cycle(jnp.cos, jnp.sin, (1, -1, -1, 1)),
-    "sinh": _cycle(jnp.sinh, jnp.cosh, (1, 1, 1, 1)),
-    "cosh": _cycle(jnp.cosh, jnp.sinh, (1, 1, 1, 1)),
-    "erf": _error_function(lax.erf, 1),
-    "erfc": _error_function(lax.erfc, -1),
-    "sqrt": power(0.5),
-    "rsqrt": power(-0.5),
-    "square": power(2),
-}
+exp = _exponential(jnp.exp)
+expm1 = _exponential(jnp.expm1)
+exp2 = _exponential(jnp.exp2, math.log(2))
+log = _logarithm(jnp.log, 0.0)
+log1p = _logarithm(jnp.log1p, 1.0)
+log2 = _logarithm(jnp.log2, 0.0, base=2)
+sin = _cycle(jnp.sin, jnp.cos, (1, 1, -1, -1))
+cos = _cycle(jnp.cos, jnp.sin, (1, -1, -1, 1))
+sinh = _cycle(jnp.sinh, jnp.cosh, (1, 1, 1, 1))
+cosh = _cycle(jnp.cosh, jnp.sinh, (1, 1, 1, 1))
+erf = _error_function(lax.erf, 1)
+erfc = _error_function(lax.erfc, -1)

@@ -16,7 +16,7 @@ from hkjax._complexity.losses import Loss
 from hkjax._complexity.operators import activation_constants
 from hkjax._derivatives.kinks import find_kinks
 from hkjax._errors import NotApplicableError
-from hkjax._jaxpr.program import Program
+from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.tracing import trace
 from hkjax._networks.layers import network_function, read_layers
 from hkjax._networks.parameters import is_weights_only, named_kernels

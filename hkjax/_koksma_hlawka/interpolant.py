@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hkjax._jaxpr.footprint import footprint
 from hkjax._koksma_hlawka.integrand import Integrand
 
 _MAX_VALUES = 2**21
-_MAX_OPERATIONS = 2**29
 _TOLERANCE = 1e-4  # on a caller's claims, for rounding
 
 
@@ -37,7 +37,7 @@ def constant_interpolant(integrand: Integrand) -> Interpolant:
 
 def affordable_sizes(integrand: Integrand, most_values: int = _MAX_VALUES) -> Iterator[int]:
     """1, 2, 3, 4, 6, 8, 12, ... cells an axis, while a grid takes about a second."""
-    most_values = min(most_values, max(_MAX_OPERATIONS // integrand.program.graph.work, 2**14))
+    most_values = min(most_values, max(footprint(integrand.program.graph).evaluations_in(0.5), 2**14))
     size = 1
     while _num_values(integrand, size) <= most_values and size <= most_values:
         yield size

@@ -3,14 +3,18 @@
 import dataclasses
 import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from hkjax._networks.blocks import Block, Constant, Node, trace_blocks
+from hkjax._jaxpr.registry import label
+from hkjax._networks.blocks import Block, Constant, Node, Source, Value, trace_blocks
 from hkjax._promotion import standard_promotion
+from hkjax._types import Array, Numeric
+
+Map = Callable[[Array], Array]  # of flattened values
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,10 +32,10 @@ class Activation:
     """
 
     name: str
-    apply: Callable[[Any], Any]
-    lipschitz: Any = None
-    negative_slope: Any = None
-    count_paths: Callable[[Any], Any] = lambda paths: paths
+    apply: Map
+    lipschitz: Numeric | None = None
+    negative_slope: Numeric | None = None
+    count_paths: Map = lambda paths: paths
     is_fixed: bool = True
 
 
@@ -42,11 +46,11 @@ def compose(activations: Sequence[Activation]) -> Activation:
     """The activations applied one after another."""
     if len(activations) <= 1:
         return activations[0] if activations else IDENTITY
-    constants = [activation.lipschitz for activation in activations]
+    constants = [each.lipschitz for each in activations if each.lipschitz is not None]
     return Activation(
         name="+".join(activation.name for activation in activations),
         apply=lambda x: functools.reduce(lambda y, step: step.apply(y), activations, x),
-        lipschitz=None if any(constant is None for constant in constants) else math.prod(constants),
+        lipschitz=functools.reduce(operator.mul, constants) if len(constants) == len(activations) else None,
         count_paths=lambda x: functools.reduce(lambda y, step: step.count_paths(y), activations, x),
         is_fixed=all(activation.is_fixed for activation in activations),
     )
@@ -57,31 +61,33 @@ class _Family:
     """One way to write an activation of x, with at most one parameter p."""
 
     name: str
-    function: Callable[[Any, float], Any]
-    lipschitz: Callable[[Any], Any] = lambda p: 1.0
-    negative_slope: Callable[[Any], Any] = lambda p: None
+    function: Callable[[jax.Array, float], jax.Array]
+    lipschitz: Callable[[Numeric], Numeric] = lambda p: 1.0
+    negative_slope: Callable[[Numeric], Numeric | None] = lambda p: None
 
 
-def _at_least_one(p: Any) -> Any:
+def _at_least_one(p: Numeric) -> Numeric:
     return max(1.0, abs(p)) if isinstance(p, int | float) else jnp.maximum(1.0, jnp.abs(p).max())
 
 
-def _rectifiers(*functions: Callable[[Any, float], Any]) -> list[_Family]:
+def _rectifiers(*functions: Callable[[jax.Array, float], jax.Array]) -> list[_Family]:
     return [_Family("relu", function, negative_slope=lambda p: 0.0) for function in functions]
 
 
-def _leaky_rectifiers(*functions: Callable[[Any, float], Any]) -> list[_Family]:
+def _leaky_rectifiers(*functions: Callable[[jax.Array, float], jax.Array]) -> list[_Family]:
     return [_Family("leaky_relu", function, _at_least_one, lambda p: p) for function in functions]
 
 
-def _slope_of_max(p: Any) -> Any:
+def _slope_of_max(p: Numeric) -> float | None:
     # max(x, p x) is a leaky ReLU only for p <= 1.
     return p if isinstance(p, int | float) and p <= 1 else None
 
 
+# A function of one primitive has its constant in the registry instead.
 # The constants that are not round are the suprema of the derivatives, rounded up.
 _FAMILIES = [
     *_rectifiers(
+        lambda x, p: jax.nn.relu(x),
         lambda x, p: jnp.maximum(x, 0.0),
         lambda x, p: jnp.where(x > 0, x, 0.0),
         lambda x, p: jnp.where(x >= 0, x, 0.0),
@@ -93,6 +99,7 @@ _FAMILIES = [
         lambda x, p: jnp.where(x > 0, x, p * x),
         lambda x, p: jnp.where(x < 0, p * x, x),
         lambda x, p: jnp.maximum(x, 0.0) + p * jnp.minimum(x, 0.0),
+        lambda x, p: jax.nn.relu(x) + p * jnp.minimum(x, 0.0),
     ),
     _Family("leaky_relu", lambda x, p: jnp.maximum(x, p * x), _at_least_one, _slope_of_max),
     _Family("abs", lambda x, p: jnp.abs(x), negative_slope=lambda p: -1.0),
@@ -100,8 +107,6 @@ _FAMILIES = [
     _Family("clip", jnp.minimum),
     _Family("hard_tanh", lambda x, p: jax.nn.hard_tanh(x)),
     _Family("hard_silu", lambda x, p: jax.nn.hard_silu(x), lambda p: 1.5),
-    _Family("tanh", lambda x, p: jnp.tanh(x)),
-    _Family("sigmoid", lambda x, p: jax.nn.sigmoid(x), lambda p: 0.25),
     _Family("softplus", lambda x, p: jax.nn.softplus(x)),
     _Family("soft_sign", lambda x, p: jax.nn.soft_sign(x)),
     _Family("silu", lambda x, p: jax.nn.silu(x), lambda p: 1.09984),
@@ -110,10 +115,6 @@ _FAMILIES = [
     _Family("mish", lambda x, p: jax.nn.mish(x), lambda p: 1.0885),
     _Family("elu", jax.nn.elu, _at_least_one),
     _Family("celu", lambda x, p: jax.nn.celu(x)),
-    _Family("sin", lambda x, p: jnp.sin(x)),
-    _Family("cos", lambda x, p: jnp.cos(x)),
-    _Family("arctan", lambda x, p: jnp.arctan(x)),
-    _Family("erf", lambda x, p: jax.lax.erf(x), lambda p: 1.12838),
 ]
 # Stands for p in the templates; exact in float32, and no activation's own constant.
 _PARAMETER = 0.3212890625
@@ -126,8 +127,11 @@ def recognise(block: Block) -> Activation:
         template = _template(family)
         found = _match(template.nodes[-1], template.source, block.nodes[-1], block.source)
         if found is not None:
-            p = _parameter(found[0], block.source) if found else None
+            p = _parameter(found[0], block.source) if found else math.nan
             return Activation(family.name, block, family.lipschitz(p), family.negative_slope(p))
+    first, *others = (node for node in block.nodes if not node.is_identity)
+    if not others and first.record.lipschitz is not None:
+        return Activation(label(first.name), block, first.record.lipschitz)
     return Activation("unknown", block)
 
 
@@ -138,21 +142,23 @@ def _template(family: _Family) -> Block:
     return block
 
 
-def _parameter(constant: Constant, source: Node) -> Any:
+def _parameter(constant: Constant, source: Source) -> Numeric:
     if constant.number is not None:
         return float(constant.number)
-    if math.prod(constant.aval.shape) == 1:
+    if math.prod(constant.slot.shape) == 1:
         return jnp.reshape(constant.value, ())
-    return jnp.broadcast_to(constant.value, source.aval.shape).ravel()
+    return jnp.broadcast_to(constant.value, source.slot.shape).ravel()
 
 
-def _match(pattern: Any, pattern_source: Node, value: Any, source: Node) -> list[Constant] | None:
+def _match(pattern: Value, pattern_source: Source, value: Value, source: Source) -> list[Constant] | None:
     """What stands for the parameter if the two expressions are the same, otherwise None."""
     pattern, value = _skip_identities(pattern, pattern_source), _skip_identities(value, source)
     if isinstance(pattern, Constant) or isinstance(value, Constant):
         return _match_constants(pattern, value)
     if pattern is pattern_source or value is source:
         return [] if pattern is pattern_source and value is source else None
+    assert isinstance(pattern, Node)
+    assert isinstance(value, Node)
     if pattern.name != value.name or pattern.params.get("y") != value.params.get("y"):
         return None
     for operands in [value.operands, value.operands[::-1]][: 1 + (value.name in _COMMUTATIVE)]:
@@ -164,7 +170,7 @@ def _match(pattern: Any, pattern_source: Node, value: Any, source: Node) -> list
     return None
 
 
-def _match_constants(pattern: Any, value: Any) -> list[Constant] | None:
+def _match_constants(pattern: Value, value: Value) -> list[Constant] | None:
     if not (isinstance(pattern, Constant) and isinstance(value, Constant)):
         return None
     if pattern.number == _PARAMETER:
@@ -174,7 +180,7 @@ def _match_constants(pattern: Any, value: Any) -> list[Constant] | None:
     return [] if math.isclose(pattern.number, value.number, rel_tol=1e-6) else None
 
 
-def _skip_identities(value: Any, source: Node) -> Any:
+def _skip_identities(value: Value, source: Source) -> Value:
     while isinstance(value, Node) and value is not source and value.is_identity:
         value = value.operands[0]
     return value

@@ -9,8 +9,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hkjax._jaxpr.program import Graph
-from hkjax._jaxpr.tracing import as_program
+from hkjax._jaxpr.builder import as_program
+from hkjax._jaxpr.graph import Graph
 from hkjax._networks import evaluation, train_states
 
 _BATCH_SIZES = (1009, 1013, 1019)

@@ -1,29 +1,20 @@
 """What each block of a computation is: weights, a fixed affine map, an activation, or not covered."""
 
 import dataclasses
+import functools
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._networks.activations import Activation, compose, recognise
-from hkjax._networks.blocks import Block, Constant, Node, UnsupportedArchitectureError
+from hkjax._jaxpr.registry import Form, label
+from hkjax._networks.activations import Activation, Map, compose, recognise
+from hkjax._networks.blocks import Block, Constant, Node, Source, UnsupportedArchitectureError
 from hkjax._networks.convolutions import convolution_norm_bound, convolve
-
-_WEIGHTED = {"dot_general", "conv_general_dilated"}
-_MOVES = {"transpose", "slice", "dynamic_slice", "gather", "pad", "rev", "concatenate", "reshape"}
-_MOVES |= {"broadcast_in_dim"}
-_SUM_POOLS = {"reduce_window_sum", "reduce_sum"}
-_MAX_POOLS = {"reduce_window_max", "reduce_max"}
-_ELEMENTWISE = set(
-    "abs add and asinh atan cbrt ceil clamp convert_element_type cos cosh div eq erf erfc exp exp2 expm1 "  # noqa: SIM905
-    "floor ge gt integer_pow le log log1p logistic lt max min mul ne neg not or pow round rsqrt select_n "
-    "sign sin sinh sqrt square sub tanh".split()
-)
+from hkjax._types import Array, Numeric
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,15 +31,15 @@ class Affine:
 
     kind: str
     sizes: tuple[int, int]
-    linear: Callable[[Any], Any] = lambda x: x
-    squared: Callable[[Any], Any] = lambda x: x
-    norm_bound: Callable[[], Any] = lambda: 1.0
-    shift: Any = None
-    weights: Any = None
-    matrix: Any = None
+    linear: Map = lambda x: x
+    squared: Map = lambda x: x
+    norm_bound: Callable[[], Numeric] = lambda: 1.0
+    shift: Array | None = None
+    weights: Array | None = None
+    matrix: Array | None = None
     is_fixed: bool = True
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Array) -> Array:
         """Apply the map."""
         y = self.linear(x)
         return y if self.shift is None else operator.add(*_alike(y, self.shift))
@@ -60,7 +51,7 @@ class Affine:
         )
 
 
-def _alike(*arrays: Any) -> list[Any]:
+def _alike(*arrays: Array) -> list[Array]:
     """The arrays in the widest of their precisions. Weights keep their own, whatever the input's."""
     is_wide = any(array.dtype == np.float64 for array in arrays)
     dtype = np.float64 if is_wide else np.float32
@@ -69,11 +60,11 @@ def _alike(*arrays: Any) -> list[Any]:
     ]
 
 
-def dense_step(matrix: Any) -> Affine:
+def dense_step(matrix: Array) -> Affine:
     """The product with an (in, out) matrix."""
     return Affine(
         "weights",
-        matrix.shape,
+        (matrix.shape[0], matrix.shape[1]),
         lambda x: jnp.matmul(*_alike(x, matrix), precision="highest"),
         lambda x: jnp.matmul(*_alike(x, jnp.square(matrix)), precision="highest"),
         lambda: jnp.linalg.norm(matrix, 2),
@@ -111,12 +102,12 @@ def _with_own_factor(
 
 def _read(block: Block) -> Affine | Activation:
     nodes = [node for node in block.nodes if not node.is_identity]
-    names = {node.name for node in nodes}
-    if names <= _MOVES and all(_moves_by_fixed_indices(node) for node in nodes):
+    if all(map(_moves_by_fixed_indices, nodes)):
         return _counting_step("move", block)
     if len(block.nodes) == 1 and len(nodes[0].parents) == 1 and (step := _read_single(block)) is not None:
         return step
-    if names <= _ELEMENTWISE and all(node.aval.shape == block.source.aval.shape for node in block.nodes):
+    keeps_shape = all(node.slot.shape == block.source.slot.shape for node in block.nodes)
+    if keeps_shape and all(node.record.is_elementwise for node in nodes):
         return recognise(block)
     raise UnsupportedArchitectureError(
         f"network is not a chain of layers, which this formula needs: {_reason(nodes)}."
@@ -124,14 +115,15 @@ def _read(block: Block) -> Affine | Activation:
 
 
 def _moves_by_fixed_indices(node: Node) -> bool:
-    return all(jnp.issubdtype(parent.aval.dtype, jnp.floating) for parent in node.parents)
+    is_move = node.record.copies_elements or node.record.form is Form.JOIN
+    return is_move and all(parent.slot.is_float for parent in node.parents)
 
 
 def _reason(nodes: list[Node]) -> str:
     names = {node.name for node in nodes}
     if names & {"scan", "while", "cond"}:
         return "it runs layers inside lax control flow. Write the loop in Python"
-    if names & _WEIGHTED:
+    if any(node.record.products for node in nodes):
         return (
             "it has a skip connection, parallel branches or a product of activations (as in attention). "
             "Measure each plain part by itself"
@@ -141,7 +133,7 @@ def _reason(nodes: list[Node]) -> str:
             "it normalises across units (LayerNorm, softmax or the like). "
             "If that is the last step, pass the network that returns the logits"
         )
-    return f"it uses {', '.join(sorted(names))}, which is neither a layer nor an activation"
+    return f"it uses {', '.join(sorted(map(label, names)))}, which is neither a layer nor an activation"
 
 
 def _read_single(block: Block) -> Affine | Activation | None:
@@ -150,26 +142,26 @@ def _read_single(block: Block) -> Affine | Activation | None:
         return _product_step(node)
     if node.name == "conv_general_dilated" and isinstance(node.operands[1], Constant):
         return _convolution_step(node, _widen(node.operands[1].array))
-    if node.name in _SUM_POOLS:
+    if node.record.form is Form.SUM:
         return dataclasses.replace(_counting_step("pool", block).as_activation(), name="sum_pool")
-    if node.name in _MAX_POOLS:
+    if node.record.form is Form.MAXIMUM:
         return _max_pool(block)
     if node.name in {"add", "sub", "mul", "div", "neg"} and node.size == block.source.size:
         return _arithmetic_step(node)
     return None
 
 
-def _widen(array: Any) -> Any:
+def _widen(array: Array) -> jax.Array:
     """The array in JAX's default precision, which is float64 in x64 mode."""
     return jnp.asarray(array, jnp.result_type(complex if jnp.iscomplexobj(array) else float))
 
 
 def _arithmetic_step(node: Node) -> Affine | None:
-    sizes, input_is_first = (node.size, node.size), isinstance(node.operands[0], Node)
+    sizes, input_is_first = (node.size, node.size), isinstance(node.operands[0], Source)
     other = [operand.array for operand in node.operands if isinstance(operand, Constant)]
     constant = _widen(other[0]) if other else jnp.asarray(-1.0)
     if constant.size not in (1, node.size):
-        constant = jnp.broadcast_to(constant, node.aval.shape)
+        constant = jnp.broadcast_to(constant, node.slot.shape)
     constant = constant.ravel()
     if node.name == "div" and not input_is_first:
         return None
@@ -193,15 +185,16 @@ def _product_step(node: Node) -> Affine | None:
     if source.size == len(matrix) and list(contracted[1 - side]) == sorted(contracted[1 - side]):
         return dense_step(matrix)
 
-    def product(x: Any, w: Any) -> Any:
-        x = x.reshape(source.aval.shape).astype(w.dtype)
-        return jnp.tensordot(*((x, w) if side else (w, x)), contracted, precision="highest").ravel()
+    def product(x: Array, w: Array) -> jax.Array:
+        x = x.reshape(source.slot.shape).astype(w.dtype)
+        left, right = (x, w) if side else (w, x)
+        return jnp.tensordot(left, right, contracted, precision="highest").ravel()
 
     return _shared_weights_step(node, weights, product, lambda: jnp.linalg.norm(matrix, 2))
 
 
-def _convolution_step(node: Node, weights: Any) -> Affine | None:
-    shape = node.parents[0].aval.shape
+def _convolution_step(node: Node, weights: jax.Array) -> Affine | None:
+    shape = node.parents[0].slot.shape
     if node.params["batch_group_count"] != 1:
         return None
     return _shared_weights_step(
@@ -213,7 +206,10 @@ def _convolution_step(node: Node, weights: Any) -> Affine | None:
 
 
 def _shared_weights_step(
-    node: Node, weights: Any, apply: Callable[[Any, Any], Any], norm_bound: Callable[[], Any]
+    node: Node,
+    weights: jax.Array,
+    apply: Callable[[Array, jax.Array], jax.Array],
+    norm_bound: Callable[[], Numeric],
 ) -> Affine:
     sizes = (node.parents[0].size, node.size)
     return Affine(
@@ -231,28 +227,28 @@ def _counting_step(kind: str, block: Block) -> Affine:
     """A map whose coefficients are all 0 or 1."""
     sizes = (block.source.size, block.nodes[-1].size)
 
-    def linear(x: Any) -> Any:
+    def linear(x: Array) -> Array:
         # The block rounds to its own precision, so what that loses goes through separately.
-        head = x.astype(block.source.aval.dtype).astype(x.dtype)
-        parts = [head, x - head] if x.dtype == np.float64 != block.source.aval.dtype else [x]
-        return sum(jax.jvp(block, (jnp.zeros_like(x),), (part,))[1] for part in parts)
+        head = x.astype(block.source.slot.dtype).astype(x.dtype)
+        parts = [head, x - head] if x.dtype == np.float64 != block.source.slot.dtype else [x]
+        return functools.reduce(operator.add, (jax.jvp(block, (jnp.zeros_like(x),), (p,))[1] for p in parts))
 
-    def norm_bound() -> Any:
+    def norm_bound() -> jax.Array:
         # Schur's test: the norm is at most the geometric mean of the largest row and column sums.
         return jnp.sqrt(linear(jnp.ones(sizes[0])).max() * _most_uses(linear, sizes[0]))
 
     return Affine(kind, sizes, linear, linear, norm_bound, block(jnp.zeros(sizes[0])))
 
 
-def _most_uses(linear: Callable[[Any], Any], size: int) -> Any:
+def _most_uses(linear: Map, size: int) -> jax.Array:
     """The largest number of outputs that one input enters."""
     return jax.grad(lambda x: linear(x).sum())(jnp.ones(size)).max()
 
 
 def _max_pool(block: Block) -> Activation:
-    (node,), shape = block.nodes, block.source.aval.shape
+    (node,), shape = block.nodes, block.source.slot.shape
 
-    def sum_pool(x: Any) -> Any:
+    def sum_pool(x: Array) -> Array:
         if node.name == "reduce_max":
             return x.reshape(shape).sum(node.params["axes"]).ravel()
         return jax.lax.reduce_window(

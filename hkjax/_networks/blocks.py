@@ -1,23 +1,19 @@
 """A function's computation, cut into blocks that each take one array and give one array."""
 
 import dataclasses
-import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
 
 from hkjax._checks import is_concrete
 from hkjax._errors import NotApplicableError
-from hkjax._jaxpr import compat
-
-# Layers are read from what a function computes, so its custom derivative rules play no part.
-_CALLS = compat.CALLS | {"custom_jvp_call", "custom_vjp_call"}
-_COPIES = {"copy", "copy_p", "stop_gradient", "name", "sharding_constraint"}
-_RESHAPES = {"reshape", "squeeze", "broadcast_in_dim"}
+from hkjax._jaxpr.builder import as_program
+from hkjax._jaxpr.graph import Params, Slot, Step
+from hkjax._jaxpr.interpreter import Arrays, Body, Domain, Interpreter, Program, interpret
+from hkjax._jaxpr.registry import Form, Primitive, known
+from hkjax._types import Array, Function
 
 
 class UnsupportedArchitectureError(NotApplicableError):
@@ -28,8 +24,8 @@ class UnsupportedArchitectureError(NotApplicableError):
 class Constant:
     """An operand that does not depend on the input. An array of one known number is kept as that number."""
 
-    value: Any
-    aval: Any
+    value: Array | float
+    slot: Slot
     is_in_code: bool  # whether it comes from numbers in the model's code, and from no array that it holds
 
     @property
@@ -38,43 +34,57 @@ class Constant:
         return self.value if isinstance(self.value, int | float) else None
 
     @property
-    def array(self) -> Any:
+    def array(self) -> Array:
         """The operand itself."""
-        return self.value if self.number is None else np.full(self.aval.shape, self.value, self.aval.dtype)
+        return (
+            np.full(self.slot.shape, self.value, self.slot.dtype)
+            if isinstance(self.value, int | float)
+            else self.value
+        )
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Node:
-    """A value that depends on the input, with the operation that makes it."""
+class Source:
+    """A value that depends on the input."""
 
-    aval: Any
-    primitive: Any = None
-    params: dict[str, Any] = dataclasses.field(default_factory=dict)
-    operands: tuple["Node | Constant", ...] = ()
-
-    @property
-    def name(self) -> str:
-        """The primitive's name."""
-        return self.primitive.name
+    slot: Slot
 
     @property
     def size(self) -> int:
-        """The number of entries."""
-        return math.prod(self.aval.shape)
+        return self.slot.size
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Node(Source):
+    """Such a value with the step that makes it, of whose results it is number `position`."""
+
+    step: Step
+    position: int
+    operands: tuple[Source | Constant, ...]
 
     @property
-    def parents(self) -> list["Node"]:
+    def name(self) -> str:
+        return self.step.name
+
+    @property
+    def params(self) -> Params:
+        return self.step.params
+
+    @property
+    def record(self) -> Primitive:
+        return known(self.name)
+
+    @property
+    def parents(self) -> list[Source]:
         """The operands that depend on the input."""
-        return [operand for operand in self.operands if isinstance(operand, Node)]
+        return [operand for operand in self.operands if isinstance(operand, Source)]
 
     @property
     def is_identity(self) -> bool:
         """Whether the flattened value equals its operand's, up to rounding."""
-        if self.name == "convert_element_type":
-            return all(jnp.issubdtype(node.aval.dtype, jnp.floating) for node in (self, *self.parents))
-        if self.name in _RESHAPES:
+        if self.record.form is Form.RESHAPE:
             return self.size == self.parents[0].size and not self._reorders_axes
-        return self.name in _COPIES
+        return self.record.form is Form.COPY and self.slot.is_float == self.parents[0].slot.is_float
 
     @property
     def _reorders_axes(self) -> bool:
@@ -87,80 +97,88 @@ class Node:
 class Block:
     """The operations between two values through which all of the dependence on the input passes."""
 
-    source: Node
+    source: Source
     nodes: tuple[Node, ...]
 
     @property
     def is_fixed(self) -> bool:
         """Whether the block holds no array of real numbers, which training could have changed."""
         constants = [x for node in self.nodes for x in node.operands if isinstance(x, Constant)]
-        return all(x.is_in_code or not jnp.issubdtype(x.aval.dtype, jnp.inexact) for x in constants)
+        return all(constant.is_in_code or not constant.slot.is_float for constant in constants)
 
-    def __call__(self, flat: jax.Array) -> jax.Array:
+    def __call__(self, flat: Array) -> jax.Array:
         """Run the block on a flattened value."""
-        values = {self.source: flat.reshape(self.source.aval.shape).astype(self.source.aval.dtype)}
+        values = {
+            self.source: jnp.asarray(flat).reshape(self.source.slot.shape).astype(self.source.slot.dtype)
+        }
         for node in self.nodes:
-            operands = [values[x] if isinstance(x, Node) else x.array for x in node.operands]
-            # Linear maps are read off by differentiating blocks, which a stopped gradient would falsify.
-            is_stop = node.name == "stop_gradient"
-            (values[node],) = operands if is_stop else compat.binder(node.primitive, node.params)(*operands)
-        return values[self.nodes[-1]].ravel().astype(flat.dtype)
+            operands = [values[x] if isinstance(x, Source) else x.array for x in node.operands]
+            values[node] = node.step.bind(*operands)[node.position]
+        return values[self.nodes[-1]].ravel().astype(jax.dtypes.canonicalize_dtype(flat.dtype))
 
 
-def trace_blocks(f: Callable[[Any], Any], input_shape: Sequence[int]) -> list[Block]:
+Value = Source | Constant
+
+
+class _Expressions(Domain[Value]):
+    """Evaluates what is constant, and makes a node of everything else."""
+
+    def __init__(self, program: Program) -> None:
+        self.graph = program.graph
+        self.plain = Interpreter(program, Arrays())
+        self.nodes: list[Node] = []
+
+    def constant(self, slot: int, array: Array | None) -> Value:
+        return _constant(self.plain.constants[slot], self.graph.slots[slot], slot in self.graph.literals)
+
+    def apply(self, step: Step, operands: list[Value]) -> list[Value]:
+        # Layers are read from what a function computes, so what it tells autodiff plays no part.
+        if step.name == "stop_gradient":
+            return operands
+        slots = [self.graph.slots[slot] for slot in step.outputs]
+        constants = [operand for operand in operands if isinstance(operand, Constant)]
+        if len(constants) < len(operands):
+            made = [Node(slot, step, position, tuple(operands)) for position, slot in enumerate(slots)]
+            self.nodes += made
+            return list(made)
+        is_in_code = all(constant.is_in_code for constant in constants)
+        if known(step.name).form in (Form.COPY, Form.RESHAPE) and constants[0].number is not None:
+            return [
+                Constant(np.asarray(constants[0].number).astype(slots[0].dtype).item(), slots[0], is_in_code)
+            ]
+        results = self.plain.run_step(step, [constant.array for constant in constants])
+        return [_constant(result, slot, is_in_code) for result, slot in zip(results, slots, strict=True)]
+
+    def call(
+        self, step: Step, operands: list[Value], function: Body[Value], rule: Body[Value] | None
+    ) -> list[Value]:
+        return function(operands)
+
+
+def _constant(value: Array | None, slot: Slot, is_in_code: bool) -> Constant:
+    if value is None:  # an array of a custom rule's, which is never read
+        return Constant(np.nan, slot, is_in_code)
+    is_number = slot.shape == () and jnp.issubdtype(slot.dtype, jnp.number) and not slot.is_complex
+    return Constant(np.asarray(value).item() if is_number and is_concrete(value) else value, slot, is_in_code)
+
+
+def trace_blocks(f: Function, input_shape: Sequence[int]) -> list[Block]:
     """The blocks of `f`, in the order in which they run, less those that only reshape."""
     example = jax.ShapeDtypeStruct(tuple(input_shape), jnp.result_type(float))
     # A fresh callable, since tracing caches on identity and would return stale weights.
-    closed = jax.make_jaxpr(lambda x: f(x))(example)
-    source = Node(example)
-    nodes: list[Node] = []
-    outputs = _inline(closed, [source], nodes)
-    if len(outputs) != 1 or not isinstance(outputs[0], Node):
+    program = as_program(jax.make_jaxpr(lambda x: f(x))(example))
+    source, expressions = Source(program.graph.input), _Expressions(program)
+    outputs = interpret(program, expressions, source)
+    if len(outputs) != 1 or not isinstance(outputs[0], Source):
         raise UnsupportedArchitectureError(
             "network must return one array that depends on its input. Wrap it in a function that does."
         )
-    blocks = _cut(source, _ancestors(outputs[0], nodes))
+    blocks = _cut(source, _ancestors(outputs[0], expressions.nodes))
     return [block for block in blocks if not all(node.is_identity for node in block.nodes)]
 
 
-def _inline(closed: Any, arguments: Sequence[Any], nodes: list[Node]) -> list[Any]:
-    """Evaluate what is constant, append the rest to `nodes`, and return the outputs."""
-    jaxpr, consts = compat.open_jaxpr(closed)
-    env: dict[Any, Any] = {
-        v: _constant(c, v.aval, False) for v, c in zip(jaxpr.constvars, consts, strict=True)
-    }
-    env.update(zip(jaxpr.invars, arguments, strict=True))
-
-    def read(var: Any) -> Any:
-        return _constant(var.val, var.aval, True) if isinstance(var, Literal) else env[var]
-
-    for eqn in jaxpr.eqns:
-        env.update(zip(eqn.outvars, _apply(eqn, [read(v) for v in eqn.invars], nodes), strict=True))
-    return [read(var) for var in jaxpr.outvars]
-
-
-def _apply(eqn: Any, operands: list[Any], nodes: list[Node]) -> list[Any]:
-    name = eqn.primitive.name
-    if name in _CALLS:
-        return _inline(compat.called_jaxpr(eqn.params), operands, nodes)
-    if any(isinstance(operand, Node) for operand in operands):
-        made = [Node(var.aval, eqn.primitive, eqn.params, tuple(operands)) for var in eqn.outvars]
-        nodes.extend(made)
-        return made
-    is_in_code = all(operand.is_in_code for operand in operands)
-    if name in {*_COPIES, *_RESHAPES, "convert_element_type"} and operands[0].number is not None:
-        aval = eqn.outvars[0].aval
-        return [Constant(np.asarray(operands[0].number).astype(aval.dtype).item(), aval, is_in_code)]
-    results = compat.binder(eqn.primitive, eqn.params)(*(operand.array for operand in operands))
-    return [_constant(result, var.aval, is_in_code) for result, var in zip(results, eqn.outvars, strict=True)]
-
-
-def _constant(value: Any, aval: Any, is_in_code: bool) -> Constant:
-    is_number = aval.shape == () and jnp.issubdtype(aval.dtype, jnp.number) and is_concrete(value)
-    return Constant(np.asarray(value).item() if is_number else value, aval, is_in_code)
-
-
-def _ancestors(output: Node, nodes: list[Node]) -> list[Node]:
+def _ancestors(output: Source, nodes: list[Node]) -> list[Node]:
+    """The nodes that the output depends on. A step that is needed may have results that are not."""
     needed = {output}
     for node in reversed(nodes):
         if node in needed:
@@ -168,9 +186,11 @@ def _ancestors(output: Node, nodes: list[Node]) -> list[Node]:
     return [node for node in nodes if node in needed]
 
 
-def _cut(source: Node, nodes: list[Node]) -> list[Block]:
+def _cut(source: Source, nodes: list[Node]) -> list[Block]:
+    """A block ends wherever no later node reads anything made before its last one."""
     last_use = {parent: index for index, node in enumerate(nodes) for parent in node.parents}
-    blocks, start, needed_until = [], 0, last_use.get(source, 0)
+    blocks = []
+    start, needed_until = 0, last_use.get(source, 0)
     for index, node in enumerate(nodes):
         if needed_until <= index:
             blocks.append(Block(source, tuple(nodes[start : index + 1])))

@@ -1,18 +1,20 @@
 """Convolutions as linear operators."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
 
+from hkjax._jaxpr.graph import Params
+from hkjax._types import Array
+
 _GEOMETRY = ("window_strides", "padding", "lhs_dilation", "rhs_dilation", "dimension_numbers")
 
 
-def convolve(x: jax.Array, weights: jax.Array, params: Mapping[str, Any]) -> jax.Array:
+def convolve(x: Array, weights: jax.Array, params: Params) -> jax.Array:
     """The traced convolution with other operands, at full precision."""
     return jax.lax.conv_general_dilated(
-        x.astype(weights.dtype),
+        jnp.asarray(x, weights.dtype),
         weights,
         **{name: params[name] for name in _GEOMETRY},
         feature_group_count=params["feature_group_count"],
@@ -20,7 +22,7 @@ def convolve(x: jax.Array, weights: jax.Array, params: Mapping[str, Any]) -> jax
     )
 
 
-def convolution_norm_bound(shape: Sequence[int], weights: jax.Array, params: Mapping[str, Any]) -> jax.Array:
+def convolution_norm_bound(shape: Sequence[int], weights: jax.Array, params: Params) -> jax.Array:
     """An upper bound on the operator norm of a zero-padded convolution on inputs of this shape.
 
     The operator is a submatrix of a circular convolution on a grid that holds the padded input.

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from hkjax._errors import TrainingModeError
-from hkjax._jaxpr.program import Graph
+from hkjax._jaxpr.graph import Graph
 
 # The names by which Flax code conventionally selects its mode, with their values in evaluation.
 FLAGS = {

@@ -22,7 +22,7 @@ from hkjax._discrepancy.measures import (
     with_one_hot_classes,
 )
 from hkjax._errors import NotApplicableError
-from hkjax._jaxpr.program import Program
+from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.tracing import trace
 from hkjax._networks.layers import network_function
 from hkjax._networks.parameters import is_weights_only, other_state, read_pairs, split_parameters

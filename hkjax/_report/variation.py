@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hkjax._derivatives.kinks import find_kinks
-from hkjax._jaxpr.program import Graph
+from hkjax._jaxpr.footprint import footprint
+from hkjax._jaxpr.graph import Graph
 from hkjax._relu.variation import ExactVariation
 from hkjax._report.arguments import Setting
 from hkjax._report.lines import Finding, Line, Omission, join_notes
@@ -26,7 +27,7 @@ Terms = dict[tuple[int, ...], _Term]
 
 # Above this many inputs, compiling every order takes longer than a report should.
 _MOST_INPUTS = 8
-_MOST_WORK = 2**32  # evaluations, times the values that one of them computes
+_MOST_SECONDS = 4
 _FEWEST_SAMPLES, _FEWEST_KNOTS, _RANDOM_FACES = 64, 9, 8
 _NUM_SHOWN, _NUM_LARGER_SHOWN = 5, 3
 # A term this far below the total is rounding.
@@ -35,13 +36,13 @@ _NEGLIGIBLE = 1e-6
 
 def affordable_order(graph: Graph, dim: int, has_kinks: bool) -> int:
     """The highest order that takes seconds rather than minutes, with all those below it."""
-    work = 0
+    evaluations = 0
     # A ReLU net's third order is infinite as a rule, and its grid sums would swamp the ranking of inputs.
     highest = min(dim, 2) if has_kinks else dim if dim <= _MOST_INPUTS else 3
     for order in range(1, highest + 1):
         points = _RANDOM_FACES * _FEWEST_KNOTS**order if has_kinks else _FEWEST_SAMPLES * 2**order
-        work += min(math.comb(dim, order), MAX_LISTED) * points * graph.work
-        if work > _MOST_WORK:
+        evaluations += min(math.comb(dim, order), MAX_LISTED) * points
+        if evaluations > footprint(graph).evaluations_in(_MOST_SECONDS):
             return max(order - 1, 1)
     return highest
 

@@ -16,6 +16,7 @@ from hkjax._checks import is_concrete
 from hkjax._cost import DEFAULT_LIMIT, seconds_for
 from hkjax._derivatives import mixed_partial as derivatives
 from hkjax._derivatives.partials import MAX_ORDER
+from hkjax._jaxpr.footprint import footprint
 from hkjax._networks.adapters import as_function
 from hkjax._variation import grid, layouts, sampled, search
 from hkjax._variation.integrand import Problem, pose, read_weights
@@ -198,7 +199,7 @@ def _refine_grid(problem: Problem, plan: Plan, result: Variation, budget: float)
         grids = layouts.lay_out(graph, plan.groups, size, is_anchored, plan.num_replicates)
         return sum(layout.num_points for layout in grids)
 
-    affordable = budget / seconds_for(graph.work, plan.platform)
+    affordable = budget / seconds_for(footprint(graph).work, plan.platform)
     most_points = min(layouts.MAX_FACE_VALUES / graph.output.size, affordable)
     while not (result.reliable or result.diverges or math.isnan(result.value)):
         size = 2 * max(result.grid_sums[top])

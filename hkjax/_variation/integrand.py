@@ -10,9 +10,9 @@ import numpy as np
 
 from hkjax._box import Box, as_anchor, columns_of, working_dtype
 from hkjax._checks import as_key, is_concrete
-from hkjax._derivatives import partials as engine
+from hkjax._derivatives import partials
 from hkjax._errors import NotApplicableError
-from hkjax._jaxpr.program import Program
+from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.tracing import trace
 from hkjax._networks.adapters import as_function
 from hkjax._types import Array, Weights
@@ -99,9 +99,9 @@ class Problem:
         zero = jnp.zeros_like(self.faces.lower[0], self.sum_dtype if dtype is None else dtype)
         return jnp.broadcast_to(zero, shape)
 
-    def points_per_chunk(self, order: int, platform: str) -> int:
+    def points_per_chunk(self, order: int, platform: str, masks: tuple[int, ...] = ()) -> int:
         """How many points to take at once, for derivatives of this order."""
-        return engine.points_per_chunk(self.program.graph, order, platform)
+        return partials.points_per_chunk(self.program.graph, order, platform, masks)
 
     def as_inputs(self, vectors: jax.Array) -> jax.Array:
         return vectors.reshape(*vectors.shape[:-1], *self.program.graph.input.shape)

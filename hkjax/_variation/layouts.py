@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from hkjax._jaxpr.program import Graph
+from hkjax._jaxpr.footprint import footprint
+from hkjax._jaxpr.graph import Graph
 from hkjax._variation.knots import PROFILE_POINTS
 from hkjax._variation.subsets import Group
 
@@ -68,7 +69,7 @@ def lay_out(
     graph: Graph, groups: Sequence[Group], size: int | None, is_anchored: bool, num_replicates: int
 ) -> list[Layout]:
     """As many cells and random faces as about a second of work allows for each group."""
-    affordable = min(max(2**30 // graph.work, 2**16), 2**24 // graph.output.size)
+    affordable = min(max(footprint(graph).evaluations_in(1), 2**16), 2**24 // graph.output.size)
     layouts = []
     for group in groups:
         has_random_faces = not is_anchored and group.orders[0] < graph.input.size

@@ -10,6 +10,8 @@ from hkjax._box import Box, as_box, check_columns, check_inside
 from hkjax._checks import as_count, as_positive, as_real_array, check_choice
 from hkjax._data.columns import column_names
 from hkjax._derivatives.kinks import check_forward_mode, find_kinks
+from hkjax._jaxpr.footprint import footprint
+from hkjax._jaxpr.graph import Graph
 from hkjax._variation import devices, subsets
 from hkjax._variation.integrand import pose, read_weights
 from hkjax._variation.penalty_terms import Settings, estimate
@@ -78,10 +80,10 @@ def variation_penalty(
     problem = pose(f, box, anchor, key, weights, batch=batch, full_precision=False)
     graph = problem.program.graph
     # Each order takes 2^order evaluations at a point, and the training step's gradient twice as many again.
-    operations = 3 * num_samples * sum(2**order for order in orders) * graph.work
+    operations = 3 * num_samples * sum(map(_cost.evaluations_for, orders)) * footprint(graph).work
     seconds = _cost.seconds_for(operations, jax.default_backend())
     _cost.check_budget(seconds, budget, f"One step with num_samples={num_samples}", "Lower num_samples")
-    method = _choose_method(method, find_kinks(graph))
+    method = _choose_method(method, graph, orders[-1])
     return estimate(problem, batch, Settings(orders, num_samples, reduction, method, radius, saturation))
 
 
@@ -102,12 +104,13 @@ def _as_batch(around: Any, radius: float, box: Box) -> Any:
     return devices.replicated(batch).reshape(len(batch), -1)
 
 
-def _choose_method(method: str, kinks: tuple[str, ...]) -> str:
+def _choose_method(method: str, graph: Graph, order: int) -> str:
+    kinks = find_kinks(graph, order)
     if method == "grid" or not kinks:
         return "grid" if method == "grid" else "autodiff"
     if method == "autodiff":
-        check_forward_mode(kinks, 'pass method="grid"')
-        remark = "which autodiff cannot see past order 1: the penalty is too small, and may be zero"
+        check_forward_mode(graph, 'pass method="grid"')
+        remark = "whose share autodiff cannot see: the penalty is too small, and may be zero"
     else:
         remark = (
             'so the penalty uses corner differences. Smooth activations do better; method="grid" is silent'

@@ -9,13 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax import _sequences
-from hkjax._derivatives import partials as engine
-from hkjax._derivatives.stacked import chain_of_partials
+from hkjax._derivatives.partials import MAX_NESTED_ORDER, leading, partials
 from hkjax._variation import devices, subsets
 from hkjax._variation.integrand import Problem, magnitude
 
 _CELL = 0.5  # as a fraction of the box; small cells see mostly rounding and single kinks
-_MAX_SHARED_ORDER = 4
 # A shared point gives many subsets of each order, but they are correlated, so few are counted.
 _PAIRS_PER_SHARED_POINT = 2
 
@@ -46,7 +44,7 @@ def estimate(problem: Problem, batch: jax.Array | None, settings: Settings) -> j
     shares = dict(
         zip(orders, [n / (sum(sizes) if settings.reduction == "mean" else 1) for n in sizes], strict=True)
     )
-    if settings.method == "autodiff" and problem.faces.anchor is None and orders[-1] <= _MAX_SHARED_ORDER:
+    if settings.method == "autodiff" and problem.faces.anchor is None and orders[-1] <= MAX_NESTED_ORDER:
         parts = [(_by_shared_points, shares)]
         count = -(-count // min(_PAIRS_PER_SHARED_POINT, problem.faces.dim - orders[-1] + 1))
     else:
@@ -93,19 +91,20 @@ def _by_shared_points(draws: _Draws, shares: dict[int, float], index: jax.Array)
     # Reverse mode serves one output at a time, so each point takes one at random.
     num_outputs = math.prod(graph.output.shape)
     outputs = jax.nn.one_hot(subsets.draw(spare, num_outputs)[:, 0], num_outputs, dtype=graph.output.dtype)
-
-    def gradients(points: jax.Array) -> jax.Array:
-        values, pull_back = jax.vjp(problem.values, points)
-        return pull_back(jnp.where(jnp.isfinite(values), outputs, jnp.nan))[0]
-
-    chain = chain_of_partials(gradients, faces.place_inside(unit), faces.directions(chosen))
+    points, directions = (
+        problem.as_inputs(faces.place_inside(unit)),
+        problem.as_inputs(faces.directions(chosen)),
+    )
+    masks = leading(tuple(order - 1 for order in shares))
+    gradients = partials(problem.program, points, directions, masks, outputs.reshape(-1, *graph.output.shape))
+    gradients = gradients.reshape(len(shares), len(index), faces.dim)
     coordinates = np.arange(faces.dim, dtype=np.int32)
     width = (faces.upper - faces.lower)[None]
     total: jax.Array | int = 0
-    for order, share in shares.items():
+    for (order, share), gradient in zip(shares.items(), gradients, strict=True):
         prefix = chosen[:, : order - 1]
         is_new = (prefix[..., None] != coordinates[None, None]).all(axis=1)
-        terms = draws.settings.size(chain[order - 1] * width)
+        terms = draws.settings.size(gradient * width)
         terms *= 1 if problem.input_weights is None else problem.input_weights[None]
         terms = jnp.where(is_new, terms, 0).sum(axis=1)
         terms = dataclasses.replace(problem, order_weights=None).weigh(terms, prefix)
@@ -121,8 +120,8 @@ def _by_partials(draws: _Draws, shares: dict[int, float], index: jax.Array) -> j
     position = jnp.take_along_axis(unit, chosen, axis=1)
     points = faces.on_face(chosen, position, _background(problem, unit), inside=True)
     directions = problem.as_inputs(faces.directions(chosen))
-    partials = engine.partials(problem.program, problem.as_inputs(points), directions, (order,))
-    return share * problem.weigh(draws.settings.size(partials).reshape(len(index), -1).sum(axis=1), chosen)
+    found = partials(problem.program, problem.as_inputs(points), directions, leading((order,)))
+    return share * problem.weigh(draws.settings.size(found).reshape(len(index), -1).sum(axis=1), chosen)
 
 
 def _by_differences(draws: _Draws, shares: dict[int, float], index: jax.Array) -> jax.Array:

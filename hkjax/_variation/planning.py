@@ -3,14 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 from jax.sharding import Mesh
 
 from hkjax import _cost, _sequences
 from hkjax._checks import as_count, as_positive, check_choice
-from hkjax._derivatives.kinks import MISLEADING, check_forward_mode, find_kinks
-from hkjax._jaxpr.program import Graph
+from hkjax._derivatives.kinks import check_forward_mode, find_kinks, misleads_autodiff
+from hkjax._jaxpr.footprint import footprint
+from hkjax._jaxpr.graph import Graph
 from hkjax._jaxpr.tracing import precision_notes
 from hkjax._variation import devices, layouts, search
 from hkjax._variation.subsets import Group
@@ -24,13 +25,13 @@ _MAX_GROWTH = 2**10  # of the work under `rtol`, in first passes
 class Options:
     """The options of `hardy_krause` that need no function to check."""
 
-    num_samples: Any
+    num_samples: int | None
     method: str
     norm: str
-    rtol: Any
+    rtol: float | None
     sampler: str
-    num_replicates: Any
-    grid_size: Any
+    num_replicates: int | None
+    grid_size: int | None
     mesh: Mesh | None
     budget: float
 
@@ -62,47 +63,70 @@ def make_plan(
     graph: Graph, groups: Sequence[Group], options: Options, is_anchored: bool, is_whole: bool
 ) -> Plan:
     """`is_whole` says whether the groups hold every term of the quantity asked for."""
-    dim, kinks = math.prod(graph.input.shape), find_kinks(graph)
-    method = options.method if options.method != "auto" else "grid" if kinks else "autodiff"
-    shares_points = method == "autodiff" and not (is_anchored or options.rtol) and _sharing_pays(groups, dim)
-    # Few independent terms pool few degrees of freedom, so they need more replicates for a sound error bar.
-    is_few = shares_points or sum(len(group.listed) or 1 for group in groups) < 16
-    replicates = options.num_replicates or (16 if is_few else 8)
-    if method == "autodiff":
-        check_forward_mode(kinks, 'pass method="grid"')
-        # A jet's 3^d products weigh about as much as an eighth as many evaluations.
-        cost = 2**dim + 3**dim // 8 if shares_points else sum(map(_cost_of_one_sample, groups))
-        asked = options.num_samples or _default_samples(
-            graph, cost, options, fewest=256 if shares_points else 64
-        )
-        replicates = options.num_replicates or min(replicates, max(asked, 2))
-        num_samples = replicates << (-(-asked // replicates) - 1).bit_length()
-        seconds = _check_work(graph, groups, cost * num_samples, options, f"num_samples={num_samples}")
-        spare = math.inf if shares_points else max(cost // 20, 2**21 // (graph.work * num_samples))
-        groups = _share_programs(groups, spare)
-    else:
-        num_samples, replicates = 0, options.num_replicates or 8
-        # A joint grid is too large to be refined.
-        groups = groups if options.grid_size or options.rtol else layouts.join_high_orders(graph, groups)
-        grids = layouts.lay_out(graph, groups, options.grid_size, is_anchored, replicates)
-        _check_face(graph, groups[-1].order, options.grid_size)
-        points = sum(layout.num_points for layout in grids)
-        seconds = _check_work(graph, groups, points, options, f"grid_size={options.grid_size}")
+    # The grid needs the kinks only to name them, however smooth they are.
+    kinks = find_kinks(graph) if options.method == "grid" else find_kinks(graph, groups[-1].order)
+    method = options.method
+    if method == "auto":
+        method = "grid" if kinks else "autodiff"
+    work = (_plan_grids if method == "grid" else _plan_samples)(graph, groups, options, is_anchored)
+    is_estimate = is_whole and method == "autodiff" and not kinks
     return Plan(
-        tuple(groups),
+        tuple(work.groups),
         method,
         options.norm,
         options.sampler,
-        num_samples,
-        replicates,
+        work.num_samples,
+        work.num_replicates,
         options.grid_size,
         options.rtol,
         options.mesh,
         devices.platform_of(options.mesh),
-        kind="estimate" if is_whole and method == "autodiff" and not kinks else "lower_bound",
-        notes=_notes(groups, dim, method, kinks, is_whole) + precision_notes(graph),
-        shares_points=shares_points,
-        max_growth=min(options.budget / seconds, _MAX_GROWTH) if options.rtol else 1,
+        kind="estimate" if is_estimate else "lower_bound",
+        notes=_notes(graph, groups, method, kinks, is_whole) + precision_notes(graph),
+        shares_points=work.shares_points,
+        max_growth=min(options.budget / work.seconds, _MAX_GROWTH) if options.rtol else 1,
+    )
+
+
+class _Work(NamedTuple):
+    groups: Sequence[Group]
+    num_replicates: int
+    seconds: float
+    num_samples: int = 0
+    shares_points: bool = False
+
+
+def _plan_samples(graph: Graph, groups: Sequence[Group], options: Options, is_anchored: bool) -> _Work:
+    check_forward_mode(graph, 'pass method="grid"')
+    dim = graph.input.size
+    shares_points = not (is_anchored or options.rtol) and _sharing_pays(groups, dim)
+    # The evaluations of f for one sample of each subset.
+    cost = sum(group.num_sampled * _cost.evaluations_for(group.order) for group in groups)
+    if shares_points:
+        cost = _cost.evaluations_for(dim, has_all_subsets=True)
+    asked = options.num_samples or _default_samples(graph, cost, options, 256 if shares_points else 64)
+    # Few independent terms pool few degrees of freedom, so they need more replicates for a sound error bar.
+    is_few = shares_points or sum(len(group.listed) or 1 for group in groups) < 16
+    replicates = options.num_replicates or min(16 if is_few else 8, max(asked, 2))
+    # Sobol points are balanced in runs of a power of two.
+    length = 1 << (math.ceil(asked / replicates) - 1).bit_length()
+    num_samples = replicates * length
+    seconds = _check_work(graph, groups, cost * num_samples, options, f"num_samples={num_samples}")
+    # A program takes far longer to compile than a twentieth of the work, or two milliseconds, takes to run.
+    spare = max(cost // 20, footprint(graph).evaluations_in(0.002) // num_samples)
+    groups = _share_programs(groups, math.inf if shares_points else spare)
+    return _Work(groups, replicates, seconds, num_samples, shares_points)
+
+
+def _plan_grids(graph: Graph, groups: Sequence[Group], options: Options, is_anchored: bool) -> _Work:
+    replicates = options.num_replicates or 8
+    _check_face(graph, groups[-1].order, options.grid_size)
+    if not (options.grid_size or options.rtol):  # A joint grid is too large to be refined.
+        groups = layouts.join_high_orders(graph, groups)
+    grids = layouts.lay_out(graph, groups, options.grid_size, is_anchored, replicates)
+    points = sum(layout.num_points for layout in grids)
+    return _Work(
+        groups, replicates, _check_work(graph, groups, points, options, f"grid_size={options.grid_size}")
     )
 
 
@@ -121,7 +145,7 @@ def _check_work(
     """The seconds that the evaluations and any searches take, unless that is past the budget."""
     evaluations += sum(search.num_evaluations(graph.input.size, g.order) for g in groups if g.num_searches)
     platform, num_devices = devices.platform_of(options.mesh), devices.count_devices(options.mesh)
-    seconds = _cost.seconds_for(evaluations * graph.work, platform, num_devices)
+    seconds = _cost.seconds_for(evaluations * footprint(graph).work, platform, num_devices)
     work = f"With {asked} and these orders, {evaluations:.1e} evaluations of f"
     _cost.check_budget(seconds, options.budget, work, f"Lower {asked.partition('=')[0]}, choose lower orders")
     return seconds
@@ -133,14 +157,9 @@ def _sharing_pays(groups: Sequence[Group], dim: int) -> bool:
     return dim >= 4 and groups[-1].order == dim and products >= 2 * 3**dim
 
 
-def _cost_of_one_sample(group: Group) -> int:
-    """Evaluations of f for one sample of each subset."""
-    return group.num_sampled * 2**group.order
-
-
 def _default_samples(graph: Graph, cost: int, options: Options, fewest: int) -> int:
     """As many as about a second of work allows, or a sixteenth of that to start from when refining."""
-    affordable = 1 << (max(2**30 // (cost * max(graph.work, 64)), 1).bit_length() - 1)
+    affordable = _cost.power_of_two_below(footprint(graph).evaluations_in(1) // cost)
     return min(max(affordable // 16, 128), 2**11) if options.rtol else min(max(affordable, fewest), 2**16)
 
 
@@ -158,25 +177,25 @@ def _share_programs(groups: Sequence[Group], spare: float) -> list[Group]:
 
 
 def _notes(
-    groups: Sequence[Group], dim: int, method: str, kinks: Sequence[str], is_whole: bool
+    graph: Graph, groups: Sequence[Group], method: str, kinks: Sequence[str], is_whole: bool
 ) -> tuple[str, ...]:
-    notes = []
+    notes, dim = [], graph.input.size
     if kinks:
         through = f"the input passes through {', '.join(kinks)}"
         if method == "grid":
             notes.append(f"{through}, so corner differences are summed on a grid")
-        elif MISLEADING.isdisjoint(kinks):
-            notes.append(f"{through}; autodiff leaves out the variation at kinks and jumps")
-        else:
+        elif misleads_autodiff(graph):
             notes.append(f"{through}, so these derivatives are not f's own and may err either way")
+        else:
+            notes.append(f"{through}; autodiff leaves out the variation at kinks and jumps")
     if not is_whole:
-        notes.append(
-            f"only orders {', '.join(str(k) for g in groups for k in g.orders)} of 1 to {dim} are included"
-        )
-    notes += [
-        f"order {group.order} is estimated from a random sample of its {math.comb(dim, group.order):,} "
-        "subsets" + ", beside the strong ones that a search found" * bool(group.num_searches)
-        for group in groups
-        if not group.listed
-    ]
+        included = ", ".join(str(group.order) for group in groups)
+        notes.append(f"only orders {included} of 1 to {dim} are included")
+    for group in groups:
+        if not group.listed:
+            count = math.comb(dim, group.order)
+            found = ", beside the strong ones that a search found" if group.num_searches else ""
+            notes.append(
+                f"order {group.order} is estimated from a random sample of its {count:,} subsets{found}"
+            )
     return tuple(notes)

@@ -79,7 +79,7 @@ def _estimates(sampler: Sampler, tally: Tally, at_corners: Corners) -> _Estimate
     counts, means = lengths * plan.num_replicates, tally.sums / lengths[:, None, None]
     replicates, unexplained = means[..., 0], jnp.zeros_like(lengths)
     # Where autodiff is forced onto a kink, the result already says that it leaves something out.
-    if not find_kinks(problem.program.graph):
+    if not find_kinks(problem.program.graph, plan.groups[-1].order):
         unexplained = corners.unexplained(at_corners, problem, plan, lax.stop_gradient(means))
     unseen = unseen_by_term(problem, plan, sampler.finds, replicates.mean(axis=1), counts)
     spread = 0 if plan.shares_points else standard_error(replicates)

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from hkjax import _sequences
-from hkjax._derivatives import partials as engine
+from hkjax._derivatives.partials import leading, partials
 from hkjax._variation import devices, subsets
 from hkjax._variation.corners import signed_total
 from hkjax._variation.integrand import Problem, magnitude
@@ -163,11 +163,11 @@ def _integrand(group: Group, norm: str, problem: Problem, rows: tuple[jax.Array,
     else:
         points = faces.on_face(chosen, unit, faces.anchor, inside=True)
     directions = problem.as_inputs(faces.directions(chosen))
-    partials = engine.partials(problem.program, problem.as_inputs(points), directions, group.orders)
-    partials = partials.reshape(len(group.orders), len(points), -1)
+    chain = partials(problem.program, problem.as_inputs(points), directions, leading(group.orders))
+    chain = chain.reshape(len(group.orders), len(points), -1)
     # A shorter subset is padded with zero directions. Its own partial comes earlier in the chain.
-    partial = jnp.where(chosen[:, :1] < faces.dim, partials[0], 0)
-    for order, later in zip(group.orders[1:], partials[1:], strict=True):
+    partial = jnp.where(chosen[:, :1] < faces.dim, chain[0], 0)
+    for order, later in zip(group.orders[1:], chain[1:], strict=True):
         partial = jnp.where(chosen[:, order - 1, None] < faces.dim, later, partial)
     samples = problem.weigh(magnitude(partial, norm).sum(axis=1), chosen)
     return jnp.stack([samples, signed_total(lax.stop_gradient(partial))], axis=1)

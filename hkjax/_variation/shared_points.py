@@ -12,11 +12,10 @@ import numpy as np
 from jax import lax
 
 from hkjax import _sequences
-from hkjax._derivatives import algebra
-from hkjax._derivatives import partials as engine
+from hkjax._derivatives.partials import partials
 from hkjax._variation import devices
 from hkjax._variation.integrand import Problem, magnitude
-from hkjax._variation.subsets import padded
+from hkjax._variation.subsets import Group, padded
 from hkjax._variation.tally import Tally
 from hkjax._variation.terms import Plan
 
@@ -25,7 +24,7 @@ def sample(problem: Problem, plan: Plan) -> Tally:
     """The terms' sums, with blocks of one point."""
     (group,), faces, replicates = plan.groups, problem.faces, plan.num_replicates
     length = plan.num_samples // replicates
-    most = engine.points_per_chunk(problem.program.graph, faces.dim, plan.platform, is_algebra=True)
+    most = problem.points_per_chunk(faces.dim, plan.platform, tuple(_masks(group)))
     room = max(most * devices.count_devices(plan.mesh) // replicates, 1)
     block = min(length, 1 << (room.bit_length() - 1))
     seed = _sequences.seeds(problem.key, np.arange(replicates)[:, None])
@@ -48,14 +47,18 @@ def sample(problem: Problem, plan: Plan) -> Tally:
     return tally._replace(blocks=np.full(count, length, np.int32))
 
 
+def _masks(group: Group) -> list[int]:
+    return [sum(1 << j for j in subset) for subset in group.listed]
+
+
 def _integrands(plan: Plan, problem: Problem, fractions: jax.Array) -> jax.Array:
     """Each subset's weighted magnitude, shaped (point, term)."""
     (group,), faces = plan.groups, problem.faces
     points = problem.as_inputs(faces.place_inside(_sequences.to_unit(fractions, faces.dtype)))
     axes = np.tile(np.arange(faces.dim, dtype=np.int32), (len(points), 1))
-    masks = [sum(1 << j for j in subset) for subset in group.listed]
+    masks = _masks(group)
     directions = problem.as_inputs(faces.directions(axes))
-    partials = algebra.partials(problem.program, points, directions, (0, *sorted(masks)))
-    partials = engine.where_defined(partials[:1], partials).reshape(len(partials), len(points), -1)
-    sizes = magnitude(partials, plan.norm).sum(axis=2)[1 + np.argsort(np.argsort(masks))]
+    by_mask = partials(problem.program, points, directions, tuple(sorted(masks)))
+    sizes = magnitude(by_mask.reshape(len(masks), len(points), -1), plan.norm).sum(axis=2)
+    sizes = sizes[np.argsort(np.argsort(masks))]  # from the order of the masks to that of the terms
     return problem.weigh(sizes.T, padded(group.listed, faces.dim, faces.dim)[None])

@@ -11,6 +11,7 @@ from scipy import special
 import hkjax
 from hkjax._derivatives import algebra, sums, tables
 from hkjax._jaxpr import towers
+from hkjax._jaxpr.registry import PRIMITIVES
 from hkjax._jaxpr.tracing import trace
 
 RNG = np.random.default_rng(0)
@@ -113,6 +114,10 @@ def test_rule_gradients_at_that_order(x64, name):
     assert (evaluate(W)[1] * direction).sum() == pytest.approx(float(difference) / (2 * step), rel=1e-6)
 
 
+TOWERS = {name: record.tower for name, record in PRIMITIVES.items() if record.tower}
+TOWERS |= {"softplus": towers.softplus, "silu": towers.silu}
+
+
 def complex_form(name):
     own = {
         "logistic": lambda z: 1 / (1 + np.exp(-z)),
@@ -123,12 +128,12 @@ def complex_form(name):
     return own.get(name) or getattr(np, name, None) or getattr(special, name)
 
 
-@pytest.mark.parametrize("name", [*towers.BY_NAME, "softplus", "silu"])
+@pytest.mark.parametrize("name", TOWERS)
 def test_towers_match_cauchys_formula(x64, name):
     x, radius, count = 1.3, 1.0, 14
     circle = complex_form(name)(x + radius * np.exp(2j * np.pi * np.arange(256) / 256))
     factorials = np.cumprod([1, *range(1, count)])
-    tower = towers.BY_NAME.get(name) or getattr(towers, name)
+    tower = TOWERS[name]
     derivatives, scale = compiled(lambda x: tower(x, count), np.array(x))
     taylor = np.asarray(derivatives) / factorials / float(1 if scale is None else scale) ** np.arange(count)
     np.testing.assert_allclose(taylor, np.fft.fft(circle).real[:count] / 256, rtol=1e-8, atol=1e-14)

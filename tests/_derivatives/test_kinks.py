@@ -7,6 +7,7 @@ import pytest
 from flax import linen, nnx
 from jax import lax
 
+import hkjax
 from hkjax._derivatives.kinks import find_kinks
 from hkjax._jaxpr.tracing import trace
 
@@ -64,19 +65,19 @@ SMOOTH = {
 
 KINKED = {
     "relu": (jax.nn.relu, "relu"),
-    "leaky relu": (jax.nn.leaky_relu, "ge"),
-    "elu": (jax.nn.elu, "gt"),
+    "leaky relu": (jax.nn.leaky_relu, "leaky_relu"),
+    "elu": (jax.nn.elu, "elu"),
     "abs": (jnp.abs, "abs"),
-    "clip": (lambda z: jnp.clip(z, 0, 1), "min"),
-    "maximum": (jnp.max, "reduce_max"),
-    "max-pooling": (lambda z: linen.max_pool(z.reshape(1, 4, 1), (2,)), "reduce_window_max"),
-    "Huber": (optax.huber_loss, "abs"),
-    "NaN replaced": (lambda z: jnp.nan_to_num(jnp.sqrt(z) + 1), "ne"),
+    "clip": (lambda z: jnp.clip(z, 0, 1), "clip"),
+    "maximum": (jnp.max, "max"),
+    "max-pooling": (lambda z: linen.max_pool(z.reshape(1, 4, 1), (2,)), "max-pooling"),
+    "Huber": (optax.huber_loss, "huber_loss"),
+    "NaN replaced": (lambda z: jnp.nan_to_num(jnp.sqrt(z) + 1), "nan_to_num"),
     "floor": (jnp.floor, "floor"),
-    "integer cast": (lambda z: z.astype(int), "convert_element_type"),
+    "integer cast": (lambda z: z.astype(int), "a cast to integers"),
     "lookup": (lambda z: jnp.asarray(W)[z.argmax()], "argmax"),
     "sort": (jnp.sort, "sort"),
-    "indicator": (lambda z: (z < 0.5).all(), "lt"),
+    "indicator": (lambda z: (z < 0.5).all(), "the comparison <"),
     "root of a square": (lambda z: jnp.sqrt(z**2), "sqrt"),
     "root of a dot product": (lambda z: jnp.sqrt(z @ z), "sqrt"),
     "Mahalanobis distance": (lambda z: jnp.sqrt(z @ (W @ W.T) @ z), "sqrt"),
@@ -88,24 +89,27 @@ KINKED = {
     ),
     "a complex modulus": (lambda z: jnp.abs(jnp.exp(1j * z[0]) + jnp.exp(1j * z[1])), "abs"),
     "a branch cut": (lambda z: jnp.log(jnp.exp(1j * z)).imag, "log"),
-    "shift left in": (lambda z: jnp.exp(z - z.max()), "reduce_max"),
+    "shift left in": (lambda z: jnp.exp(z - z.max()), "max"),
     "shift on the wrong axis": (
         lambda z: (lambda e: e / e.sum(0, keepdims=True))(
             jnp.exp(z.reshape(2, 2) - z.reshape(2, 2).max(1, keepdims=True))
         ),
-        "reduce_max",
+        "max",
     ),
     "relu before softmax": (lambda z: jax.nn.softmax(jax.nn.relu(z)), "relu"),
-    "not a variance": (lambda z: jnp.maximum(0, (z**2).mean() - (2 * z).mean() ** 2), "max"),
+    "not a variance": (lambda z: jnp.maximum(0, (z**2).mean() - (2 * z).mean() ** 2), "maximum"),
     "in jit and remat": (jax.jit(jax.checkpoint(jnp.abs)), "abs"),
     "in scan": (
         lambda z: lax.scan(lambda h, _: ((h[1], abs(h[0])), None), (0.0, z[0]), length=3)[0][0],
         "abs",
     ),
     "in a branch": (lambda z: lax.cond(jnp.sum(W) > 0, jnp.sin, jnp.abs, z), "abs"),
-    "as a branch": (lambda z: lax.cond(z[0] > 0, jnp.sin, jnp.cos, z), "gt"),
-    "as a loop's test": (lambda z: lax.while_loop(lambda h: h < 9, lambda h: h + 1, z[0]), "lt"),
-    "in a custom rule": (with_rule(jnp.abs, jnp.sign), "sign"),
+    "as a branch": (lambda z: lax.cond(z[0] > 0, jnp.sin, jnp.cos, z), "the comparison >"),
+    "as a loop's test": (
+        lambda z: lax.while_loop(lambda h: h < 9, lambda h: h + 1, z[0]),
+        "the comparison <",
+    ),
+    "in a custom rule": (with_rule(lambda z: jnp.abs(z), jnp.sign), "sign"),
     "a namesake of JAX's rule": (with_rule(logaddexp, jnp.sign), "abs"),
     "straight-through rounding": (with_rule(lambda z: jnp.round(z), jnp.ones_like), "round"),
     "straight-through clip": (with_rule(lambda z: jnp.clip(z, -1, 1), jnp.ones_like), "custom_jvp"),
@@ -135,3 +139,48 @@ def test_a_custom_rule_is_checked_under_jit_too():
     found = []
     jax.make_jaxpr(lambda: found.extend(kinks_of(with_rule(lambda z: 2 * z, jnp.ones_like))))()
     assert found == ["custom_jvp"]
+
+
+# Each with the highest order that autodiff gets right.
+JOINED = {
+    "elu": (jax.nn.elu, 2),
+    "two layers of elu": (lambda z: jax.nn.elu(jax.nn.elu(z) @ W), 2),
+    "own elu": (lambda z: jnp.where(z > 0, z, jnp.exp(z) - 1), 2),
+    "celu": (lambda z: jax.nn.celu(z, 0.5), 2),
+    "softsign": (jax.nn.soft_sign, 2),
+    "Huber": (lambda z: optax.huber_loss(z, delta=0.3), 2),
+    "sparse plus": (jax.nn.sparse_plus, 2),
+    "squared relu": (lambda z: jax.nn.relu(z) ** 2, 2),
+    "cubed relu": (lambda z: jnp.maximum(z - 1, 0) ** 3, 3),
+    "elu in a scan": (lambda z: lax.scan(lambda h, _: (jax.nn.elu(h @ W), None), z, length=2)[0], 2),
+    "elu with another slope": (lambda z: jax.nn.elu(z, 1.001), 1),
+    "elu with a learned slope": (lambda z: jax.nn.elu(z, np.ones(4, np.float32)), 1),
+    "selu": (jax.nn.selu, 1),
+    "elu after relu": (lambda z: jax.nn.elu(jax.nn.relu(z) @ W), 1),
+    "relu after elu": (lambda z: jax.nn.relu(jax.nn.elu(z) - 0.5), 1),
+    "a piece that is read on its own": (lambda z: (lambda r: jnp.stack([r**2, r]))(jax.nn.relu(z)), 1),
+    "a small jump on a large value": (lambda z: 1e7 + jnp.where(z > 0, z, jnp.expm1(z) + 1), 1),
+    "one smooth join of two": (lambda z: jnp.where(z > 1, 1.0, jax.nn.elu(z)), 1),
+}
+
+
+@pytest.mark.parametrize("name", JOINED)
+def test_a_kink_counts_only_past_the_order_to_which_it_is_smooth(name):
+    function, smoothness = JOINED[name]
+    graph = trace(lambda x: function(x @ W), jnp.ones(4), origin="x").graph
+    assert find_kinks(graph, smoothness + 1)
+    assert bool(find_kinks(graph, smoothness)) == (smoothness == 1)
+
+
+def test_elu_keeps_autodiff_to_order_two():
+    def f(x):
+        return jax.nn.elu(x.sum() - 1)
+
+    # The mixed partial is exp(x0 + x1 - 1) below the diagonal, and 0 above it.
+    v = hkjax.vitali(f, 2)
+    assert (v.method, v.kind, v.notes) == ("autodiff", "estimate", ())
+    assert v.value == pytest.approx(np.exp(-1), rel=2e-3)
+    assert hkjax.variation_penalty(f, 2, None, orders=2, num_samples=4096) == pytest.approx(
+        np.exp(-1), rel=0.02
+    )
+    assert "passes through elu, so corner" in repr(hkjax.vitali(f, 3, grid_size=4))

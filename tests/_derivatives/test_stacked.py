@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from hkjax._derivatives.stacked import chain_of_partials
+from hkjax._derivatives.stacked import partials_of
 
 RNG = np.random.default_rng(0)
 W, X, *DIRECTIONS = RNG.normal(size=(5, 4, 4))
@@ -27,7 +27,9 @@ def test_partials_and_their_gradients_match_nested_jvp(x64, name):
     count = 3 if name == "dense" else 2
 
     def stacked(w):
-        return jnp.stack(chain_of_partials(lambda x: FUNCTIONS[name](w, x), X, DIRECTIONS[:count]))
+        return jnp.stack(partials_of(lambda x: FUNCTIONS[name](w, x), X, DIRECTIONS[:count]))[
+            2 ** np.arange(count + 1) - 1
+        ]
 
     def nested(w):
         chain = [lambda x: FUNCTIONS[name](w, x)]
@@ -44,5 +46,5 @@ def test_partials_and_their_gradients_match_nested_jvp(x64, name):
 
 
 def test_a_dense_layer_is_one_product_for_all_partials():
-    jaxpr = jax.make_jaxpr(lambda x: chain_of_partials(lambda x: FUNCTIONS["dense"](W, x), x, [x, x]))(X)
+    jaxpr = jax.make_jaxpr(lambda x: partials_of(lambda x: FUNCTIONS["dense"](W, x), x, [x, x]))(X)
     assert str(jaxpr).count("dot_general") == 2

@@ -218,3 +218,27 @@ def test_a_broadcast_that_transposes():
     x = jnp.arange(6.0).reshape(2, 3)
     (layer,) = read_layers(network, input_shape=(2, 3))
     assert x.ravel() @ layer.kernel == network(x) != x.ravel() @ kernel
+
+
+@pytest.mark.parametrize(
+    "rearrange",
+    [
+        lambda h: jnp.tile(h, 2)[1:7],
+        lambda h: jnp.concatenate([jnp.split(h, 2)[i] for i in (1, 0, 0)]),
+        lambda h: jnp.stack(jnp.unstack(h.reshape(2, 2)) * 2).ravel()[:6],
+    ],
+    ids=["tile", "split", "unstack"],
+)
+def test_every_move_that_the_registry_knows_is_part_of_a_layer(rearrange):
+    first, last = (
+        np.random.default_rng(0).normal(size=shape).astype(np.float32) for shape in ((3, 4), (6, 2))
+    )
+
+    def network(x):
+        return rearrange(jnp.tan(x @ first / 9)) @ last
+
+    layers = read_layers(network, input_shape=3)
+    assert_rebuilds(layers, network, (3,))
+    matrix = jax.jacfwd(lambda h: rearrange(h) @ last)(jnp.zeros(4))
+    norms = hkjax.complexity.spectral_norms(network, input_shape=3)
+    assert norms[1] == pytest.approx(np.linalg.norm(matrix, 2), rel=1e-5)

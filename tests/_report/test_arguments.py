@@ -1,9 +1,9 @@
-from types import SimpleNamespace
-
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 
+from hkjax._jaxpr.tracing import trace
 from hkjax._report.arguments import input_names
 from hkjax._report.task import infer_task
 from hkjax._report.variation import affordable_order
@@ -53,7 +53,8 @@ def test_binary_labels_of_either_convention_give_the_same_losses(y):
     [(8, 500, False, 8), (9, 500, False, 3), (784, 100_000, False, 1), (8, 500, True, 2), (1, 500, True, 1)],
 )
 def test_more_inputs_and_larger_nets_get_fewer_orders(dim, size, has_kinks, order):
-    assert affordable_order(SimpleNamespace(work=size), dim, has_kinks) == order
+    graph = trace(lambda x: jnp.tile(x, size // dim), jnp.ones(dim), origin="x").graph
+    assert affordable_order(graph, dim, has_kinks) == order
 
 
 def test_every_input_gets_its_own_name():

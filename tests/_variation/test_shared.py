@@ -74,7 +74,7 @@ def test_the_l2_gradient_under_strict_promotion(x64):
 def test_neither_chunks_nor_a_mesh_change_the_result(monkeypatch):
     results = []
     for chunk, mesh in ((4, None), (4096, None), (32, jax.make_mesh((jax.device_count(),), ("rows",)))):
-        monkeypatch.setattr(engine, "points_per_chunk", lambda *_, chunk=chunk, **__: chunk)
+        monkeypatch.setattr(engine, "points_per_chunk", lambda *_, chunk=chunk: chunk)
         # A literal of its own gives each run its own compiled program.
         v = hkjax.hardy_krause(lambda x, c=chunk: jnp.sin(x.prod()) + c, 4, None, None, None, 128, mesh=mesh)
         results.append([v.value, v.stderr])
