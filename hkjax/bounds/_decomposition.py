@@ -1,13 +1,13 @@
 """From a bound on the gap to a bound on the excess risk."""
 
 import dataclasses
-from typing import Any
 
-from hkjax.bounds._arguments import at_least, is_exact
+from hkjax._types import Numeric
+from hkjax.bounds._arguments import Quantity, at_least, is_exact
 from hkjax.bounds._result import Bound
 
 
-def risk_decomposition(gap: Bound, *, optimization_error: Any, model_error: Any) -> Bound:
+def risk_decomposition(gap: Bound, *, optimization_error: Quantity, model_error: Quantity) -> Bound:
     """true risk − the least possible risk ≤ optimisation error + 2 sup |gap| + model error.
 
     Args:
@@ -29,7 +29,7 @@ def risk_decomposition(gap: Bound, *, optimization_error: Any, model_error: Any)
             f"gap bounds {gap.quantity}, but the decomposition needs sup |gap| over the class. "
             "Use finite_class, or vc, rademacher or linear_class with two_sided=True."
         )
-    terms = {
+    terms: dict[str, Numeric] = {
         "optimization_error": at_least("optimization_error", optimization_error),
         "estimation_error": 2 * gap.value,
         "model_error": at_least("model_error", model_error),

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +14,7 @@ from hkjax._errors import NotApplicableError
 from hkjax._networks.layers import Layer, read_layers
 from hkjax._networks.parameters import is_weights_only, split_parameters
 from hkjax._roots import safe_norm
+from hkjax._types import ActivationLike, ArrayLike, Network, Numeric
 from hkjax.bounds._arguments import IID, as_delta, at_least, count_examples, deviation, log, positive
 from hkjax.bounds._result import Bound
 
@@ -25,14 +25,14 @@ _SMALLEST_NORM = 1e-12
 
 
 def spectral_margin(
-    network: Any,
-    x: Any,
-    y: Any,
-    margin: Any,
-    delta: Any = 0.05,
+    network: Network,
+    x: ArrayLike,
+    y: ArrayLike,
+    margin: ArrayLike,
+    delta: ArrayLike = 0.05,
     *,
-    reference: Any = None,
-    activation: Any = None,
+    reference: Network | None = None,
+    activation: ActivationLike = None,
 ) -> Bound:
     """The margin bound of Bartlett, Foster and Telgarsky (2017), with explicit constants.
 
@@ -64,7 +64,9 @@ def spectral_margin(
         >>> round(float(bound), 1), float(bound.terms["ramp_loss"])
         (2.3, 0.0)
     """
-    x, margin, delta = as_real_array("x", x), positive("margin", margin), as_delta(delta)
+    x = as_real_array("x", x)
+    margin = positive("margin", margin)
+    delta = as_delta(delta)
     n = at_least("The number of examples in x", count_examples("x", x), 2)
     if not is_weights_only(network):
         # A parameter that is a NumPy scalar would pass for a number in the code.
@@ -75,22 +77,29 @@ def spectral_margin(
     has_bias = any(layer.has_bias for layer in layers)
     norms, unit_sums = _layer_norms(layers, references, has_bias)
     gain = _activation_gain(layers, has_bias)
-    ramp_loss = jnp.clip(1 - margins(network, x, y, activation=activation) / margin, 0, 1).mean()
+    example_margins = margins(network, x, y, activation=activation)
+    ramp_loss = jnp.clip(1 - example_margins / margin, 0, 1).mean()
 
-    width = max(max(layer.sizes) for layer in layers) + has_bias
-    data_norm = safe_norm(jnp.append(jnp.ravel(x), n**0.5 * has_bias))
+    # The constant unit widens every layer, and adds a column of n ones to X.
+    constant_units = int(has_bias)
+    width = max(max(layer.sizes) for layer in layers) + constant_units
+    data_norm = safe_norm(jnp.append(jnp.ravel(x), n**0.5 * constant_units))
     complexity = gain * spectral_product(norms, unit_sums)
     # C has degree L in the norms, and the margin moves once more.
-    q = data_norm * math.log(2 * width**2) ** 0.5 * complexity * _GRID_RATIO ** (len(layers) + 1)
+    grid_factor = _GRID_RATIO ** (len(layers) + 1)
+    q = data_norm * math.log(2 * width**2) ** 0.5 * complexity * grid_factor
+    # A grid point's share of δ is a product over the s_i, the b_i and γ, so their costs add.
     grid_cost = _grid_cost(norms).sum() + _grid_cost(unit_sums).sum() + _grid_cost(margin)
-    value = 8 / n**1.5 + 72 * q * log(n) / (margin * n) + 3 * deviation(n, log(2 / delta) + grid_cost)
+    capacity = 8 / n**1.5 + 72 * q * log(n) / (margin * n)
+    sampling = 3 * deviation(n, log(2 / delta) + grid_cost)
+    value = capacity + sampling
 
     assumptions: tuple[str, ...] = (IID, "an architecture, activations and reference fixed before the sample")
-    assumptions += ("a plain MLP with that activation",) if is_weights_only(network) else ()
-    error = ramp_loss + value
-    terms = {
+    if is_weights_only(network):
+        assumptions += ("a plain MLP with that activation",)
+    terms: dict[str, Numeric] = {
         "ramp_loss": ramp_loss,
-        "error_bound": error,
+        "error_bound": ramp_loss + value,
         "spectral_complexity": complexity,
         "grid_cost": grid_cost,
     }
@@ -100,25 +109,29 @@ def spectral_margin(
 def _layer_norms(
     layers: Sequence[Layer], references: Sequence[Layer | None], has_bias: bool
 ) -> tuple[jax.Array, jax.Array]:
-    """The s_i and b_i."""
+    """Each layer's spectral norm s_i, and the sum b_i of its units' distances from the reference."""
 
     def incoming(layer: Layer) -> jax.Array:
+        """A column for each output unit. The last row holds the biases, if the network has any."""
         return jnp.vstack([layer.kernel, layer.bias]) if has_bias else jnp.asarray(layer.kernel)
 
     norms, unit_sums = [], []
     for layer, reference in zip(layers, references, strict=True):
         matrix = incoming(layer)
         # The constant unit's own weights are the same in the reference, so they add nothing to b_i.
-        unit_sums.append(safe_norm(matrix - (0 if reference is None else incoming(reference)), axis=0).sum())
+        origin = 0 if reference is None else incoming(reference)
+        unit_sums.append(safe_norm(matrix - origin, axis=0).sum())
         if has_bias and layer is not layers[-1]:
-            matrix = jnp.column_stack([matrix, jnp.zeros(len(matrix)).at[-1].set(1)])
+            # The next layer's constant unit copies this layer's.
+            constant_unit = jnp.zeros(len(matrix)).at[-1].set(1)
+            matrix = jnp.column_stack([matrix, constant_unit])
         norms.append(jnp.linalg.norm(matrix, 2))
     return jnp.maximum(jnp.stack(norms), _SMALLEST_NORM), jnp.maximum(jnp.stack(unit_sums), _SMALLEST_NORM)
 
 
-def _activation_gain(layers: Sequence[Layer], has_bias: bool) -> Any:
+def _activation_gain(layers: Sequence[Layer], has_bias: bool) -> Numeric:
     """The product of the activations' constants; NaN if a traced check finds the theorem not to apply."""
-    gain: Any = 1.0
+    gain: Numeric = 1.0
     for index, (layer, constant) in enumerate(zip(layers, activation_constants(layers), strict=True)):
         if not layer.activation.is_fixed:
             raise NotApplicableError(
@@ -135,14 +148,15 @@ def _activation_gain(layers: Sequence[Layer], has_bias: bool) -> Any:
         if not layer.has_bias:
             offset += jnp.abs(layer.bias).max()  # Padding by a constant other than zero.
         # The constant unit passes through unchanged, with slope 1.
-        gain *= jnp.where(offset == 0, jnp.maximum(constant, float(has_bias)), jnp.nan)
+        slope = jnp.maximum(constant, float(has_bias))
+        gain *= jnp.where(offset == 0, slope, jnp.nan)
     return gain
 
 
-def _grid_cost(value: Any) -> jax.Array:
+def _grid_cost(value: Numeric) -> jax.Array:
     """At least ln(1/w), for the share w = (2/3) / ((|k|+1)(|k|+2)) of δ at the grid points k beside `value`.
 
     The shares add up to 1 over the integers. Unlike rounding, the cost is differentiable.
     """
-    index = jnp.abs(jnp.log(value)) / math.log(_GRID_RATIO) + 1
+    index = jnp.abs(jnp.log(value)) / math.log(_GRID_RATIO) + 1  # at least |k|
     return jnp.log(1.5 * (index + 1) * (index + 2))

@@ -1,16 +1,20 @@
 """PAC-Bayes bounds, for a model drawn at random from a posterior."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from hkjax._checks import as_count, as_key, as_real_array, is_concrete
+from hkjax._checks import array_library, as_count, as_key, as_real_array, is_concrete
 from hkjax._networks.adapters import is_nnx_module
 from hkjax._networks.evaluation import nnx_copy
 from hkjax._networks.parameters import other_state, split_parameters
+from hkjax._types import Array, ArrayLike, KeyLike, Numeric, PyTree
 from hkjax.bounds._arguments import (
+    Checked,
+    Losses,
+    LossRange,
+    Quantity,
     as_data,
     as_delta,
     as_loss_range,
@@ -32,7 +36,7 @@ _GIBBS = "Gibbs risk"
 _BATCH = 16
 
 
-def mcallester(n: Any, kl: Any, delta: Any = 0.05, loss_range: Any = None) -> Bound:
+def mcallester(n: ArrayLike, kl: Quantity, delta: ArrayLike = 0.05, loss_range: LossRange = None) -> Bound:
     """gap ≤ B sqrt((KL + ln(n/δ)) / (2(n − 1))), for the Gibbs risk of every posterior at once.
 
     `kl` is KL(posterior ‖ prior) in nats; see `gaussian_kl`.
@@ -42,12 +46,17 @@ def mcallester(n: Any, kl: Any, delta: Any = 0.05, loss_range: Any = None) -> Bo
         >>> round(float(bounds.mcallester(10_000, kl=100.0, loss_range=1.0)), 4)
         0.0749
     """
-    n, delta, (width, assumptions) = at_least("n", n, 2), as_delta(delta), bounded_loss(loss_range)
-    value = width * ((at_least("kl", kl) + log(n / delta)) / (2 * (n - 1))) ** 0.5
+    n = at_least("n", n, 2)
+    delta = as_delta(delta)
+    width, assumptions = bounded_loss(loss_range)
+    divergence = at_least("kl", kl)
+    value = width * ((divergence + log(n / delta)) / (2 * (n - 1))) ** 0.5
     return Bound(value, 1 - delta, width, "McAllester", "gap", assumptions + _ASSUMPTIONS, is_exact(kl))
 
 
-def pac_bayes_kl(n: Any, kl: Any, train_risk: Any, delta: Any = 0.05, loss_range: Any = None) -> Bound:
+def pac_bayes_kl(
+    n: ArrayLike, kl: Quantity, train_risk: Quantity, delta: ArrayLike = 0.05, loss_range: LossRange = None
+) -> Bound:
     """The largest gap with kl(train risk, true risk) ≤ (KL + ln(2√n / δ)) / n, the risks scaled to [0, 1].
 
     It is much tighter than `mcallester` when the training risk is small. `terms["risk_bound"]` is the
@@ -66,24 +75,42 @@ def pac_bayes_kl(n: Any, kl: Any, train_risk: Any, delta: Any = 0.05, loss_range
         >>> round(float(bounds.pac_bayes_kl(10_000, kl=100.0, train_risk=0.02, loss_range=1.0)), 4)
         0.0279
     """
-    n, delta, (low, width) = at_least("n", n, 1), as_delta(delta), as_loss_range(loss_range)
-    # Rounding may leave a mean of losses just past an end of their range.
-    risk = checked(
-        "train_risk", train_risk, lambda r: abs((r - low) / width - 0.5) <= 0.500001, "in loss_range"
-    )
+    n = at_least("n", n, 1)
+    delta = as_delta(delta)
+    low, width = as_loss_range(loss_range)
+
+    def is_in_range(risk: Array) -> Array:
+        from_middle = (risk - low) / width - 0.5
+        # Rounding may leave a mean of losses just past an end of their range.
+        return array_library(from_middle).abs(from_middle) <= 0.500001
+
+    risk = checked("train_risk", train_risk, is_in_range, "in loss_range")
     scaled = ((risk - low) / width).clip(0, 1)
-    is_sampled = isinstance(train_risk, Estimate) and train_risk.name == _GIBBS
-    share = delta / 2 if is_sampled else delta
-    sampling = kl_inverse_gap(scaled, log(1 / share) / train_risk.num_samples) if is_sampled else 0.0
-    gap = sampling + kl_inverse_gap(scaled + sampling, (at_least("kl", kl) + log(2 * n**0.5 / share)) / n)
-    rigorous = is_exact(kl) and (is_sampled or is_exact(train_risk))
-    assumptions, terms = bounded_loss(loss_range)[1] + _ASSUMPTIONS, {"risk_bound": risk + width * gap}
-    return Bound(
-        width * gap, 1 - delta, width * (1 - scaled), "PAC-Bayes kl", "gap", assumptions, rigorous, terms
-    )
+
+    sampling: Numeric
+    if isinstance(train_risk, Estimate) and train_risk.name == _GIBBS:
+        # The draws are independent and in [0, 1], so Chernoff's bound in kl form covers their mean.
+        share = delta / 2
+        sampling = kl_inverse_gap(scaled, log(1 / share) / train_risk.num_samples)
+        rigorous = is_exact(kl)
+    else:
+        share = delta
+        sampling = 0.0
+        rigorous = is_exact(kl, train_risk)
+    budget = (at_least("kl", kl) + log(2 * n**0.5 / share)) / n
+    scaled_gap = sampling + kl_inverse_gap(scaled + sampling, budget)
+
+    value = width * scaled_gap
+    trivial = width * (1 - scaled)
+    _, assumptions = bounded_loss(loss_range)
+    assumptions += _ASSUMPTIONS
+    terms: dict[str, Numeric] = {"risk_bound": risk + value}
+    return Bound(value, 1 - delta, trivial, "PAC-Bayes kl", "gap", assumptions, rigorous, terms)
 
 
-def gaussian_kl(posterior_mean: Any, prior_mean: Any, posterior_std: Any, prior_std: Any) -> jax.Array:
+def gaussian_kl(
+    posterior_mean: PyTree, prior_mean: PyTree, posterior_std: PyTree, prior_std: PyTree
+) -> jax.Array:
     """KL(N(μ, σ²) ‖ N(μ₀, σ₀²)) = Σ ((μ − μ₀)²/σ₀² + σ²/σ₀² − 1 − ln(σ²/σ₀²)) / 2, in nats. Exact.
 
     The means are modules or pytrees of one structure. Each standard deviation is one number, or has
@@ -95,7 +122,7 @@ def gaussian_kl(posterior_mean: Any, prior_mean: Any, posterior_std: Any, prior_
         >>> float(bounds.gaussian_kl({"w": [3.0, 4.0]}, {"w": [0.0, 0.0]}, 1.0, 1.0))
         12.5
     """
-    parameters = split_parameters(posterior_mean)[0]
+    parameters, _ = split_parameters(posterior_mean)
     columns = (
         _leaves("posterior_mean", posterior_mean, parameters, as_real_array),
         _leaves("prior_mean", prior_mean, parameters, as_real_array),
@@ -105,14 +132,16 @@ def gaussian_kl(posterior_mean: Any, prior_mean: Any, posterior_std: Any, prior_
     total = _state_divergence(posterior_mean, prior_mean)
     for mean, prior, std, prior_scale in zip(*columns, strict=True):
         log_ratio = 2 * log(std / prior_scale)
+        # σ²/σ₀² − 1 − ln(σ²/σ₀²), which only rounding could take below zero.
         spread = jnp.maximum(jnp.expm1(log_ratio) - log_ratio, 0)
         total += jnp.sum(((mean - prior) / prior_scale) ** 2 + spread) / 2
     return total
 
 
-def _state_divergence(posterior: Any, prior: Any) -> jax.Array:
+def _state_divergence(posterior: PyTree, prior: PyTree) -> jax.Array:
     """Zero if the state that gets no noise is the prior's."""
-    total, prior_state = jnp.zeros(()), other_state(prior)
+    total = jnp.zeros(())
+    prior_state = other_state(prior)
     for path, own in other_state(posterior).items():
         if path in prior_state:
             is_same = own.shape == prior_state[path].shape and (own == prior_state[path]).all()
@@ -129,11 +158,11 @@ def _state_divergence(posterior: Any, prior: Any) -> jax.Array:
 
 
 def gibbs_risk(
-    losses: Callable[[Any, Any], Any],
-    model: Any,
-    data: Any,
-    std: Any,
-    key: Any = None,
+    losses: Losses,
+    model: PyTree,
+    data: PyTree,
+    std: PyTree,
+    key: KeyLike = None,
     *,
     num_samples: int = 256,
 ) -> Estimate:
@@ -157,39 +186,39 @@ def gibbs_risk(
         >>> bool(abs(risk.value - 0.5) < 4 * risk.stderr)
         True
     """
-    data, (parameters, rebuild) = jax.tree.map(jnp.asarray, as_data("data", data)), split_parameters(model)
-    n, keys = (
-        count_examples("data", data),
-        jax.random.split(as_key(key), as_count("num_samples", num_samples, 2)),
-    )
-    means, stds = (
-        _leaves("model", model, parameters, as_real_array),
-        _leaves("std", std, parameters, positive),
-    )
+    data = jax.tree.map(jnp.asarray, as_data("data", data))
+    parameters, rebuild = split_parameters(model)
+    n = count_examples("data", data)
+    keys = jax.random.split(as_key(key), as_count("num_samples", num_samples, 2))
+    means = _leaves("model", model, parameters, as_real_array)
+    stds = _leaves("std", std, parameters, positive)
 
     def risk(key: jax.Array) -> jax.Array:
         leaves = zip(means, stds, jax.random.split(key, len(means)), strict=True)
         drawn = [mean + scale * jax.random.normal(k, mean.shape) for mean, scale, k in leaves]
         sampled = rebuild(jax.tree.unflatten(jax.tree.structure(parameters), drawn))
         # In training mode BatchNorm would make each example's loss depend on the others.
-        sampled = nnx_copy(sampled) if is_nnx_module(sampled) else sampled
+        if is_nnx_module(sampled):
+            sampled = nnx_copy(sampled)
         return per_example("losses", losses(sampled, data), n).mean()
 
     return mean_estimate(_GIBBS, jax.lax.map(risk, keys, batch_size=_BATCH))
 
 
-def _leaves(name: str, tree: Any, parameters: Any, check: Callable[[str, Any], Any]) -> list[Any]:
+def _leaves(
+    name: str, tree: PyTree, parameters: PyTree, check: Callable[[str, ArrayLike], Checked]
+) -> list[Checked]:
     """One checked value for each array of `parameters`, from a single number or a tree like it."""
-    structure: Any
-    own_structure: Any
     targets, structure = jax.tree.flatten(parameters)
     if not targets:
         raise ValueError(f"{name} has no parameters. Pass a module or a pytree of arrays.")
     leaves, own_structure = jax.tree.flatten(split_parameters(tree)[0])
-    if jax.tree_util.treedef_is_leaf(own_structure) and len(leaves) == 1 and jnp.ndim(leaves[0]) == 0:
-        leaves, own_structure = leaves * len(targets), structure
+    is_one_leaf = jax.tree_util.treedef_is_leaf(own_structure) and len(leaves) == 1
+    if is_one_leaf and jnp.ndim(leaves[0]) == 0:
+        leaves = leaves * len(targets)
+        own_structure = structure
     fits = (jnp.shape(leaf) in ((), jnp.shape(target)) for leaf, target in zip(leaves, targets, strict=True))
-    if own_structure != structure or not all(fits):
+    if own_structure != structure or not all(fits):  # type: ignore[operator]
         raise ValueError(
             f"{name} is not shaped like the model's parameters. Pass one number, or a tree like them."
         )

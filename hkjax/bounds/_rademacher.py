@@ -2,17 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
 
-from hkjax._checks import as_count, as_key, as_real_array, is_concrete
+from hkjax._checks import array_library, as_count, as_key, as_real_array, is_concrete
 from hkjax._networks.parameters import split_parameters
 from hkjax._promotion import standard_promotion
 from hkjax._roots import safe_norm
+from hkjax._types import Array, ArrayLike, KeyLike, Numeric, PyTree
 from hkjax.bounds._arguments import (
+    Losses,
+    LossRange,
+    Quantity,
     as_data,
     as_delta,
     at_least,
@@ -28,16 +31,17 @@ from hkjax.bounds._uniform import FIXED_CLASS
 
 _NAME = "Rademacher complexity"
 # Sign vectors handled at once, which bounds the memory.
-_FINITE_BATCH, _FITTED_BATCH = 256, 8
+_FINITE_BATCH = 256
+_FITTED_BATCH = 8
 
 
 def rademacher(
-    n: Any,
-    complexity: Any,
-    delta: Any = 0.05,
-    loss_range: Any = None,
+    n: ArrayLike,
+    complexity: Quantity,
+    delta: ArrayLike = 0.05,
+    loss_range: LossRange = None,
     *,
-    lipschitz: Any = 1.0,
+    lipschitz: ArrayLike = 1.0,
     two_sided: bool = False,
 ) -> Bound:
     """sup gap ≤ 2ρR + 3B sqrt(ln(2/δ) / (2n)); with `two_sided`, sup |gap| and 4/δ.
@@ -51,25 +55,31 @@ def rademacher(
         >>> round(float(bounds.rademacher(10_000, 0.02, loss_range=1.0)), 4)
         0.0807
     """
-    n, delta, (width, assumptions) = at_least("n", n, 1), as_delta(delta), bounded_loss(loss_range)
+    n = at_least("n", n, 1)
+    delta = as_delta(delta)
+    width, assumptions = bounded_loss(loss_range)
     if isinstance(complexity, Estimate):
         # Sampling noise can take the estimate of a small complexity below zero.
-        complexity = dataclasses.replace(complexity, value=abs(complexity.value) / 2 + complexity.value / 2)
+        xp = array_library(complexity.value)
+        positive_part = xp.abs(complexity.value) / 2 + complexity.value / 2
+        complexity = dataclasses.replace(complexity, value=positive_part)
     size = at_least("complexity", complexity)
-    sampling = 3 * width * deviation(n, log((4 if two_sided else 2) / delta))
+    num_sides = 2 if two_sided else 1
+    sampling = 3 * width * deviation(n, log(2 * num_sides / delta))
     value = 2 * at_least("lipschitz", lipschitz) * size + sampling
-    quantity, assumptions = "sup |gap|" if two_sided else "sup gap", (*assumptions, FIXED_CLASS)
-    terms = {"rademacher_complexity": size}
+    quantity = "sup |gap|" if two_sided else "sup gap"
+    assumptions += (FIXED_CLASS,)
+    terms: dict[str, Numeric] = {"rademacher_complexity": size}
     return Bound(value, 1 - delta, width, "Rademacher", quantity, assumptions, is_exact(complexity), terms)
 
 
 def linear_class(
-    x: Any,
-    weight_norm: Any,
-    delta: Any = 0.05,
-    loss_range: Any = None,
+    x: ArrayLike,
+    weight_norm: ArrayLike,
+    delta: ArrayLike = 0.05,
+    loss_range: LossRange = None,
     *,
-    lipschitz: Any,
+    lipschitz: ArrayLike,
     two_sided: bool = False,
 ) -> Bound:
     """The `rademacher` bound for the predictions w·x with ‖w‖ ≤ λ, whose complexity is R ≤ λ ‖X‖_F / n.
@@ -95,14 +105,14 @@ def linear_class(
     size = at_least("weight_norm", weight_norm) * data_norm / n
     bound = rademacher(n, size, delta, loss_range, lipschitz=lipschitz, two_sided=two_sided)
     assumptions = (
-        *bound.assumptions[:-1],
+        *bound.assumptions[:-1],  # all but FIXED_CLASS, which the next one spells out
         "weight_norm fixed before the sample",
         "a loss that is that Lipschitz",
     )
     return dataclasses.replace(bound, name="linear class", assumptions=assumptions)
 
 
-def empirical_rademacher(values: Any, key: Any = None, *, num_samples: int = 1024) -> Estimate:
+def empirical_rademacher(values: ArrayLike, key: KeyLike = None, *, num_samples: int = 1024) -> Estimate:
     """An unbiased estimate of E_σ max_h mean_i σ_i values[h, i], for a finite class.
 
     Args:
@@ -120,19 +130,20 @@ def empirical_rademacher(values: Any, key: Any = None, *, num_samples: int = 102
         raise ValueError(f"values has shape {values.shape}. Pass a (models, examples) table.")
     keys = jax.random.split(as_key(key), as_count("num_samples", num_samples, 2))
     # A shift shared by all models leaves the expectation as it is, and only adds noise.
-    return mean_estimate(_NAME, _best_correlations(values - values.mean(axis=0, keepdims=True), keys))
+    centred = values - values.mean(axis=0, keepdims=True)
+    return mean_estimate(_NAME, _best_correlations(centred, keys))
 
 
 def fitted_rademacher(
-    losses: Callable[[Any, Any], Any],
-    model: Any,
-    data: Any,
-    key: Any = None,
+    losses: Losses,
+    model: PyTree,
+    data: PyTree,
+    key: KeyLike = None,
     *,
     optimizer: optax.GradientTransformation | None = None,
     num_steps: int = 200,
     num_samples: int = 16,
-    project: Callable[[Any], Any] | None = None,
+    project: Callable[[PyTree], PyTree] | None = None,
 ) -> Estimate:
     """A lower estimate of E_σ sup_θ mean_i σ_i losses(θ, data)_i, by training θ to fit random signs.
 
@@ -157,11 +168,10 @@ def fitted_rademacher(
         >>> round(float(estimate), 3), estimate.kind
         (0.5, 'lower_estimate')
     """
-    data, num_steps = as_data("data", data), as_count("num_steps", num_steps)
-    n, keys = (
-        count_examples("data", data),
-        jax.random.split(as_key(key), as_count("num_samples", num_samples, 2)),
-    )
+    data = as_data("data", data)
+    num_steps = as_count("num_steps", num_steps)
+    n = count_examples("data", data)
+    keys = jax.random.split(as_key(key), as_count("num_samples", num_samples, 2))
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise TypeError(f"optimizer must be an Optax optimiser such as optax.adam(0.01), got {optimizer!r}.")
     data = jax.tree.map(jnp.asarray, data)
@@ -169,7 +179,7 @@ def fitted_rademacher(
     inside = project or (lambda parameters: parameters)
     start = inside(jax.tree.map(lambda p: jnp.asarray(as_real_array("model", p)), parameters))
 
-    def evaluate(parameters: Any) -> jax.Array:
+    def evaluate(parameters: PyTree) -> Array:
         return per_example("losses", losses(rebuild(parameters), data), n)
 
     # The starting values are subtracted for the same reason as in `empirical_rademacher`.
@@ -177,7 +187,10 @@ def fitted_rademacher(
 
     def fit(key: jax.Array) -> jax.Array:
         signs = jax.random.rademacher(key, (n,), float)
-        misfit = lambda parameters: -jnp.mean(signs * (evaluate(parameters) - baseline))  # noqa: E731
+
+        def misfit(parameters: PyTree) -> jax.Array:
+            return -jnp.mean(signs * (evaluate(parameters) - baseline))
+
         return -_lowest_value(misfit, start, optimizer or optax.adam(0.01), inside, num_steps)
 
     return mean_estimate(_NAME, jax.lax.map(fit, keys, batch_size=_FITTED_BATCH), "lower_estimate")
@@ -193,18 +206,29 @@ def _best_correlations(values: jax.Array, keys: jax.Array) -> jax.Array:
 
 
 def _lowest_value(
-    objective: Callable[[Any], Any], start: Any, optimizer: Any, project: Callable[[Any], Any], num_steps: int
+    objective: Callable[[PyTree], jax.Array],
+    start: PyTree,
+    optimizer: optax.GradientTransformation,
+    project: Callable[[PyTree], PyTree],
+    num_steps: int,
 ) -> jax.Array:
+    """The least value of the objective at the start and after each of the steps."""
     optimizer = optax.with_extra_args_support(optimizer)
 
-    def step(carry: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], jax.Array]:
+    def step(
+        carry: tuple[PyTree, optax.OptState], _: None
+    ) -> tuple[tuple[PyTree, optax.OptState], jax.Array]:
         parameters, state = carry
         value, gradient = jax.value_and_grad(objective)(parameters)
         # A line search, as in L-BFGS, needs the objective too.
         with standard_promotion():
-            extra = {"value": value, "grad": gradient, "value_fn": objective}
-            updates, state = optimizer.update(gradient, state, parameters, **extra)
-        return (project(optax.apply_updates(parameters, updates)), state), value
+            updates, state = optimizer.update(
+                gradient, state, parameters, value=value, grad=gradient, value_fn=objective
+            )
+        parameters = project(optax.apply_updates(parameters, updates))
+        return (parameters, state), value
 
+    # A step reports the value before its update, so one more is needed to see the last.
+    _, values = jax.lax.scan(step, (start, optimizer.init(start)), length=num_steps + 1)
     # An optimiser that runs off to NaN leaves the values before it valid.
-    return jnp.nanmin(jax.lax.scan(step, (start, optimizer.init(start)), length=num_steps + 1)[1])
+    return jnp.nanmin(values)

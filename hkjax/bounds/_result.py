@@ -1,12 +1,12 @@
 """What the classical bounds and their estimators return."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import numpy as np
 
 from hkjax._claims import Claim, Claimed, Result, Statement, is_readable, upper_bound
+from hkjax._types import Array, Numeric
 
 
 @jax.tree_util.register_dataclass
@@ -32,14 +32,14 @@ class Bound(Result):
         ('|gap|', False, 0.95)
     """
 
-    value: Any
-    confidence: Any
-    trivial: Any
+    value: Numeric
+    confidence: Numeric | None
+    trivial: Numeric
     name: str = jax.tree.static()
     quantity: str = jax.tree.static()
     assumptions: tuple[str, ...] = jax.tree.static()
     rigorous: bool = jax.tree.static(default=True)
-    terms: dict[str, Any] = dataclasses.field(default_factory=dict)
+    terms: dict[str, Numeric] = dataclasses.field(default_factory=dict)
 
     @property
     def in_expectation(self) -> bool:
@@ -47,18 +47,18 @@ class Bound(Result):
         return "E[" in self.quantity
 
     @property
-    def vacuous(self) -> Any:
+    def vacuous(self) -> Array | np.bool_ | bool:
         """Whether the bound is no better than the trivial one."""
         return self.value >= self.trivial * (1 - 1e-6)
 
     def _statement(self) -> Statement:
-        return upper_bound(
-            self.value, self.rigorous, None, 1.0 if self.confidence is None else self.confidence
-        )
+        confidence = 1.0 if self.confidence is None else self.confidence
+        return upper_bound(self.value, self.rigorous, None, confidence)
 
     def _headline(self) -> str:
         is_vacuous = is_readable(self.value) and is_readable(self.trivial) and bool(np.all(self.vacuous))
-        return f"{self.name}, on {self.quantity}: {self._statement()}{', vacuous' * is_vacuous}"
+        headline = f"{self.name}, on {self.quantity}: {self._statement()}"
+        return f"{headline}, vacuous" if is_vacuous else headline
 
     def _details(self) -> list[str]:
         return [f"assumes {'; '.join(self.assumptions)}"]
@@ -82,8 +82,8 @@ class Estimate(Claimed):
         Estimate(Rademacher complexity: 1 ± 0, estimate from 1024 draws)
     """
 
-    value: Any
-    stderr: Any
+    value: Numeric
+    stderr: Numeric
     name: str = jax.tree.static()
     kind: str = jax.tree.static()
     num_samples: int = jax.tree.static()
@@ -96,6 +96,7 @@ class Estimate(Claimed):
         return f"{self.name}: {self._statement()} from {self.num_samples} draws"
 
 
-def mean_estimate(name: str, draws: Any, kind: str = "estimate") -> Estimate:
+def mean_estimate(name: str, draws: Array, kind: str = "estimate") -> Estimate:
     """The mean of two or more independent draws."""
-    return Estimate(draws.mean(), draws.std(ddof=1) / len(draws) ** 0.5, name, kind, len(draws))
+    stderr = draws.std(ddof=1) / len(draws) ** 0.5
+    return Estimate(draws.mean(), stderr, name, kind, len(draws))

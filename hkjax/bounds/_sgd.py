@@ -1,10 +1,9 @@
 """Bounds on the expected gap by the stability of stochastic gradient descent."""
 
-from typing import Any
-
 import numpy as np
 
-from hkjax.bounds._arguments import IID, as_loss_range, at_least, bounded_loss, checked, positive
+from hkjax._types import ArrayLike
+from hkjax.bounds._arguments import IID, LossRange, as_loss_range, at_least, bounded_loss, checked, positive
 from hkjax.bounds._result import Bound
 
 _PLAIN_SGD = "plain SGD on examples drawn uniformly, with no momentum or Adam"
@@ -12,7 +11,12 @@ _REGULAR = "that Lipschitz and smooth in the parameters"
 
 
 def sgd_stability(
-    n: Any, step_sizes: Any, loss_range: Any = None, *, lipschitz: Any, smoothness: Any
+    n: ArrayLike,
+    step_sizes: ArrayLike,
+    loss_range: LossRange = None,
+    *,
+    lipschitz: ArrayLike,
+    smoothness: ArrayLike,
 ) -> Bound:
     """|E[gap]| ≤ (2C²/n) Σ α_t, for plain SGD on a convex loss. It is false for neural nets and for Adam.
 
@@ -28,11 +32,9 @@ def sgd_stability(
         >>> round(float(bounds.sgd_stability(1000, [0.1] * 50, lipschitz=1.0, smoothness=0.25)), 4)
         0.01
     """
-    n, lipschitz, smoothness = (
-        at_least("n", n, 1),
-        at_least("lipschitz", lipschitz),
-        at_least("smoothness", smoothness),
-    )
+    n = at_least("n", n, 1)
+    lipschitz = at_least("lipschitz", lipschitz)
+    smoothness = at_least("smoothness", smoothness)
     steps = checked(
         "step_sizes", step_sizes, lambda a: (a >= 0) & (a * smoothness <= 2), "in [0, 2 / smoothness]"
     )
@@ -47,7 +49,13 @@ def sgd_stability(
 
 
 def nonconvex_sgd_stability(
-    n: Any, num_steps: Any, loss_range: Any = None, *, first_step_size: Any, lipschitz: Any, smoothness: Any
+    n: ArrayLike,
+    num_steps: ArrayLike,
+    loss_range: LossRange = None,
+    *,
+    first_step_size: ArrayLike,
+    lipschitz: ArrayLike,
+    smoothness: ArrayLike,
 ) -> Bound:
     """|E[gap]| ≤ B (1 + 1/q) / (n − 1) · (2cC²/B)^(1/(q+1)) T^(q/(q+1)), with q = βc.
 
@@ -66,14 +74,14 @@ def nonconvex_sgd_stability(
         >>> round(float(bound), 4)
         0.04
     """
-    n, steps, (width, assumptions) = (
-        at_least("n", n, 2),
-        at_least("num_steps", num_steps, 1),
-        bounded_loss(loss_range),
-    )
+    n = at_least("n", n, 2)
+    steps = at_least("num_steps", num_steps, 1)
+    width, assumptions = bounded_loss(loss_range)
     c = positive("first_step_size", first_step_size)
     q = positive("smoothness", smoothness) * c
-    scale = (2 * c * positive("lipschitz", lipschitz) ** 2 / width) ** (1 / (q + 1))
+    lipschitz = positive("lipschitz", lipschitz)
+    # The theorem is for a loss in [0, 1]. Dividing the loss by B divides C and β by B, and multiplies c by B.
+    scale = (2 * c * lipschitz**2 / width) ** (1 / (q + 1))
     value = width * (1 + 1 / q) / (n - 1) * scale * steps ** (q / (q + 1))
     assumptions += (_PLAIN_SGD, "step sizes of at most first_step_size / t", f"a loss {_REGULAR}")
     return Bound(value, None, width, "non-convex SGD", "|E[gap]|", assumptions)

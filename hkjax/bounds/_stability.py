@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,7 +9,11 @@ from tqdm import tqdm
 
 from hkjax._checks import as_count, as_key
 from hkjax._claims import Printable
+from hkjax._types import ArrayLike, KeyLike, Numeric, PyTree
 from hkjax.bounds._arguments import (
+    Losses,
+    LossRange,
+    Quantity,
     as_data,
     as_delta,
     at_least,
@@ -26,7 +29,9 @@ from hkjax.bounds._result import Bound, Estimate, mean_estimate
 _ALGORITHM = "a deterministic algorithm that ignores the examples' order and is that stable"
 
 
-def hypothesis_stability(n: Any, stability: Any, delta: Any = 0.05, loss_range: Any = None) -> Bound:
+def hypothesis_stability(
+    n: ArrayLike, stability: Quantity, delta: ArrayLike = 0.05, loss_range: LossRange = None
+) -> Bound:
     """true risk − leave-one-out risk ≤ sqrt((B² + 6Bnβ₁) / (2nδ)). It says nothing of the training risk.
 
     β₁ = `stability` bounds the mean change of the loss on a fresh example when one example is left out.
@@ -42,7 +47,11 @@ def hypothesis_stability(n: Any, stability: Any, delta: Any = 0.05, loss_range: 
 
 
 def pointwise_stability(
-    n: Any, hypothesis: Any, pointwise: Any, delta: Any = 0.05, loss_range: Any = None
+    n: ArrayLike,
+    hypothesis: Quantity,
+    pointwise: Quantity,
+    delta: ArrayLike = 0.05,
+    loss_range: LossRange = None,
 ) -> Bound:
     """gap ≤ sqrt((B² + 6Bn(β₁ + β₂)) / (2nδ)). Neither stability alone bounds the gap.
 
@@ -58,7 +67,9 @@ def pointwise_stability(
     return _by_chebyshev(n, beta, delta, loss_range, "pointwise stability", is_exact(hypothesis, pointwise))
 
 
-def uniform_stability(n: Any, stability: Any, delta: Any = 0.05, loss_range: Any = None) -> Bound:
+def uniform_stability(
+    n: ArrayLike, stability: Quantity, delta: ArrayLike = 0.05, loss_range: LossRange = None
+) -> Bound:
     """gap ≤ 2β + (4nβ + B) sqrt(ln(1/δ) / (2n)).
 
     β = `stability` bounds the change of the loss, on any example and for any sample, when one example
@@ -69,8 +80,11 @@ def uniform_stability(n: Any, stability: Any, delta: Any = 0.05, loss_range: Any
         >>> round(float(bounds.uniform_stability(10_000, 1e-4, loss_range=1.0)), 4)
         0.0614
     """
-    n, delta, (width, assumptions) = at_least("n", n, 1), as_delta(delta), bounded_loss(loss_range)
-    beta, assumptions = at_least("stability", stability), (*assumptions, _ALGORITHM)
+    n = at_least("n", n, 1)
+    delta = as_delta(delta)
+    width, assumptions = bounded_loss(loss_range)
+    assumptions += (_ALGORITHM,)
+    beta = at_least("stability", stability)
     value = 2 * beta + (4 * n * beta + width) * deviation(n, log(1 / delta))
     return Bound(value, 1 - delta, width, "uniform stability", "gap", assumptions, is_exact(stability))
 
@@ -111,11 +125,11 @@ class Stability(Printable):
 
 
 def leave_one_out_stability(
-    train: Callable[[Any], Any],
-    losses: Callable[[Any, Any], Any],
-    data: Any,
-    test_data: Any,
-    key: Any = None,
+    train: Callable[[PyTree], PyTree],
+    losses: Losses,
+    data: PyTree,
+    test_data: PyTree,
+    key: KeyLike = None,
     *,
     num_samples: int | None = None,
     progress: bool = True,
@@ -141,23 +155,30 @@ def leave_one_out_stability(
         >>> round(float(stability.hypothesis), 4)
         0.1667
     """
-    data, test_data = as_data("data", data), as_data("test_data", test_data)
-    n, num_tests = count_examples("data", data), count_examples("test_data", test_data)
+    data = as_data("data", data)
+    test_data = as_data("test_data", test_data)
+    n = count_examples("data", data)
+    num_tests = count_examples("test_data", test_data)
     if n < 2:
         raise ValueError("data has one example, so none is left to train on. Pass at least two.")
     count = n if num_samples is None else min(n, as_count("num_samples", num_samples, 2))
 
-    def evaluate(sample: Any) -> np.ndarray:
+    def evaluate(sample: PyTree) -> np.ndarray:
+        """After training on `sample`, the losses on all n examples and then on the test examples."""
         model = train(sample)
-        on_data, on_tests = losses(model, data), losses(model, test_data)
+        on_data = losses(model, data)
+        on_tests = losses(model, test_data)
         return np.concatenate([per_example("losses", on_data, n), per_example("losses", on_tests, num_tests)])
 
-    full, rows = evaluate(data), []
+    full = evaluate(data)
+    rows = []
     left_out = np.asarray(jax.random.permutation(as_key(key), n))[:count]
     for index in tqdm(left_out, desc="leave one out", delay=2, leave=False, disable=not progress):
         reduced = evaluate(_without(data, index))
         change = np.abs(reduced - full)
-        rows.append((change[n:].mean(), change[index], change.max(), reduced[index]))
+        on_tests = change[n:].mean()
+        on_left_out = change[index]
+        rows.append((on_tests, on_left_out, change.max(), reduced[index]))
     hypothesis, pointwise, largest, risk = np.array(rows).T
     return Stability(
         mean_estimate("hypothesis stability", hypothesis),
@@ -167,11 +188,15 @@ def leave_one_out_stability(
     )
 
 
-def _without(data: Any, index: int) -> Any:
+def _without(data: PyTree, index: int) -> PyTree:
     return jax.tree.map(lambda leaf: np.delete(leaf, index, axis=0), data)
 
 
-def _by_chebyshev(n: Any, beta: Any, delta: Any, loss_range: Any, name: str, rigorous: bool) -> Bound:
-    n, delta, (width, assumptions) = at_least("n", n, 1), as_delta(delta), bounded_loss(loss_range)
+def _by_chebyshev(
+    n: ArrayLike, beta: Numeric, delta: ArrayLike, loss_range: LossRange, name: str, rigorous: bool
+) -> Bound:
+    n = at_least("n", n, 1)
+    delta = as_delta(delta)
+    width, assumptions = bounded_loss(loss_range)
     value = ((width**2 + 6 * width * n * beta) / (2 * n * delta)) ** 0.5
     return Bound(value, 1 - delta, width, name, "gap", (*assumptions, _ALGORITHM), rigorous)

@@ -1,15 +1,15 @@
 """Bounds by concentration, for one model or over a class that is counted or has a VC dimension."""
 
 import math
-from typing import Any
 
-from hkjax.bounds._arguments import IID, as_delta, at_least, bounded_loss, checked, deviation, log
+from hkjax._types import ArrayLike, Numeric
+from hkjax.bounds._arguments import IID, LossRange, as_delta, at_least, bounded_loss, checked, deviation, log
 from hkjax.bounds._result import Bound
 
 FIXED_CLASS = "a class fixed before the sample"
 
 
-def hoeffding(n: Any, delta: Any = 0.05, loss_range: Any = None) -> Bound:
+def hoeffding(n: ArrayLike, delta: ArrayLike = 0.05, loss_range: LossRange = None) -> Bound:
     """|gap| ≤ B sqrt(ln(2/δ) / (2n)), for a model fixed before the sample: a test set, say.
 
     Example:
@@ -17,13 +17,17 @@ def hoeffding(n: Any, delta: Any = 0.05, loss_range: Any = None) -> Bound:
         >>> round(float(bounds.hoeffding(1000, delta=0.05, loss_range=1.0)), 4)
         0.0429
     """
-    n, delta, (width, assumptions) = at_least("n", n, 1), as_delta(delta), bounded_loss(loss_range)
+    n = at_least("n", n, 1)
+    delta = as_delta(delta)
+    width, assumptions = bounded_loss(loss_range)
     value = width * deviation(n, log(2 / delta))
     assumptions += ("a model fixed before the sample",)
     return Bound(value, 1 - delta, width, "Hoeffding", "|gap|", assumptions)
 
 
-def finite_class(n: Any, class_size: Any, delta: Any = 0.05, loss_range: Any = None) -> Bound:
+def finite_class(
+    n: ArrayLike, class_size: ArrayLike, delta: ArrayLike = 0.05, loss_range: LossRange = None
+) -> Bound:
     """sup |gap| ≤ B sqrt(ln(2 |H| / δ) / (2n)), over a class of |H| = `class_size` models.
 
     `class_size` may be an integer of any size, such as `2 ** (32 * num_parameters)`.
@@ -33,14 +37,19 @@ def finite_class(n: Any, class_size: Any, delta: Any = 0.05, loss_range: Any = N
         >>> round(float(bounds.finite_class(10**6, 2**3200, loss_range=1.0)), 4)
         0.0333
     """
-    n, delta, (width, assumptions) = at_least("n", n, 1), as_delta(delta), bounded_loss(loss_range)
-    is_whole = isinstance(class_size, int) and class_size > 1
-    log_size = math.log(class_size) if is_whole else log(at_least("class_size", class_size, 1))
+    n = at_least("n", n, 1)
+    delta = as_delta(delta)
+    width, assumptions = bounded_loss(loss_range)
+    log_size: Numeric
+    if isinstance(class_size, int) and class_size > 1:
+        log_size = math.log(class_size)  # takes integers that overflow a float
+    else:
+        log_size = log(at_least("class_size", class_size, 1))
     value = width * deviation(n, log_size + log(2 / delta))
     return Bound(value, 1 - delta, width, "finite class", "sup |gap|", (*assumptions, FIXED_CLASS))
 
 
-def vc(n: Any, dimension: Any, delta: Any = 0.05, *, two_sided: bool = False) -> Bound:
+def vc(n: ArrayLike, dimension: ArrayLike, delta: ArrayLike = 0.05, *, two_sided: bool = False) -> Bound:
     """sup gap ≤ sqrt(2D ln(en/D) / n) + sqrt(ln(1/δ) / (2n)), for the 0-1 loss and VC dimension D ≤ n.
 
     With `two_sided`, it bounds sup |gap| and has 2/δ for 1/δ.
@@ -50,8 +59,13 @@ def vc(n: Any, dimension: Any, delta: Any = 0.05, *, two_sided: bool = False) ->
         >>> round(float(bounds.vc(10_000, 10)), 4)
         0.138
     """
-    n, delta = at_least("n", n, 1), as_delta(delta)
+    n = at_least("n", n, 1)
+    delta = as_delta(delta)
     dimension = checked("dimension", dimension, lambda d: (d >= 1) & (d <= n), "between 1 and n")
-    value = (2 * dimension * (1 + log(n / dimension)) / n) ** 0.5 + deviation(n, log((1 + two_sided) / delta))
+    # Sauer's lemma: the class labels n examples in at most (en/D)^D ways.
+    capacity = (2 * dimension * (1 + log(n / dimension)) / n) ** 0.5
+    num_sides = 2 if two_sided else 1
+    value = capacity + deviation(n, log(num_sides / delta))
+    quantity = "sup |gap|" if two_sided else "sup gap"
     assumptions = (IID, "the 0-1 loss", f"{FIXED_CLASS}, of at most this VC dimension")
-    return Bound(value, 1 - delta, 1.0, "VC", "sup |gap|" if two_sided else "sup gap", assumptions)
+    return Bound(value, 1 - delta, 1.0, "VC", quantity, assumptions)
