@@ -1,14 +1,13 @@
 """Upper bounds on the Lipschitz constant of a network and of its loss."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._box import Box, as_box, flat_corners
+from hkjax._box import Box, Domain, as_box, flat_corners
 from hkjax._checks import as_constant, is_concrete
 from hkjax._complexity.losses import Loss, Ranges, as_loss
 from hkjax._complexity.operators import chain_lipschitz
@@ -16,20 +15,21 @@ from hkjax._errors import NotApplicableError
 from hkjax._networks.layers import Layer, network_function, read_layers, run_layers
 from hkjax._networks.parameters import is_weights_only
 from hkjax._roots import safe_norm
+from hkjax._types import ActivationLike, Array, ArrayLike, Network, Numeric
 
 # Outputs are enclosed by their values at the centres of at most this many cells.
 _MOST_CELLS = 4096
 
 
 def lipschitz_bound(
-    network: Any,
+    network: Network,
     *,
-    loss: str | None = None,
-    domain: Any = None,
-    teacher: Any = None,
-    teacher_lipschitz: Any = None,
-    input_shape: Any = None,
-    activation: Any = None,
+    loss: str | Loss | None = None,
+    domain: Domain | None = None,
+    teacher: Network | None = None,
+    teacher_lipschitz: ArrayLike | None = None,
+    input_shape: int | Sequence[int] | None = None,
+    activation: ActivationLike = None,
 ) -> jax.Array:
     """An upper bound on the Euclidean Lipschitz constant of a network, or of its loss.
 
@@ -58,12 +58,11 @@ def lipschitz_bound(
         12.0
     """
     box = None if domain is None else as_box(domain)
-    if (
-        input_shape is None
-        and box is not None
-        and (teacher is not None or loss is None or len(box.shape) > 1)
-    ):
-        input_shape = box.shape
+    if input_shape is None and box is not None:
+        # With a loss and no teacher, a flat box may hold x followed by y.
+        holds_only_inputs = teacher is not None or loss is None or len(box.shape) > 1
+        if holds_only_inputs:
+            input_shape = box.shape
     layers = read_layers(network, input_shape=input_shape, activation=activation)
     if teacher is None and teacher_lipschitz is not None:
         raise ValueError("teacher_lipschitz was given without a teacher. Pass the teacher too.")
@@ -73,11 +72,14 @@ def lipschitz_bound(
         return chain_lipschitz(layers)
     rule = as_loss(loss)
     if teacher is None:
-        return _against_labels(layers, rule if rule is loss else _for_box(rule, layers, box), box)
+        # A `Loss`, unlike a name, already says which labels it reads.
+        if rule is not loss:
+            rule = _for_box(rule, layers, box)
+        return _against_labels(layers, rule, box)
     shape = (layers[0].sizes[0],) if input_shape is None else input_shape
     shared_activation = activation if is_weights_only(teacher) else None
-    target = _read_teacher(teacher, teacher_lipschitz, shape, shared_activation)
-    return _against_teacher(layers, rule, box, *target)
+    target, target_constant = _read_teacher(teacher, teacher_lipschitz, shape, shared_activation)
+    return _against_teacher(layers, rule, box, target, target_constant)
 
 
 def _for_box(loss: Loss, layers: list[Layer], box: Box | None) -> Loss:
@@ -91,8 +93,9 @@ def _for_box(loss: Loss, layers: list[Layer], box: Box | None) -> Loss:
 
 
 def _read_teacher(
-    teacher: Any, constant: Any, shape: Any, activation: Any
-) -> tuple[Callable[[Any], Any], Any]:
+    teacher: Network, constant: ArrayLike | None, shape: int | Sequence[int], activation: ActivationLike
+) -> tuple[Callable[[jax.Array], Array], Array]:
+    """The teacher as a function from flat inputs to flat outputs, and its Lipschitz constant."""
     if constant is None:
         layers = read_layers(teacher, input_shape=shape, activation=activation, name="teacher")
         return (lambda x: run_layers(layers, x)), chain_lipschitz(layers)
@@ -102,17 +105,24 @@ def _read_teacher(
 
 
 def _against_teacher(
-    layers: list[Layer], loss: Loss, box: Box | None, teacher: Callable[[Any], Any], teacher_constant: Any
+    layers: list[Layer],
+    loss: Loss,
+    box: Box | None,
+    teacher: Callable[[jax.Array], Array],
+    teacher_constant: Array,
 ) -> jax.Array:
-    constant, (inputs, outputs) = chain_lipschitz(layers), _sizes(layers)
-    if (labels := jax.eval_shape(teacher, jnp.zeros(inputs)).size) != outputs:
+    constant = chain_lipschitz(layers)
+    inputs, outputs = _sizes(layers)
+    labels = jax.eval_shape(teacher, jnp.zeros(inputs)).size
+    if labels != outputs:
         raise ValueError(f"teacher has {labels} outputs but network has {outputs}. Make them equal.")
     if box is None:
         _require_bounded_slopes(loss, (-math.inf, math.inf), "Pass domain, the box of the inputs.")
         ranges = _unbounded(outputs, -math.inf, math.inf)
     else:
         centres, radius = _cells(box.lower.ravel(), box.upper.ravel())
-        p, y = jax.vmap(lambda x: (run_layers(layers, x), teacher(x)))(centres)
+        p, y = jax.vmap(lambda x: (run_layers(layers, x), teacher(x)))(centres)  # each (cells, outputs)
+        # Within a cell, an output differs from that at the centre by at most its constant times the radius.
         ranges = Ranges(
             prediction=jnp.abs(p).max(0) + constant * radius,
             label_low=y.min(0) - teacher_constant * radius,
@@ -124,13 +134,17 @@ def _against_teacher(
 
 
 def _against_labels(layers: list[Layer], loss: Loss, box: Box | None) -> jax.Array:
-    constant, (inputs, outputs) = chain_lipschitz(layers), _sizes(layers)
+    constant = chain_lipschitz(layers)
+    inputs, outputs = _sizes(layers)
     if box is None or box.dim == inputs:
         fix = f"Pass a domain of {inputs + outputs} coordinates (x, then y), or a teacher and a domain."
         _require_bounded_slopes(loss, loss.labels, fix, count=1)
-        slope = safe_norm(loss.slopes(_unbounded(outputs, *loss.labels))[0])
-        # Two probability vectors are at most √2 apart.
-        return constant * (jnp.minimum(slope, math.sqrt(2)) if loss.name == "cross_entropy" else slope)
+        slopes_in_prediction, _ = loss.slopes(_unbounded(outputs, *loss.labels))
+        slope = safe_norm(slopes_in_prediction)
+        if loss.name == "cross_entropy":
+            # Two probability vectors are at most √2 apart.
+            slope = jnp.minimum(slope, math.sqrt(2))
+        return constant * slope
     if box.dim != inputs + outputs:
         raise ValueError(
             f"domain has {box.dim} coordinates, but network has {inputs} inputs and {outputs} outputs. "
@@ -138,37 +152,49 @@ def _against_labels(layers: list[Layer], loss: Loss, box: Box | None) -> jax.Arr
         )
     lower, upper = box.lower.ravel(), box.upper.ravel()
     centres, radius = _cells(lower[:inputs], upper[:inputs])
-    p = jax.vmap(lambda x: run_layers(layers, x))(centres)
-    low, high = p.min(0) - constant * radius, p.max(0) + constant * radius
-    residual = jnp.maximum(high - lower[inputs:], upper[inputs:] - low)
-    ranges = Ranges(jnp.maximum(-low, high), lower[inputs:], upper[inputs:], residual)
+    p = jax.vmap(lambda x: run_layers(layers, x))(centres)  # (cells, outputs)
+    low = p.min(0) - constant * radius
+    high = p.max(0) + constant * radius
+    label_low, label_high = lower[inputs:], upper[inputs:]
+    ranges = Ranges(
+        prediction=jnp.maximum(-low, high),
+        label_low=label_low,
+        label_high=label_high,
+        residual=jnp.maximum(high - label_low, label_high - low),
+    )
     in_prediction, in_label = map(safe_norm, loss.slopes(ranges))
+    # x and y are separate coordinates, so the two parts of the gradient are orthogonal.
     return safe_norm(jnp.stack([in_prediction * constant, in_label]))
 
 
 def _sizes(layers: list[Layer]) -> tuple[int, int]:
     inputs = layers[0].sizes[0]
-    return inputs, jax.eval_shape(lambda x: run_layers(layers, x), jnp.zeros(inputs)).size
+    outputs = jax.eval_shape(lambda x: run_layers(layers, x), jnp.zeros(inputs)).size
+    return inputs, outputs
 
 
-def _unbounded(outputs: int, label_low: float, label_high: float) -> Ranges:
+def _unbounded(outputs: int, label_low: Numeric, label_high: Numeric) -> Ranges:
+    """The ranges where nothing is known of the prediction."""
     return Ranges(*(jnp.full(outputs, float(end)) for end in (math.inf, label_low, label_high, math.inf)))
 
 
-def _require_bounded_slopes(loss: Loss, labels: tuple[float, float], fix: str, count: int = 2) -> None:
+def _require_bounded_slopes(loss: Loss, labels: tuple[Numeric, Numeric], fix: str, count: int = 2) -> None:
+    """Refuse a loss whose slope is unbounded in the prediction or, if `count` is 2, in the label."""
     with jax.ensure_compile_time_eval():
-        if not np.isfinite(loss.slopes(_unbounded(1, *labels))[:count]).all():
+        slopes = loss.slopes(_unbounded(1, *labels))
+        if not np.isfinite(slopes[:count]).all():
             raise NotApplicableError(
                 f"loss has no Lipschitz constant unless its arguments are bounded. {fix}"
             )
 
 
-def _cells(lower: Any, upper: Any) -> tuple[jax.Array, jax.Array]:
+def _cells(lower: Array, upper: Array) -> tuple[jax.Array, jax.Array]:
     """The centres of a regular grid of cells, and the distance from a centre to its corners."""
     dim = len(lower)
-    side = int(_MOST_CELLS ** (1 / dim) + 1e-9)
+    side = int(_MOST_CELLS ** (1 / dim) + 1e-9)  # cells on each axis; a whole root may round to just below
+    # One cell is set apart, since NumPy limits the number of axes.
     indices = np.indices((side,) * dim).reshape(dim, -1).T if side > 1 else np.zeros((1, dim))
     width = jnp.asarray(upper - lower) / side
-    return jnp.asarray(lower)[None] + jnp.asarray(indices + 0.5, width.dtype) * width[None], safe_norm(
-        width
-    ) / 2
+    offsets = jnp.asarray(indices + 0.5, width.dtype) * width[None]  # (cells, dim)
+    centres = jnp.asarray(lower)[None] + offsets
+    return centres, safe_norm(width) / 2

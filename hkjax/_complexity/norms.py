@@ -1,7 +1,6 @@
 """Measures of the weights alone."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +9,16 @@ from hkjax._checks import as_count, as_key, as_positive, as_real_array, check_ch
 from hkjax._complexity.operators import exact_norm, norm_bound, power_norm, spectral_product, unit_norm_sum
 from hkjax._networks.layers import Layer, read_layers
 from hkjax._networks.parameters import is_weights_only, named_kernels
+from hkjax._types import Array, KeyLike, Network
 
 
 def spectral_norms(
-    network: Any, key: Any = None, *, method: str = "exact", num_steps: int = 50, input_shape: Any = None
+    network: Network,
+    key: KeyLike = None,
+    *,
+    method: str = "exact",
+    num_steps: int = 50,
+    input_shape: int | Sequence[int] | None = None,
 ) -> jax.Array:
     """The operator norm of each layer, in the order in which the layers run.
 
@@ -31,15 +36,19 @@ def spectral_norms(
         [3.0, 2.0]
     """
     check_choice("method", method, ("exact", "upper_bound", "power"))
-    num_steps, key = as_count("num_steps", num_steps), as_key(key)
+    num_steps = as_count("num_steps", num_steps)
+    key = as_key(key)
     layers = read_layers(network, input_shape=input_shape)
     if method == "power":
         keys = jax.random.split(key, len(layers))
         return jnp.stack([power_norm(layer, k, num_steps) for layer, k in zip(layers, keys, strict=True)])
-    return jnp.stack([exact_norm(layer) if method == "exact" else norm_bound(layer) for layer in layers])
+    norm = exact_norm if method == "exact" else norm_bound
+    return jnp.stack([norm(layer) for layer in layers])
 
 
-def spectral_complexity(network: Any, *, reference: Any = None, input_shape: Any = None) -> jax.Array:
+def spectral_complexity(
+    network: Network, *, reference: Network | None = None, input_shape: int | Sequence[int] | None = None
+) -> jax.Array:
     """Π s_i · (Σ (b_i / s_i)^(2/3))^(3/2), of Bartlett, Foster and Telgarsky (2017).
 
     s_i is layer i's spectral norm, and b_i the sum over its output units of the Euclidean norms of
@@ -59,10 +68,11 @@ def spectral_complexity(network: Any, *, reference: Any = None, input_shape: Any
     layers = read_layers(network, input_shape=input_shape)
     references = read_references(reference, layers, input_shape)
     unit_sums = [unit_norm_sum(layer, other) for layer, other in zip(layers, references, strict=True)]
-    return spectral_product(jnp.stack([norm_bound(layer) for layer in layers]), jnp.stack(unit_sums))
+    norms = [norm_bound(layer) for layer in layers]
+    return spectral_product(jnp.stack(norms), jnp.stack(unit_sums))
 
 
-def frobenius_norm(network: Any, *, input_shape: Any = None) -> jax.Array:
+def frobenius_norm(network: Network, *, input_shape: int | Sequence[int] | None = None) -> jax.Array:
     """Σ ‖W_i‖_F², over the kernels as the model holds them. It is a sum of squares, with no root.
 
     Biases and normalisation scales do not enter. Any architecture is covered.
@@ -75,7 +85,9 @@ def frobenius_norm(network: Any, *, input_shape: Any = None) -> jax.Array:
     return _sum_of_squares(list(_kernels(network, input_shape, "network").values()))
 
 
-def distance_to_init(network: Any, initial: Any, *, input_shape: Any = None) -> jax.Array:
+def distance_to_init(
+    network: Network, initial: Network, *, input_shape: int | Sequence[int] | None = None
+) -> jax.Array:
     """Σ ‖W_i − W_i⁰‖_F², over the kernels as the models hold them, with no root.
 
     Any architecture is covered. Training changes an NNX module in place, so keep `nnx.clone(model)`.
@@ -85,11 +97,14 @@ def distance_to_init(network: Any, initial: Any, *, input_shape: Any = None) -> 
         >>> float(complexity.distance_to_init([([[3, 0]], None)], [([[1, 1]], None)]))
         5.0
     """
-    now, then = _kernels(network, input_shape, "network"), _kernels(initial, input_shape, "initial")
+    now = _kernels(network, input_shape, "network")
+    then = _kernels(initial, input_shape, "initial")
     if now.keys() != then.keys():
         # The two are held differently, so only their order can pair the kernels.
-        now, then = _in_order(network, input_shape, "network"), _in_order(initial, input_shape, "initial")
-    shapes, initial_shapes = ({path: kernel.shape for path, kernel in side.items()} for side in (now, then))
+        now = _in_order(network, input_shape, "network")
+        then = _in_order(initial, input_shape, "initial")
+    shapes = {path: kernel.shape for path, kernel in now.items()}
+    initial_shapes = {path: kernel.shape for path, kernel in then.items()}
     if shapes != initial_shapes:
         raise ValueError(
             f"initial has kernels shaped {list(initial_shapes.values())} but network has "
@@ -98,7 +113,7 @@ def distance_to_init(network: Any, initial: Any, *, input_shape: Any = None) -> 
     return _sum_of_squares([now[path] - then[path] for path in now])
 
 
-def path_norm(network: Any, *, input_shape: Any = None) -> jax.Array:
+def path_norm(network: Network, *, input_shape: int | Sequence[int] | None = None) -> jax.Array:
     """Σ over the paths from an input to an output of Π w², with no root. Exact.
 
     Biases and activations do not enter, and a path may pass through any entry of a pooling window.
@@ -109,13 +124,16 @@ def path_norm(network: Any, *, input_shape: Any = None) -> jax.Array:
         13.0
     """
     layers = read_layers(network, input_shape=input_shape)
+    # For each unit, the sum over the paths that reach it.
     paths = jnp.ones(layers[0].sizes[0])
     for layer in layers:
         paths = layer.activation.count_paths(layer.squared(paths))
     return paths.sum()
 
 
-def ranks(network: Any, *, rtol: float | None = None, input_shape: Any = None) -> jax.Array:
+def ranks(
+    network: Network, *, rtol: float | None = None, input_shape: int | Sequence[int] | None = None
+) -> jax.Array:
     """Each layer's numerical rank: the number of singular values above `rtol` times the largest.
 
     `rtol` defaults to the layer's longer side times the machine epsilon, as in NumPy.
@@ -128,7 +146,9 @@ def ranks(network: Any, *, rtol: float | None = None, input_shape: Any = None) -
     return jnp.stack([_rank(layer, rtol) for layer in read_layers(network, input_shape=input_shape)])
 
 
-def kernel_dimensions(network: Any, *, rtol: float | None = None, input_shape: Any = None) -> jax.Array:
+def kernel_dimensions(
+    network: Network, *, rtol: float | None = None, input_shape: int | Sequence[int] | None = None
+) -> jax.Array:
     """The dimension of each layer's null space: its number of inputs less its rank. See `ranks`.
 
     Example:
@@ -140,13 +160,16 @@ def kernel_dimensions(network: Any, *, rtol: float | None = None, input_shape: A
     return jnp.stack([layer.sizes[0] - _rank(layer, rtol) for layer in layers])
 
 
-def read_references(reference: Any, layers: Sequence[Layer], input_shape: Any) -> Sequence[Layer | None]:
+def read_references(
+    reference: Network | None, layers: Sequence[Layer], input_shape: int | Sequence[int] | None
+) -> Sequence[Layer | None]:
     """The reference network's layer for each of the layers."""
     if reference is None:
         return [None] * len(layers)
     shape = None if is_weights_only(reference) else input_shape
     references = read_layers(reference, input_shape=shape, name="reference")
-    sizes, reference_sizes = ([layer.sizes for layer in side] for side in (layers, references))
+    sizes = [layer.sizes for layer in layers]
+    reference_sizes = [layer.sizes for layer in references]
     if sizes != reference_sizes:
         raise ValueError(
             f"reference has layers of sizes {reference_sizes} but network has {sizes}. Make them the same."
@@ -156,20 +179,23 @@ def read_references(reference: Any, layers: Sequence[Layer], input_shape: Any) -
 
 def _rank(layer: Layer, rtol: float | None) -> jax.Array:
     values = jnp.linalg.svd(jax.lax.stop_gradient(jnp.asarray(layer.kernel)), compute_uv=False)
-    default = max(layer.sizes) * float(jnp.finfo(values.dtype).eps)
-    return jnp.sum(values > (default if rtol is None else as_positive("rtol", rtol)) * values[0])
+    if rtol is None:
+        tolerance = max(layer.sizes) * float(jnp.finfo(values.dtype).eps)
+    else:
+        tolerance = as_positive("rtol", rtol)
+    return jnp.sum(values > tolerance * values[0])
 
 
-def _kernels(network: Any, input_shape: Any, name: str) -> dict[str, Any]:
+def _kernels(network: Network, input_shape: int | Sequence[int] | None, name: str) -> dict[str, Array]:
     kernels = named_kernels(network, name) or _in_order(network, input_shape, name)
     return {path: as_real_array(f"{name}{path}", kernel) for path, kernel in kernels.items()}
 
 
-def _in_order(network: Any, input_shape: Any, name: str) -> dict[str, Any]:
+def _in_order(network: Network, input_shape: int | Sequence[int] | None, name: str) -> dict[str, Array]:
     layers = read_layers(network, input_shape=input_shape, name=name)
     kernels = [layer.weights for layer in layers if layer.weights is not None]
     return {f"[{index}]": kernel for index, kernel in enumerate(kernels)}
 
 
-def _sum_of_squares(arrays: list[Any]) -> jax.Array:
+def _sum_of_squares(arrays: list[Array]) -> jax.Array:
     return jnp.asarray(sum((array**2).sum() for array in arrays))

@@ -1,8 +1,5 @@
 """Measures of a network on labelled examples."""
 
-from collections.abc import Callable
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -15,9 +12,10 @@ from hkjax._errors import UnsuitableFunctionError
 from hkjax._jaxpr.tracing import as_program
 from hkjax._networks.layers import network_function, shape_errors
 from hkjax._networks.parameters import is_weights_only, read_pairs, split_parameters
+from hkjax._types import ActivationLike, Array, ArrayLike, LossLike, Network
 
 
-def margins(network: Any, x: Any, y: Any, *, activation: Any = None) -> jax.Array:
+def margins(network: Network, x: ArrayLike, y: ArrayLike, *, activation: ActivationLike = None) -> jax.Array:
     """Each example's margin: the true class's output less the largest other one. Positive if correct.
 
     With one output f it is f for the label 1, and −f for the label 0 or −1. Any architecture is covered.
@@ -39,13 +37,16 @@ def margins(network: Any, x: Any, y: Any, *, activation: Any = None) -> jax.Arra
         raise ValueError(f"y has shape {y.shape}. Pass one class index for each example, not one-hot rows.")
     if outputs.shape[1] == 1:
         y = _checked_labels(y.ravel(), -1, 1)
-        return outputs[:, 0] * (2 * jnp.maximum(y, 0) - 1).astype(outputs.dtype)
+        signs = 2 * jnp.maximum(y, 0) - 1
+        return outputs[:, 0] * signs.astype(outputs.dtype)
     one_hot = _one_hot(y.ravel(), outputs.shape[1]).astype(outputs.dtype)
-    return jnp.sum(one_hot * outputs, axis=1) - jnp.where(one_hot == 1, -jnp.inf, outputs).max(axis=1)
+    own = jnp.sum(one_hot * outputs, axis=1)
+    best_other = jnp.where(one_hot == 1, -jnp.inf, outputs).max(axis=1)
+    return own - best_other
 
 
 def fisher_rao(
-    network: Any, x: Any, y: Any, loss: str | Callable[[Any, Any], Any], *, activation: Any = None
+    network: Network, x: ArrayLike, y: ArrayLike, loss: LossLike, *, activation: ActivationLike = None
 ) -> jax.Array:
     """The mean over the examples of ⟨θ, ∇_θ loss_i⟩², with θ all parameters, biases included. Exact.
 
@@ -68,9 +69,11 @@ def fisher_rao(
     if (not callable(loss) and as_loss(loss).is_for_classes) or is_text(y):
         y = as_class_indices("y", y, outputs)
     labels = as_labels("y", y, len(inputs))
-    # A loss of the caller's may index by integer labels.
-    labels = jnp.asarray(np.asarray(y) if is_concrete(y) else y) if callable(loss) else labels
-    parameters, rebuild = split_parameters(read_pairs(network) if is_weights_only(network) else network)
+    if callable(loss):
+        # A loss of the caller's may index by integer labels.
+        labels = jnp.asarray(np.asarray(y) if is_concrete(y) else y)
+    model = read_pairs(network) if is_weights_only(network) else network
+    parameters, rebuild = split_parameters(model)
     if not jax.tree.leaves(parameters):
         raise UnsuitableFunctionError(
             "network hides its parameters. Pass the module (for Linen, module.bind(variables))."
@@ -83,13 +86,13 @@ def fisher_rao(
 
     # The derivative along the ray through θ is ⟨θ, ∇ loss⟩. Its precision also widens bfloat16.
     one = jnp.ones((), jnp.result_type(float))
-    check_forward_mode(
-        blocking_steps(as_program(jax.make_jaxpr(losses)(one)).graph), "use another measure", "network"
-    )
-    return jnp.mean(jax.jvp(losses, (one,), (one,))[1] ** 2)
+    graph = as_program(jax.make_jaxpr(losses)(one)).graph
+    check_forward_mode(blocking_steps(graph), "use another measure", "network")
+    _, derivatives = jax.jvp(losses, (one,), (one,))
+    return jnp.mean(derivatives**2)
 
 
-def _predict(network: Any, x: Any, activation: Any) -> jax.Array:
+def _predict(network: Network, x: Array, activation: ActivationLike) -> jax.Array:
     f = network_function(network, activation)
     try:
         with jax.default_matmul_precision("highest"):
@@ -99,29 +102,34 @@ def _predict(network: Any, x: Any, activation: Any) -> jax.Array:
     return outputs.astype(np.float64 if outputs.dtype == np.float64 else np.float32)
 
 
-def _losses(loss: Any, predictions: jax.Array, labels: Any) -> jax.Array:
+def _losses(loss: LossLike, predictions: jax.Array, labels: Array) -> jax.Array:
     if callable(loss):
         return jax.vmap(lambda p, y: jnp.sum(loss(p, y)))(predictions, labels)
-    predictions, labels = predictions.reshape(len(labels), -1), labels.reshape(len(labels), -1)
-    if loss == "cross_entropy" and labels.shape[1] == 1 < predictions.shape[1]:
+    predictions = predictions.reshape(len(labels), -1)
+    labels = labels.reshape(len(labels), -1)
+    rule = as_loss(loss)
+    are_class_indices = labels.shape[1] == 1 and predictions.shape[1] > 1
+    if loss == "cross_entropy" and are_class_indices:
         labels = _one_hot(labels[:, 0], predictions.shape[1])
     else:
-        loss = as_loss(loss).for_labels("y", labels)
+        rule = rule.for_labels("y", labels)
     if labels.shape != predictions.shape:
         raise ValueError(
             f"y has {labels.shape[1]} values for each example but network has {predictions.shape[1]} "
             "outputs. Make them equal."
         )
-    return jax.vmap(as_loss(loss).value)(predictions, jnp.asarray(labels, predictions.dtype))
+    return jax.vmap(rule.value)(predictions, jnp.asarray(labels, predictions.dtype))
 
 
-def _one_hot(y: Any, num_classes: int) -> jax.Array:
-    y = _checked_labels(y, -1 if num_classes == 2 else 0, num_classes - 1)[:, None]
-    # Subtracting y from itself carries the NaN that marks a bad traced label.
-    return (jnp.maximum(y, 0) == jnp.arange(num_classes, dtype=y.dtype)[None]).astype(y.dtype) + (y - y)
+def _one_hot(y: Array, num_classes: int) -> jax.Array:
+    lowest = -1 if num_classes == 2 else 0  # two classes may be labelled −1 and 1
+    column = _checked_labels(y, lowest, num_classes - 1)[:, None]
+    is_class = jnp.maximum(column, 0) == jnp.arange(num_classes, dtype=column.dtype)[None]
+    # Subtracting the labels from themselves carries the NaN that marks a bad traced one.
+    return is_class.astype(column.dtype) + (column - column)
 
 
-def _checked_labels(y: Any, lowest: int, highest: int) -> jax.Array:
+def _checked_labels(y: Array, lowest: int, highest: int) -> jax.Array:
     is_label = (y >= lowest) & (y <= highest) & (y == y.round())
     if is_concrete(y) and not is_label.all():
         raise ValueError(f"y must hold whole numbers from {lowest} to {highest}, got {y[~is_label][0]}.")
