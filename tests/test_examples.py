@@ -33,6 +33,10 @@ def test_penalty_page_fits_its_data():
     assert np.mean((names["model"](names["x"])[:, 0] - names["y"]) ** 2) < 0.05
 
 
+def test_architecture_page_adds_an_analysis():
+    assert run_examples("docs/architecture.md")["degree"] == 3
+
+
 def test_demo_on_real_data(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["hkjax", "--data", "diabetes", "--steps", "100"])
     demo.main()

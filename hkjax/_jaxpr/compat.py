@@ -91,8 +91,7 @@ def written_as(eqn: core.JaxprEqn) -> str | None:
         name = library_function(eqn.params)
         name = name if name in _public_functions().values() else None
     # The frames run outwards, up to the user's own.
-    traceback = eqn.source_info.traceback
-    for frame in [] if traceback is None else traceback.frames:
+    for frame in getattr(eqn.source_info.traceback, "frames", ()):
         if not frame.file_name.startswith(_LIBRARIES):
             break
         name = _public_functions().get((frame.file_name, frame.function_name), name)

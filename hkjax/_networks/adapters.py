@@ -1,10 +1,12 @@
 """Models as plain functions of one example, in evaluation mode."""
 
+from __future__ import annotations
+
 import inspect
 import operator
 import sys
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeGuard, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,11 +14,19 @@ import jax.numpy as jnp
 from hkjax._jaxpr.builder import as_program
 from hkjax._jaxpr.graph import Graph
 from hkjax._networks import evaluation, train_states
+from hkjax._types import ArrayLike, Function, PyTree, TrainState
+
+if TYPE_CHECKING:
+    from flax import linen, nnx
 
 _BATCH_SIZES = (1009, 1013, 1019)
 
 
-def from_flax(module: Any, variables: Any = None, **call_kwargs: Any) -> Callable[[Any], jax.Array]:
+def from_flax(
+    module: nnx.Module | linen.Module | TrainState,
+    variables: Mapping[str, PyTree] | None = None,
+    **call_kwargs: object,
+) -> Function:
     """Turn a Flax NNX or Linen module into a function of one example, in evaluation mode.
 
     Dropout is off and BatchNorm uses its running statistics. The module's mode, statistics and
@@ -38,23 +48,27 @@ def from_flax(module: Any, variables: Any = None, **call_kwargs: Any) -> Callabl
         >>> f(jnp.ones(3)).shape
         (2,)
     """
-    module = train_states.unwrap(module)
-    if is_linen_module(module):
-        return _linen_function(module, variables, call_kwargs)
-    if not (is_nnx_module(module) or train_states.is_train_state(module)):
+    model = train_states.unwrap(module)
+    if is_linen_module(model):
+        return _linen_function(model, variables, call_kwargs)
+    if not (is_nnx_module(model) or train_states.is_train_state(model)):
         raise TypeError(
             f"module must be a Flax NNX or Linen module, or a TrainState; got {type(module).__name__}. "
             "Plain functions and Equinox modules need no adapter: pass them as they are."
         )
     if variables is not None:
         raise ValueError("variables is for Linen: an NNX module holds its own weights. Leave it out.")
-    if is_nnx_module(module):
-        return _nnx_function(module, call_kwargs)
-    kwargs = evaluation.with_flags(module.apply_fn, call_kwargs)
-    return _applied(module.apply_fn, train_states.linen_variables(module), kwargs)
+    if is_nnx_module(model):
+        return _nnx_function(model, call_kwargs)
+    apply = vars(model)["apply_fn"]
+    return _applied(
+        apply,
+        train_states.linen_variables(cast(TrainState, model)),
+        evaluation.with_flags(apply, call_kwargs),
+    )
 
 
-def as_function(f: Any, name: str = "f") -> Callable[[Any], Any]:
+def as_function(f: object, name: str = "f") -> Function:
     """A function of one example from whatever the public calls accept as one."""
     if is_nnx_module(f) or train_states.is_train_state(f) or (is_linen_module(f) and f.scope is not None):
         return from_flax(f)
@@ -70,22 +84,22 @@ def as_function(f: Any, name: str = "f") -> Callable[[Any], Any]:
     return f
 
 
-def is_nnx_module(value: Any) -> bool:
+def is_nnx_module(value: object) -> TypeGuard[nnx.Module]:
     """Whether the value is a Flax NNX module."""
     return _is_module_of("flax.nnx", value)
 
 
-def is_linen_module(value: Any) -> bool:
+def is_linen_module(value: object) -> TypeGuard[linen.Module]:
     """Whether the value is a Flax Linen module."""
     return _is_module_of("flax.linen", value)
 
 
-def _is_module_of(library: str, value: Any) -> bool:
+def _is_module_of(library: str, value: object) -> bool:
     # No instance can exist unless its library is loaded already.
     return library in sys.modules and isinstance(value, sys.modules[library].Module)
 
 
-def _nnx_function(module: Any, call_kwargs: dict[str, Any]) -> Callable[[Any], Any]:
+def _nnx_function(module: nnx.Module, call_kwargs: dict[str, object]) -> Function:
     from flax import nnx
 
     if not callable(module):
@@ -93,10 +107,10 @@ def _nnx_function(module: Any, call_kwargs: dict[str, Any]) -> Callable[[Any], A
     kwargs = evaluation.with_flags(module.__call__, call_kwargs)
     needs_rngs = "rngs" not in kwargs and _needs_rngs(module)
 
-    def function(x: Any) -> Any:
+    def function(x: ArrayLike) -> PyTree:
         used_streams: list[bool] = []
 
-        def call(x: jax.Array) -> Any:
+        def call(x: jax.Array) -> PyTree:
             # Copied inside the call, so that it sees traced weights and absorbs any mutation.
             copy = evaluation.nnx_copy(module)
             own = {"rngs": nnx.Rngs(0)} if needs_rngs else {}
@@ -121,17 +135,17 @@ def _nnx_function(module: Any, call_kwargs: dict[str, Any]) -> Callable[[Any], A
     return function
 
 
-def _needs_rngs(module: Any) -> bool:
+def _needs_rngs(module: nnx.Module) -> bool:
     """Whether the module takes `rngs`, and it or a module inside it has no default for them."""
 
-    def parameter(each: Any) -> inspect.Parameter | None:
+    def parameter(each: nnx.Module) -> inspect.Parameter | None:
         return inspect.signature(each.__call__).parameters.get("rngs") if callable(each) else None
 
     taken = filter(None, map(parameter, evaluation.nnx_modules(module)))
     return parameter(module) is not None and any(each.default is each.empty for each in taken)
 
 
-def _linen_function(module: Any, variables: Any, call_kwargs: dict[str, Any]) -> Callable[[Any], Any]:
+def _linen_function(module: linen.Module, variables: object, call_kwargs: dict[str, object]) -> Function:
     if variables is None and module.scope is not None:
         module, variables = module.unbind()
     if not isinstance(variables, Mapping):
@@ -145,17 +159,22 @@ def _linen_function(module: Any, variables: Any, call_kwargs: dict[str, Any]) ->
     return _applied(module.apply, variables, kwargs)
 
 
-def _applied(apply: Callable[..., Any], variables: Any, kwargs: dict[str, Any]) -> Callable[[Any], Any]:
+def _applied(apply: Function, variables: Mapping[str, PyTree], kwargs: dict[str, object]) -> Function:
     from flax import linen
 
-    def function(x: Any) -> Any:
-        modules = []
+    def function(x: ArrayLike) -> PyTree:
+        modules: list[linen.Module] = []
 
-        def intercept(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        def intercept(
+            method: Function,
+            args: tuple[object, ...],
+            kwargs: dict[str, object],
+            context: linen.module.InterceptorContext,
+        ) -> PyTree:
             modules.append(context.module)
             return evaluation.force_linen_layer(method, args, kwargs, context)
 
-        def call(x: jax.Array) -> Any:
+        def call(x: jax.Array) -> PyTree:
             with linen.intercept_methods(intercept):
                 return apply(variables, x, **kwargs)
 
@@ -165,21 +184,21 @@ def _applied(apply: Callable[..., Any], variables: Any, kwargs: dict[str, Any]) 
 
 
 def _call_on_one_example(
-    call: Callable[[jax.Array], Any],
+    call: Function,
     x: jax.Array,
-    modules: list[Any],
+    modules: Sequence[object],
     check: Callable[[Graph], None] = lambda graph: None,
-) -> Any:
+) -> PyTree:
     """The module's result for one example, if its computation is one of evaluation."""
 
-    def traced(shape: tuple[int, ...]) -> tuple[Graph, Any]:
+    def traced(shape: tuple[int, ...]) -> tuple[Graph, PyTree]:
         example = jax.eval_shape(lambda x: jnp.broadcast_to(x, shape), x)
         jaxpr, shapes = jax.make_jaxpr(lambda inputs: call(inputs), return_shape=True)(example)
         graph = as_program(jaxpr).graph
         check(graph)
         return graph, shapes
 
-    def as_it_is() -> Any:
+    def as_it_is() -> PyTree:
         traced(x.shape)
         return call(x)
 

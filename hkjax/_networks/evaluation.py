@@ -1,12 +1,19 @@
 """Putting Flax modules in evaluation mode, and telling from their computation when that has failed."""
 
+from __future__ import annotations
+
 import functools
 import inspect
-from collections.abc import Callable, Iterable
-from typing import Any
+import types
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, cast
 
 from hkjax._errors import TrainingModeError
 from hkjax._jaxpr.graph import Graph
+from hkjax._types import Function, PyTree
+
+if TYPE_CHECKING:
+    from flax import linen, nnx
 
 # The names by which Flax code conventionally selects its mode, with their values in evaluation.
 FLAGS = {
@@ -19,20 +26,20 @@ FLAGS = {
 _LAYER_FLAGS = ("deterministic", "use_running_average")
 
 
-def with_flags(method: Callable[..., Any], call_kwargs: dict[str, Any]) -> dict[str, Any]:
+def with_flags(method: Function, call_kwargs: dict[str, object]) -> dict[str, object]:
     """The arguments, with the evaluation value of each flag that the method takes and they leave out."""
     accepted = inspect.signature(method).parameters
     return {name: value for name, value in FLAGS.items() if name in accepted} | call_kwargs
 
 
-def nnx_modules(module: Any) -> list[Any]:
+def nnx_modules(module: nnx.Module) -> list[nnx.Module]:
     """An NNX module and those inside it."""
     from flax import nnx
 
     return [node for _, node in nnx.iter_graph(module) if isinstance(node, nnx.Module)]
 
 
-def nnx_copy(module: Any) -> Any:
+def nnx_copy(module: nnx.Module) -> Function:
     """A copy in evaluation mode, whose Flax layers stay in it whatever flags they are called with."""
     from flax import nnx
 
@@ -41,20 +48,29 @@ def nnx_copy(module: Any) -> Any:
     for layer in nnx_modules(copy):
         if isinstance(layer, nnx.BatchNorm | nnx.Dropout | nnx.MultiHeadAttention):
             object.__setattr__(layer, "__class__", _always_evaluating(type(layer)))
-    return copy
+    return cast(Function, copy)
 
 
 @functools.cache
-def _always_evaluating(layer_class: Any) -> type:
-    @functools.wraps(layer_class.__call__)
-    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+def _always_evaluating(layer_class: type[nnx.BatchNorm | nnx.Dropout | nnx.MultiHeadAttention]) -> type:
+    original: Function = layer_class.__call__
+
+    @functools.wraps(original)
+    def call(self: nnx.Module, *args: object, **kwargs: object) -> PyTree:
         forced = {name: True for name in _LAYER_FLAGS if name in kwargs}
-        return layer_class.__call__(self, *args, **(kwargs | forced))
+        return original(self, *args, **(kwargs | forced))
 
-    return type(layer_class)(layer_class.__name__, (layer_class,), {"__call__": call})
+    return types.new_class(
+        layer_class.__name__, (layer_class,), exec_body=lambda own: own.update(__call__=call)
+    )
 
 
-def force_linen_layer(method: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+def force_linen_layer(
+    method: Function,
+    args: tuple[object, ...],
+    kwargs: dict[str, object],
+    context: linen.module.InterceptorContext,
+) -> PyTree:
     """An interceptor that switches Linen's own layers to evaluation, even where training is hard-coded."""
     layer = context.module
     flags = [name for name in _LAYER_FLAGS if hasattr(layer, name)]
@@ -88,7 +104,7 @@ def draws_random_numbers(graph: Graph) -> bool:
     return any(step.name in ("random_bits", "random_gamma") for step in graph.main.all_steps())
 
 
-def training_mode_error(symptom: str, way_out: str, modules: Iterable[Any]) -> TrainingModeError:
+def training_mode_error(symptom: str, way_out: str, modules: Iterable[object]) -> TrainingModeError:
     """The refusal of a module that still acts as in training, naming the flags that may be the cause."""
     flags = {
         f"{name}={parameter.default!r} of {type(module).__name__}.__call__"

@@ -11,10 +11,8 @@ computes the network on `x.ravel()`.
 import dataclasses
 import functools
 import math
-import numbers
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +26,7 @@ from hkjax._networks.affine_maps import Affine, dense_step, read_steps
 from hkjax._networks.blocks import UnsupportedArchitectureError, trace_blocks
 from hkjax._networks.parameters import is_weights_only, named_kernels, read_pairs
 from hkjax._networks.train_states import is_train_state
+from hkjax._types import ActivationLike, Array, Function, Network
 
 # The most entries for which a convolution is written out as a matrix.
 MATRIX_LIMIT = 2**22
@@ -46,7 +45,7 @@ class Layer:
         return self.steps[0].sizes[0], self.steps[-1].sizes[1]
 
     @property
-    def weights(self) -> Any:
+    def weights(self) -> Array | None:
         """The trained array as the model holds it, or None for a layer that only rescales."""
         return self._core.weights
 
@@ -66,7 +65,7 @@ class Layer:
         return any(step.shift is not None and step.kind != "move" for step in self.steps)
 
     @functools.cached_property
-    def kernel(self) -> Any:
+    def kernel(self) -> Array:
         """The (in, out) matrix of the whole affine map, with rescalings such as BatchNorm folded in."""
         if not self.has_kernel:
             raise TooLargeError(
@@ -74,11 +73,10 @@ class Layer:
                 f"too large to write out as a matrix (the limit is {MATRIX_LIMIT} entries). "
                 "Use a smaller input_shape; for spectral norms, method='upper_bound' or 'power' also work."
             )
-        if not self.is_dense:
+        if (matrix := self._core.matrix) is None:
             jacobian = jax.jacfwd if self.sizes[0] <= self.sizes[1] else jax.jacrev
             return jacobian(self.linear)(jnp.zeros(self.sizes[0])).T
         index = next(index for index, step in enumerate(self.steps) if step is self._core)
-        matrix = self._core.matrix
         for step in (step for step in self.steps[index + 1 :] if step.kind != "shift"):
             matrix = jax.vmap(step.linear)(matrix)
         for step in (step for step in reversed(self.steps[:index]) if step.kind != "shift"):
@@ -87,22 +85,22 @@ class Layer:
         return matrix
 
     @functools.cached_property
-    def bias(self) -> Any:
+    def bias(self) -> Array:
         """The affine map's value at zero, shaped (out,)."""
         bias = None
         for step in self.steps:
             bias = step.shift if bias is None else step(_broadcast(bias, step.sizes[0]))
         return np.zeros(self.sizes[1], np.float32) if bias is None else _broadcast(bias, self.sizes[1])
 
-    def linear(self, x: Any) -> Any:
+    def linear(self, x: Array) -> Array:
         """`x @ kernel`, without forming the kernel."""
         return functools.reduce(lambda y, step: step.linear(y), self.steps, x)
 
-    def squared(self, x: Any) -> Any:
+    def squared(self, x: Array) -> Array:
         """The linear map with each weight squared."""
         return functools.reduce(lambda y, step: step.squared(y), self.steps, x)
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Array) -> Array:
         """The layer, activation included, on one flattened example."""
         return self.activation.apply(functools.reduce(lambda y, step: step(y), self.steps, x))
 
@@ -112,7 +110,12 @@ class Layer:
 
 
 def read_layers(
-    network: Any, *, input_shape: Any = None, activation: Any = None, name: str = "network", x64: bool = False
+    network: Network,
+    *,
+    input_shape: int | Sequence[int] | None = None,
+    activation: ActivationLike = None,
+    name: str = "network",
+    x64: bool = False,
 ) -> list[Layer]:
     """The layers of a network, in the order in which they run. Works under jit, grad and vmap.
 
@@ -145,7 +148,7 @@ def read_layers(
         return _assemble(read_steps(blocks), math.prod(shape), name)
 
 
-def network_function(network: Any, activation: Any = None, name: str = "network") -> Callable[[Any], Any]:
+def network_function(network: Network, activation: ActivationLike = None, name: str = "network") -> Function:
     """Any network as a function of one example."""
     if is_weights_only(network):
         layers = _assumed_layers(network, None, activation, name)
@@ -168,26 +171,31 @@ def shape_errors() -> tuple[type[Exception], ...]:
     return (TypeError,) if flax_errors is None else (TypeError, flax_errors.ScopeParamShapeError)
 
 
-def run_layers(layers: Sequence[Layer], x: Any) -> Any:
+def run_layers(layers: Sequence[Layer], x: Array) -> Array:
     """The flattened output for one example."""
     if jnp.size(x) != layers[0].sizes[0]:
         raise ValueError(
             f"x has examples of shape {jnp.shape(x)}, but the network takes {layers[0].sizes[0]} inputs."
         )
-    return functools.reduce(lambda y, layer: layer(y), layers, jnp.ravel(x))
+    x = jnp.ravel(x)
+    for layer in layers:
+        x = layer(x)
+    return x
 
 
-def _broadcast(vector: Any, size: int) -> Any:
-    xp: Any = np if isinstance(vector, np.ndarray) else jnp
+def _broadcast(vector: Array, size: int) -> Array:
+    xp = np if isinstance(vector, np.ndarray) else jnp
     return vector if vector.shape == (size,) else xp.broadcast_to(vector, (size,))
 
 
-def _as_shape(input_shape: Any) -> tuple[int, ...]:
-    sides = (input_shape,) if isinstance(input_shape, numbers.Number) else input_shape
+def _as_shape(input_shape: int | Sequence[int]) -> tuple[int, ...]:
+    sides = (input_shape,) if not isinstance(input_shape, Iterable) else input_shape
     return tuple(as_count("input_shape", side) for side in sides)
 
 
-def _assumed_layers(network: Any, shape: tuple[int, ...] | None, activation: Any, name: str) -> list[Layer]:
+def _assumed_layers(
+    network: Network, shape: tuple[int, ...] | None, activation: ActivationLike, name: str
+) -> list[Layer]:
     pairs = read_pairs(network, name)
     if shape is not None and math.prod(shape) != len(pairs[0][0]):
         raise ValueError(f"{name} takes {len(pairs[0][0])} inputs, not examples of shape {shape}.")
@@ -203,7 +211,7 @@ def _assumed_layers(network: Any, shape: tuple[int, ...] | None, activation: Any
     return layers
 
 
-def _read_activation(activation: Any, width: int) -> Activation:
+def _read_activation(activation: ActivationLike, width: int) -> Activation:
     function = getattr(jax.nn, activation, None) if isinstance(activation, str) else activation
     if not callable(function):
         raise ValueError(f"activation must be a function or the name of one in jax.nn, got {activation!r}.")
@@ -215,9 +223,7 @@ def _between_layers(steps: Sequence[Affine | Activation]) -> Activation:
     return compose([step if isinstance(step, Activation) else step.as_activation() for step in steps])
 
 
-def _layers_at_inferred_width(
-    f: Callable[[Any], Any], kernels: dict[str, Any] | None, name: str
-) -> list[Layer]:
+def _layers_at_inferred_width(f: Function, kernels: dict[str, Array] | None, name: str) -> list[Layer]:
     """Try the sides of the kernels as the input's width."""
     shapes = [kernel.shape for kernel in (kernels or {}).values()]
     widths = [shape[side] for side in (0, 1) for shape in shapes] if all(len(s) == 2 for s in shapes) else []

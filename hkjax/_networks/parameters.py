@@ -1,10 +1,11 @@
 """Weights without their computation: lists of pairs, Linen variables, and a module's parameters."""
 
+import dataclasses
 import itertools
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import cast
 
 import jax
 import jax.numpy as jnp
@@ -13,18 +14,19 @@ from hkjax._checks import as_real_array
 from hkjax._networks import train_states
 from hkjax._networks.adapters import is_linen_module, is_nnx_module
 from hkjax._networks.blocks import UnsupportedArchitectureError
+from hkjax._types import Array, ArrayLike, PyTree, Shape
 
-Pair = tuple[Any, Any]
+Pair = tuple[Array, Array | None]
 _MOST_LAYERS_TO_ORDER = 16
 _PASS_THE_MODULE = "Pass module.bind(variables), so that the layers are read from the computation."
 
 
-def is_weights_only(network: Any) -> bool:
+def is_weights_only(network: object) -> bool:
     """Whether the network is a list or Linen variables, whose architecture has to be assumed."""
     return isinstance(network, Mapping | list | tuple)
 
 
-def read_pairs(network: Any, name: str = "network") -> list[Pair]:
+def read_pairs(network: PyTree, name: str = "network") -> list[Pair]:
     """The (kernel, bias) pairs of a list or of Linen variables, in order. A missing bias is None."""
     pairs = _linen_pairs(network, name) if isinstance(network, Mapping) else _listed_pairs(network, name)
     for index in range(1, len(pairs)):
@@ -37,7 +39,7 @@ def read_pairs(network: Any, name: str = "network") -> list[Pair]:
     return pairs
 
 
-def named_kernels(network: Any, name: str = "network") -> dict[str, Any] | None:
+def named_kernels(network: PyTree, name: str = "network") -> dict[str, Array] | None:
     """The parameters of two or more axes other than biases, by path; None if the network hides them."""
     if isinstance(network, list | tuple):
         return {f"[{index}]": kernel for index, (kernel, _) in enumerate(read_pairs(network, name))}
@@ -57,11 +59,11 @@ def named_kernels(network: Any, name: str = "network") -> dict[str, Any] | None:
     return {path: leaf for path, leaf in kernels.items() if not re.search(r"\bbias\b", path)} or None
 
 
-def split_parameters(model: Any) -> tuple[Any, Callable[[Any], Any]]:
+def split_parameters(model: PyTree) -> tuple[PyTree, Callable[[PyTree], PyTree]]:
     """The trained arrays of a module or pytree, and a function that builds a copy around other ones."""
     if train_states.is_train_state(model):
         parameters, rebuild = split_parameters(model.params)
-        return parameters, lambda new: model.replace(params=rebuild(new))
+        return parameters, lambda new: dataclasses.replace(cast(PyTree, model), params=rebuild(new))
     if is_nnx_module(model):
         from flax import nnx
 
@@ -78,10 +80,10 @@ def split_parameters(model: Any) -> tuple[Any, Callable[[Any], Any]]:
     return model, lambda new: new
 
 
-def other_state(model: Any) -> dict[str, Any]:
+def other_state(model: PyTree) -> dict[str, Array]:
     """The arrays that a model holds beside its parameters, such as BatchNorm's statistics, by path."""
     model = train_states.unwrap(model)
-    state: Any = None
+    state: PyTree = None
     if train_states.is_train_state(model):
         model = train_states.linen_variables(model)
     if is_linen_module(model) and model.scope is not None:
@@ -99,15 +101,15 @@ def other_state(model: Any) -> dict[str, Any]:
     return {path: x for path, x in arrays.items() if not jnp.issubdtype(x.dtype, jax.dtypes.prng_key)}
 
 
-def _is_trained(leaf: Any) -> bool:
+def _is_trained(leaf: object) -> bool:
     return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jnp.floating)
 
 
-def _split_float_arrays(model: Any) -> tuple[list[Any], Callable[[Any], Any]]:
+def _split_float_arrays(model: PyTree) -> tuple[list[Array], Callable[[list[Array]], PyTree]]:
     leaves, structure = jax.tree.flatten(model)
     is_trained = list(map(_is_trained, leaves))
 
-    def rebuild(new: list[Any]) -> Any:
+    def rebuild(new: list[Array]) -> PyTree:
         supply = iter(new)
         return jax.tree.unflatten(
             structure, [next(supply) if t else x for x, t in zip(leaves, is_trained, strict=True)]
@@ -116,7 +118,7 @@ def _split_float_arrays(model: Any) -> tuple[list[Any], Callable[[Any], Any]]:
     return list(itertools.compress(leaves, is_trained)), rebuild
 
 
-def _listed_pairs(network: Sequence[Any], name: str) -> list[Pair]:
+def _listed_pairs(network: Sequence[PyTree], name: str) -> list[Pair]:
     if not network:
         raise ValueError(f"{name} has no layers. Pass at least one (kernel, bias) pair.")
     for index, layer in enumerate(network):
@@ -125,7 +127,7 @@ def _listed_pairs(network: Sequence[Any], name: str) -> list[Pair]:
     return [_checked_pair(f"{name}[{index}]", *layer) for index, layer in enumerate(network)]
 
 
-def _checked_pair(name: str, kernel: Any, bias: Any) -> Pair:
+def _checked_pair(name: str, kernel: ArrayLike, bias: ArrayLike | None) -> Pair:
     kernel = as_real_array(f"{name}'s kernel", kernel)
     if kernel.ndim != 2:
         raise UnsupportedArchitectureError(
@@ -143,7 +145,7 @@ def _checked_pair(name: str, kernel: Any, bias: Any) -> Pair:
     return kernel, bias
 
 
-def _linen_pairs(variables: Mapping[str, Any], name: str) -> list[Pair]:
+def _linen_pairs(variables: Mapping[str, PyTree], name: str) -> list[Pair]:
     pairs = dict(_dense_entries(variables.get("params", variables), name))
     if not pairs:
         raise ValueError(f"{name} has no layers. Pass what module.init returns.")
@@ -162,19 +164,20 @@ def _linen_pairs(variables: Mapping[str, Any], name: str) -> list[Pair]:
     return [pairs[path] for path in numbered]
 
 
-def _dense_entries(tree: Any, path: str) -> Iterator[tuple[str, Pair]]:
+def _dense_entries(tree: PyTree, path: str) -> Iterator[tuple[str, Pair]]:
     if not isinstance(tree, Mapping):
         raise UnsupportedArchitectureError(f"{path} is not part of a Dense layer. {_PASS_THE_MODULE}")
     if "kernel" in tree and set(tree) <= {"kernel", "bias"}:
         # Partitioning metadata boxes an array.
-        kernel, bias = (tree.get(part) for part in ("kernel", "bias"))
+        kernel: PyTree = tree["kernel"]
+        bias: PyTree = tree.get("bias")
         yield path, _checked_pair(path, getattr(kernel, "value", kernel), getattr(bias, "value", bias))
     else:
         for key, subtree in tree.items():
             yield from _dense_entries(subtree, f"{path}[{key!r}]")
 
 
-def _only_chain(sizes: dict[str, tuple[int, int]], name: str) -> list[str]:
+def _only_chain(sizes: dict[str, Shape], name: str) -> list[str]:
     """The one order in which the layers' sizes fit together, where their names give none."""
     if (chain := _find_only_chain(sizes)) is None:
         raise UnsupportedArchitectureError(
@@ -183,14 +186,14 @@ def _only_chain(sizes: dict[str, tuple[int, int]], name: str) -> list[str]:
     return chain
 
 
-def _find_only_chain(sizes: dict[str, tuple[int, int]]) -> list[str] | None:
+def _find_only_chain(sizes: dict[str, Shape]) -> list[str] | None:
     # Two layers of one shape could be swapped; ruling that out first also keeps the search small.
     is_searchable = len(set(sizes.values())) == len(sizes) <= _MOST_LAYERS_TO_ORDER
     chains = list(itertools.islice(_chains([], sizes), 2)) if is_searchable else []
     return chains[0] if len(chains) == 1 else None
 
 
-def _chains(start: list[str], sizes: dict[str, tuple[int, int]]) -> Iterator[list[str]]:
+def _chains(start: list[str], sizes: dict[str, Shape]) -> Iterator[list[str]]:
     if len(start) == len(sizes):
         yield start
     for path, (inputs, _) in sizes.items():

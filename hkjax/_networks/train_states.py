@@ -1,17 +1,26 @@
 """The model inside a Flax TrainState."""
 
+from __future__ import annotations
+
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, TypeGuard, TypeVar
+
+from hkjax._types import PyTree, TrainState
+
+if TYPE_CHECKING:
+    from flax import linen, nnx
+
+T = TypeVar("T")
 
 
-def is_train_state(value: Any) -> bool:
+def is_train_state(value: object) -> TypeGuard[TrainState]:
     """Whether the value is a TrainState of Linen's or of NNX's, or of a subclass."""
     has_model = hasattr(value, "apply_fn") or hasattr(value, "graphdef")
     return dataclasses.is_dataclass(value) and has_model and hasattr(value, "params")
 
 
-def linen_variables(state: Any) -> Mapping[str, Any]:
+def linen_variables(state: TrainState) -> Mapping[str, PyTree]:
     """The collections that the state's `apply_fn` takes."""
     is_whole = isinstance(state.params, Mapping) and "params" in state.params
     statistics = getattr(state, "batch_stats", None)
@@ -19,20 +28,21 @@ def linen_variables(state: Any) -> Mapping[str, Any]:
     return variables | ({"batch_stats": statistics} if statistics else {})
 
 
-def module_of(state: Any) -> Any:
+def module_of(state: TrainState) -> nnx.Module | linen.Module | None:
     """The state's NNX or bound Linen module; None if `apply_fn` is a function that hides it."""
     from flax import linen, nnx
 
-    owner = state.graphdef if hasattr(state, "graphdef") else getattr(state.apply_fn, "__self__", None)
+    fields = vars(state)
+    owner = fields["graphdef"] if "graphdef" in fields else getattr(fields["apply_fn"], "__self__", None)
     if isinstance(owner, linen.Module):
         return owner.bind(linen_variables(state))
     if isinstance(owner, nnx.GraphDef):
-        fields = [getattr(state, field.name) for field in dataclasses.fields(state) if field.name != "params"]
-        return nnx.merge(owner, *(each for each in fields if isinstance(each, nnx.State)), state.params)
+        others = [each for name, each in fields.items() if name != "params" and isinstance(each, nnx.State)]
+        return nnx.merge(owner, *others, state.params)
     return None
 
 
-def unwrap(value: Any) -> Any:
+def unwrap(value: T) -> T | nnx.Module | linen.Module:
     """The module in a TrainState where it can be had, and any other value as it is."""
     module = module_of(value) if is_train_state(value) else None
     return value if module is None else module

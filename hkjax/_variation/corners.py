@@ -84,7 +84,7 @@ def _values(
         fractions = _sequences.words("uniform", seed, index, faces.dim, num_faces)
         backgrounds = faces.place_inside(_sequences.to_unit(fractions, faces.dtype))
     else:
-        backgrounds = faces.anchor[None]
+        backgrounds = jnp.asarray(faces.anchor)[None]
     ends = np.array([[0], [1]], faces.dtype)
     backgrounds = jnp.concatenate([faces.place(ends), faces.place_inside(ends), backgrounds])
     face = np.append(range(4), np.tile(4 + np.arange(num_faces), len(chosen))).astype(np.int32)

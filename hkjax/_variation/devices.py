@@ -1,15 +1,16 @@
 """Cutting work into chunks, and spreading it over a device mesh."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
+from hkjax._types import Array, PyTree
 
-def check_mesh(mesh: Any) -> None:
+
+def check_mesh(mesh: object) -> None:
     if mesh is not None and not isinstance(mesh, Mesh):
         raise TypeError(f"mesh must be a jax.sharding.Mesh, got {type(mesh).__name__}. Use jax.make_mesh.")
 
@@ -22,7 +23,7 @@ def count_devices(mesh: Mesh | None) -> int:
     return 1 if mesh is None else mesh.size
 
 
-def replicated(array: Any) -> Any:
+def replicated(array: Array) -> Array:
     """The array whole on every device, if its type says that it is sharded, so that any row can be read."""
     sharding = jax.typeof(array).sharding
     return jax.sharding.reshard(array, sharding.update(spec=PartitionSpec())) if any(sharding.spec) else array
@@ -37,7 +38,7 @@ def chunk_size(total: int, most: int, mesh: Mesh | None) -> int:
     return (max(most, 1) if is_nearly_full else -(-total // (chunks * devices))) * devices
 
 
-def map_in_chunks(function: Callable[[jax.Array], Any], total: int, size: int) -> Any:
+def map_in_chunks(function: Callable[[jax.Array], PyTree], total: int, size: int) -> PyTree:
     """`function(arange(total))`, computed `size` indices at a time and recomputed for gradients."""
     if size == total:
         return function(jnp.arange(total, dtype=jnp.int32))
@@ -51,8 +52,8 @@ def map_in_chunks(function: Callable[[jax.Array], Any], total: int, size: int) -
 
 
 def map_rows(
-    function: Callable[[Any, Any], Any], shared: Any, rows: Any, most: int, mesh: Mesh | None
-) -> Any:
+    function: Callable[[PyTree, PyTree], PyTree], shared: PyTree, rows: PyTree, most: int, mesh: Mesh | None
+) -> PyTree:
     """`function(shared, rows)`, with each device taking its share of the rows, `most` at a time."""
     total = len(jax.tree.leaves(rows)[0])
     share = -(-total // count_devices(mesh))
@@ -60,8 +61,8 @@ def map_rows(
     if mesh is None and size == total:
         return function(shared, rows)
 
-    def on_share(shared: Any, rows: Any, start: Any) -> Any:
-        def on_chunk(index: jax.Array) -> Any:
+    def on_share(shared: PyTree, rows: PyTree, start: jax.Array | int) -> PyTree:
+        def on_chunk(index: jax.Array) -> PyTree:
             return function(shared, jax.tree.map(lambda x: x[jnp.minimum(start + index, total - 1)], rows))
 
         return map_in_chunks(on_chunk, share, size)
@@ -69,7 +70,7 @@ def map_rows(
     if mesh is None:
         return on_share(shared, rows, 0)
 
-    def on_device(shared: Any, rows: Any) -> Any:
+    def on_device(shared: PyTree, rows: PyTree) -> PyTree:
         results = on_share(shared, rows, lax.axis_index(mesh.axis_names) * share)
         return jax.tree.map(lambda x: x[:total], lax.all_gather(results, mesh.axis_names, tiled=True))
 

@@ -160,7 +160,7 @@ def _draw_faces(
     num_drawn = 0 if layout.group.listed else order
     if not layout.faces_per_replicate:
         fractions = _sequences.words(plan.sampler, seed, index, order, int(lengths.max()))
-        return (faces.lower if faces.anchor is None else faces.anchor)[None], fractions
+        return jnp.asarray(faces.lower if faces.anchor is None else faces.anchor)[None], fractions
     fractions = _sequences.words(plan.sampler, seed, index, num_drawn + faces.dim, int(lengths.max()))
     return faces.place_inside(_sequences.to_unit(fractions[:, num_drawn:], faces.dtype)), fractions[
         :, :num_drawn

@@ -5,28 +5,28 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from hkjax._box import Box, as_box
+from hkjax._box import Box, Domain, as_box
 from hkjax._checks import is_concrete
 from hkjax._cost import DEFAULT_LIMIT, seconds_for
 from hkjax._derivatives import mixed_partial as derivatives
 from hkjax._derivatives.partials import MAX_ORDER
 from hkjax._jaxpr.footprint import footprint
 from hkjax._networks.adapters import as_function
+from hkjax._types import Anchor, Array, KeyLike, Model, Weights
 from hkjax._variation import grid, layouts, sampled, search
 from hkjax._variation.integrand import Problem, pose, read_weights
 from hkjax._variation.planning import Options, make_plan
 from hkjax._variation.result import Variation, anchor_code, remarks
-from hkjax._variation.subsets import Group, as_orders, group_of_order
+from hkjax._variation.subsets import Group, Orders, as_orders, group_of_order
 from hkjax._variation.terms import Plan, summarise
 
 
-def mixed_partial(f: Any, subset: Any) -> Callable[..., jax.Array]:
+def mixed_partial(f: Model, subset: derivatives.Indices) -> Callable[..., jax.Array]:
     """The function x -> ∂^k f / ∂x[i1] ... ∂x[ik], for `subset` = (i1, ..., ik).
 
     Like `jax.grad` it gives the derivative away from kinks, and passes further arguments on to `f`.
@@ -44,17 +44,17 @@ def mixed_partial(f: Any, subset: Any) -> Callable[..., jax.Array]:
 
 
 def hardy_krause(
-    f: Any,
-    domain: Box | int,
-    key: Any = None,
-    anchor: Any = "upper",
-    orders: Any = None,
+    f: Model,
+    domain: Domain,
+    key: KeyLike = None,
+    anchor: Anchor = "upper",
+    orders: Orders = None,
     num_samples: int | None = None,
     *,
     method: str = "auto",
     norm: str = "l1",
-    order_weights: Any = None,
-    input_weights: Any = None,
+    order_weights: Weights | None = None,
+    input_weights: Weights | None = None,
     rtol: float | None = None,
     sampler: str = "sobol",
     num_replicates: int | None = None,
@@ -109,12 +109,12 @@ def hardy_krause(
 
 
 def vitali(
-    f: Any,
-    domain: Box | int,
-    key: Any = None,
+    f: Model,
+    domain: Domain,
+    key: KeyLike = None,
     *,
     subset: Sequence[int] | None = None,
-    anchor: Any = "upper",
+    anchor: Anchor = "upper",
     num_samples: int | None = None,
     method: str = "auto",
     norm: str = "l1",
@@ -141,7 +141,7 @@ def vitali(
     return _variation(f, box, key, anchor, [Group((len(chosen),), (chosen,))], options, (None, None), True)
 
 
-def _as_subset(subset: Any, dim: int) -> tuple[int, ...]:
+def _as_subset(subset: Sequence[int] | None, dim: int) -> tuple[int, ...]:
     if subset is None:
         if dim > MAX_ORDER:
             raise ValueError(
@@ -160,13 +160,13 @@ def _as_subset(subset: Any, dim: int) -> tuple[int, ...]:
 
 
 def _variation(
-    f: Any,
+    f: Model,
     box: Box,
-    key: Any,
-    anchor: Any,
+    key: KeyLike,
+    anchor: Anchor,
     groups: list[Group],
     options: Options,
-    weights: Any,
+    weights: tuple[Array | None, Array | None],
     is_whole: bool,
 ) -> Variation:
     problem = pose(f, box, anchor, key, weights)

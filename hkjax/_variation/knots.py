@@ -7,7 +7,8 @@ from jax import lax
 
 from hkjax._derivatives.partials import MAX_ORDER
 from hkjax._variation import devices
-from hkjax._variation.integrand import Faces, Problem
+from hkjax._variation.faces import Faces
+from hkjax._variation.integrand import Problem
 
 PROFILE_POINTS = 2**12
 

@@ -8,7 +8,8 @@ import numpy as np
 from jax import lax
 
 from hkjax import _sequences
-from hkjax._variation.integrand import Faces, Problem
+from hkjax._variation.faces import Faces
+from hkjax._variation.integrand import Problem
 
 _NUM_PROBES = 256
 _FEWEST_MOVING = 8  # fewer probes may all sit on one steep step

@@ -1,37 +1,38 @@
 """The variation as a training penalty: a cheap, unbiased, differentiable estimate."""
 
 import warnings
-from typing import Any
 
 import jax
 
 from hkjax import _cost, _sequences
-from hkjax._box import Box, as_box, check_columns, check_inside
+from hkjax._box import Box, Domain, as_box, check_columns, check_inside
 from hkjax._checks import as_count, as_positive, as_real_array, check_choice
 from hkjax._data.columns import column_names
 from hkjax._derivatives.kinks import check_forward_mode, find_kinks
 from hkjax._jaxpr.footprint import footprint
 from hkjax._jaxpr.graph import Graph
+from hkjax._types import Anchor, Array, ArrayLike, KeyLike, Model, Weights
 from hkjax._variation import devices, subsets
 from hkjax._variation.integrand import pose, read_weights
 from hkjax._variation.penalty_terms import Settings, estimate
+from hkjax._variation.subsets import Orders
 
 
 def variation_penalty(
-    f: Any,
-    domain: Box | int,
-    key: Any,
-    orders: Any = (1, 2, 3),
-    anchor: Any = None,
+    f: Model,
+    domain: Domain,
+    key: KeyLike,
+    orders: Orders = (1, 2, 3),
+    anchor: Anchor = None,
     num_samples: int = 16,
     reduction: str = "mean",
     *,
     saturation: float | None = None,
-    around: Any = None,
+    around: ArrayLike | None = None,
     radius: float = 0.0,
     method: str = "auto",
-    order_weights: Any = None,
-    input_weights: Any = None,
+    order_weights: Weights | None = None,
+    input_weights: Weights | None = None,
     budget: float = 60.0,
 ) -> jax.Array:
     """A scalar to add to a loss: an unbiased estimate of the mean of ∫ |∂_u f| over subsets u.
@@ -87,7 +88,7 @@ def variation_penalty(
     return estimate(problem, batch, Settings(orders, num_samples, reduction, method, radius, saturation))
 
 
-def _as_batch(around: Any, radius: float, box: Box) -> Any:
+def _as_batch(around: ArrayLike | None, radius: float, box: Box) -> Array | None:
     if around is None:
         if radius:
             raise ValueError(

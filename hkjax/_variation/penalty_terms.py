@@ -10,6 +10,7 @@ import numpy as np
 
 from hkjax import _sequences
 from hkjax._derivatives.partials import MAX_NESTED_ORDER, leading, partials
+from hkjax._types import Array
 from hkjax._variation import devices, subsets
 from hkjax._variation.integrand import Problem, magnitude
 
@@ -145,5 +146,5 @@ def _by_differences(draws: _Draws, shares: dict[int, float], index: jax.Array) -
     return share * (cells_per_axis * _CELL) ** order * problem.weigh(terms, chosen)
 
 
-def _background(problem: Problem, unit: jax.Array) -> jax.Array:
+def _background(problem: Problem, unit: jax.Array) -> Array:
     return problem.faces.place_inside(unit) if problem.faces.anchor is None else problem.faces.anchor

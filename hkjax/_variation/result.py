@@ -2,7 +2,6 @@
 
 import dataclasses
 import enum
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,6 +9,7 @@ from scipy import special
 
 from hkjax._checks import as_count, as_probability, is_concrete
 from hkjax._claims import Claim, Result, Statement, is_readable
+from hkjax._types import Anchor, Array, Subset
 
 
 class Doubt(enum.IntFlag):
@@ -95,10 +95,11 @@ class Variation(Result):
     _orders: tuple[int, ...] = jax.tree.static()
     _subsets: tuple[tuple[int, ...], ...] = jax.tree.static()
     # These are None in a result that was pickled without them.
-    _doubts: Any = None  # the bits of `Doubt`
-    _anchor: Any = None  # an index into `_ANCHORS`; data, so that results at any anchors stack
-    _subset_errors: Any = None
-    _finds: Any = None  # for each order that is not listed, the subsets that a search found and their terms
+    _doubts: Array | int | None = None  # the bits of `Doubt`
+    _anchor: Array | np.int32 | None = None  # an index into `_ANCHORS`; data, so that any results stack
+    _subset_errors: jax.Array | None = None
+    # For each order that is not listed, the subsets that a search found and their terms.
+    _finds: dict[int, tuple[jax.Array, jax.Array]] | None = None
 
     @property
     def by_order(self) -> dict[int, jax.Array]:
@@ -111,17 +112,18 @@ class Variation(Result):
         return {order: self._order_errors[..., i] for i, order in enumerate(self._orders)}
 
     @property
-    def by_subset(self) -> dict[tuple[int, ...], Any]:
+    def by_subset(self) -> dict[Subset, Array]:
         """Each subset's term, keyed by coordinates of the flattened input; sampled orders are absent."""
         return self._keyed_by_subset(self._subset_values)
 
     @property
-    def stderr_by_subset(self) -> dict[tuple[int, ...], Any]:
+    def stderr_by_subset(self) -> dict[Subset, Array]:
         """The standard errors of `by_subset`; NaN in a result that was pickled without them."""
-        is_known = self._subset_errors is not None
-        return self._keyed_by_subset(self._subset_errors if is_known else np.nan * self._subset_values)
+        if self._subset_errors is None:
+            return self._keyed_by_subset(np.nan * self._subset_values)
+        return self._keyed_by_subset(self._subset_errors)
 
-    def _keyed_by_subset(self, terms: jax.Array) -> dict[tuple[int, ...], Any]:
+    def _keyed_by_subset(self, terms: jax.Array) -> dict[Subset, Array]:
         array = np.asarray(terms) if is_concrete(terms) else terms
         return {subset: array[..., i][()] for i, subset in enumerate(self._subsets)}
 
@@ -188,9 +190,11 @@ class Variation(Result):
         return [*lines, *(f"note: {remark}" for remark in remarks(self))]
 
 
-def anchor_code(anchor: Any) -> int:
+def anchor_code(anchor: Anchor) -> int:
     """The number under which a result remembers this `anchor` argument."""
-    return 0 if anchor is None else {"upper": 1, "lower": 2}[anchor] if isinstance(anchor, str) else 3
+    if isinstance(anchor, str):
+        return {"upper": 1, "lower": 2}[anchor]
+    return 0 if anchor is None else 3
 
 
 def claim_of(result: Variation, order: int | None = None) -> Claim:

@@ -48,11 +48,8 @@ def estimate(problem: Problem, plan: Plan, finds: AllFinds) -> Terms:
     else:
         tally = sampler.extend(sampler.empty(), sampler.first_blocks)
     found = _estimates(sampler, tally, at_corners)
-    by_input = sum(
-        tally.by_input[i] / found.counts[plan.last_terms[i]]
-        for i, group in enumerate(plan.groups)
-        if not group.listed
-    )
+    drawn = [number for number, group in enumerate(plan.groups) if not group.listed]
+    by_input = sum(tally.by_input[number] / found.counts[plan.last_terms[number]] for number in drawn)
     # Sampling can miss a pole on the boundary altogether, so the box's two ends are tried too. A pole in
     # one input leaves the higher orders as they are.
     poles = jnp.where(jnp.isfinite(at_corners.ends), 0, at_corners.ends).sum().astype(found.values.dtype)

@@ -7,7 +7,7 @@ chunks. Orders differ only in the branch that takes the derivatives; the rest is
 
 import dataclasses
 import functools
-from typing import Any
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,9 @@ import numpy as np
 from jax import lax
 
 from hkjax import _sequences
+from hkjax._cost import power_of_two_below
 from hkjax._derivatives.partials import leading, partials
+from hkjax._types import Array
 from hkjax._variation import devices, subsets
 from hkjax._variation.corners import signed_total
 from hkjax._variation.integrand import Problem, magnitude
@@ -25,6 +27,43 @@ from hkjax._variation.terms import DRAWN, AllFinds, Plan, resolve_draws, subset_
 
 _MAX_REFINED_LENGTH = 2**20
 _MAX_COORDINATES_AT_ONCE = 2**24
+
+
+class _Schedule(NamedTuple):
+    """Which units each chunk takes. Units are numbered term by term, and a chunk stays within one group."""
+
+    term_ends: Array  # (term,): one past each term's last unit
+    chunk_ends: Array  # (group,): one past each group's last chunk
+    groups: Array  # (group, 3): its chunks' size, its origin, and one past its last unit
+    offsets: Array  # (term,): unit u of a term is its block u + offset
+
+    @classmethod
+    def make(cls, done: Array, blocks: Array, last_terms: np.ndarray, sizes: np.ndarray) -> Self:
+        """The schedule that adds `blocks` to those `done`, with `sizes` units in each group's chunks."""
+        xp = np if isinstance(blocks, np.ndarray) else jnp
+        term_ends = xp.cumsum(blocks, dtype=np.int32)
+        group_ends = term_ends[last_terms]
+        num_units = xp.diff(group_ends, prepend=np.int32(0))
+        num_chunks = -(-num_units // sizes)
+        chunk_ends = xp.cumsum(num_chunks, dtype=np.int32)
+        first_units = group_ends - num_units
+        first_chunks = chunk_ends - num_chunks
+        # Chunk c of a group starts at unit c * size + origin.
+        origins = first_units - first_chunks * sizes
+        groups = xp.stack([sizes, origins, group_ends], axis=1)
+        # A term's last unit is its last block.
+        return cls(term_ends, chunk_ends, groups, done + blocks - term_ends)
+
+    def units_of(self, chunk: jax.Array, length: int) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+        """The chunk's group, then for each of `length` units its term, its block and whether it is real."""
+        group = (chunk >= self.chunk_ends[:-1]).sum(dtype=np.int32)
+        size, origin, end = jnp.asarray(self.groups)[group]
+        position = np.arange(length, dtype=np.int32)
+        unit = chunk * size + origin + position
+        is_real = (position < size) & (unit < end)
+        unit = jnp.minimum(unit, end - 1)  # Padding repeats the last unit, so that it is a valid point.
+        term = (unit[:, None] >= self.term_ends[None, :-1]).sum(axis=1, dtype=np.int32)
+        return group, term, unit + jnp.asarray(self.offsets)[term], is_real
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,47 +92,32 @@ class Sampler:
     def block(self) -> int:
         """The points of one sequence in a unit: a power of two that fits every group's chunk."""
         room = min(map(self._chunk_points, self.plan.groups)) // self.plan.num_replicates
-        return min(self.plan.num_samples // self.plan.num_replicates, 1 << max(room.bit_length() - 1, 0))
+        return min(self.plan.num_samples // self.plan.num_replicates, power_of_two_below(room))
 
     def empty(self) -> Tally:
-        num_terms = len(self.plan.term_orders)
-        return Tally.empty(self.problem, num_terms, self.plan.num_replicates, 2)._replace(
-            by_input=self.problem.zeros((len(self.plan.groups), self.problem.faces.dim)),
-            blocks=np.zeros(num_terms, np.int32),
-        )
+        return Tally.empty(self.problem, self.plan, num_parts=2)
 
-    def extend(self, tally: Tally, blocks: Any) -> Tally:
+    def extend(self, tally: Tally, blocks: Array) -> Tally:
         """Add this many blocks to each term. With NumPy counts the loop can be differentiated."""
-        xp: Any = np if isinstance(blocks, np.ndarray) else jnp
         sizes = self._units_per_chunk()
-        term_ends = xp.cumsum(blocks, dtype=np.int32)
-        group_ends = term_ends[self.plan.last_terms]
-        group_units = xp.diff(group_ends, prepend=np.int32(0))
-        group_chunks = -(-group_units // sizes)
-        chunk_ends = xp.cumsum(group_chunks, dtype=np.int32)
-        # Chunk c of a group starts at unit c * size + origin; unit u of a term is its block u + offset.
-        origins = group_ends - group_units - (chunk_ends - group_chunks) * sizes
-        schedule, offsets = xp.stack([sizes, origins, group_ends], axis=1), tally.blocks + blocks - term_ends
+        schedule = _Schedule.make(tally.blocks, blocks, self.plan.last_terms, sizes)
         table = self._table()
-        branches = [functools.partial(self._on_group, i, sizes[i]) for i in range(len(sizes))]
+        branches = [functools.partial(self._on_group, number, size) for number, size in enumerate(sizes)]
 
         @functools.partial(jax.checkpoint, prevent_cse=False)
-        def on_chunk(chunk: jax.Array) -> Any:
-            group = (chunk >= chunk_ends[:-1]).sum(dtype=np.int32)
-            size, origin, end = jnp.asarray(schedule)[group]
-            position = np.arange(sizes.max(), dtype=np.int32)
-            is_real = (position < size) & (chunk * size + origin + position < end)
-            unit = jnp.minimum(chunk * size + origin + position, end - 1)
-            term = (unit[:, None] >= term_ends[None, :-1]).sum(axis=1, dtype=np.int32)
-            fractions = self._fractions(term, unit + jnp.asarray(offsets)[term])
-            return term, *lax.switch(group, branches, table[term], fractions, is_real)
+        def on_chunk(chunk: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array | None]:
+            group, term, block, is_real = schedule.units_of(chunk, sizes.max())
+            samples, by_input = lax.switch(
+                group, branches, table[term], self._fractions(term, block), is_real
+            )
+            return term, samples, by_input
 
         def add(chunk: jax.Array, tally: Tally) -> Tally:
             term, samples, by_input = on_chunk(chunk)
             tally = tally.add(samples, term)
             return tally if by_input is None else tally._replace(by_input=tally.by_input + by_input)
 
-        totals = lax.fori_loop(np.int32(0), chunk_ends[-1], add, tally._replace(blocks=None))
+        totals = lax.fori_loop(np.int32(0), schedule.chunk_ends[-1], add, tally)
         return totals._replace(blocks=tally.blocks + blocks)
 
     def _chunk_points(self, group: Group) -> int:
@@ -102,8 +126,9 @@ class Sampler:
 
     def _units_per_chunk(self) -> np.ndarray:
         totals = np.diff(np.cumsum(self.first_blocks)[self.plan.last_terms], prepend=0).tolist()
-        unit, count = self.plan.num_replicates * self.block, devices.count_devices(self.plan.mesh)
-        most = [self._chunk_points(group) * count // unit for group in self.plan.groups]
+        points_per_unit = self.plan.num_replicates * self.block
+        num_devices = devices.count_devices(self.plan.mesh)
+        most = [self._chunk_points(group) * num_devices // points_per_unit for group in self.plan.groups]
         return np.array(
             [devices.chunk_size(*pair, None) for pair in zip(totals, most, strict=True)], np.int32
         )
@@ -129,7 +154,7 @@ class Sampler:
 
     def _on_group(
         self, number: int, size: int, listed: jax.Array, fractions: jax.Array, is_real: jax.Array
-    ) -> Any:
+    ) -> tuple[jax.Array, jax.Array | None]:
         """The integrand on the first `size` units, shaped (unit, replicate, point, 2), and by input."""
         plan, group, dim = self.plan, self.plan.groups[number], self.problem.faces.dim
         rows = fractions[:size, :, : self._num_coordinates(group)].reshape(size * fractions.shape[1], -1)

@@ -5,14 +5,16 @@ subset's partial. That is one program and 2^d rows a point, against one program 
 """
 
 import functools
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from hkjax import _sequences
+from hkjax._cost import power_of_two_below
 from hkjax._derivatives.partials import partials
+from hkjax._types import Array
 from hkjax._variation import devices
 from hkjax._variation.integrand import Problem, magnitude
 from hkjax._variation.subsets import Group, padded
@@ -25,24 +27,23 @@ def sample(problem: Problem, plan: Plan) -> Tally:
     (group,), faces, replicates = plan.groups, problem.faces, plan.num_replicates
     length = plan.num_samples // replicates
     most = problem.points_per_chunk(faces.dim, plan.platform, tuple(_masks(group)))
-    room = max(most * devices.count_devices(plan.mesh) // replicates, 1)
-    block = min(length, 1 << (room.bit_length() - 1))
+    block = min(length, power_of_two_below(most * devices.count_devices(plan.mesh) // replicates))
     seed = _sequences.seeds(problem.key, np.arange(replicates)[:, None])
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
-    def on_chunk(start: jax.Array) -> jax.Array:
+    def on_chunk(start: Array) -> jax.Array:
         index = start + np.arange(block, dtype=np.int32)
-        fractions = _sequences.words(plan.sampler, seed, index[None], faces.dim, length)
+        fractions = _sequences.words(plan.sampler, seed, jnp.asarray(index)[None], faces.dim, length)
         # The barrier keeps XLA from scrambling again in each kernel that reads the points.
         rows = lax.optimization_barrier(fractions.reshape(-1, faces.dim))
         samples = devices.map_rows(functools.partial(_integrands, plan), problem, rows, most, plan.mesh)
         return samples.T.reshape(-1, replicates, block, 1)
 
-    def add(tally: Tally, start: Any) -> tuple[Tally, None]:
+    def add(tally: Tally, start: Array) -> tuple[Tally, None]:
         return tally.add(on_chunk(start), slice(None)), None
 
     count = len(group.listed)
-    empty = Tally.empty(problem, count, replicates, 1)
+    empty = Tally.empty(problem, plan, num_parts=1)
     tally, _ = lax.scan(add, empty, np.arange(0, length, block, dtype=np.int32))
     return tally._replace(blocks=np.full(count, length, np.int32))
 

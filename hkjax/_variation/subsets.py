@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Iterable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +13,8 @@ from jax import lax
 from hkjax import _sequences
 from hkjax._checks import as_count
 from hkjax._derivatives.partials import MAX_ORDER
+
+Orders = int | Iterable[int] | None
 
 MAX_LISTED = 1024
 NUM_SEARCHES = 128
@@ -61,7 +62,7 @@ def group_of_order(dim: int, order: int) -> Group:
     return Group((order,), tuple(itertools.combinations(range(dim), order)) if is_few else ())
 
 
-def as_orders(orders: Any, dim: int) -> tuple[int, ...]:
+def as_orders(orders: Orders, dim: int) -> tuple[int, ...]:
     """The sorted orders that a box of this dimension has; None means all of them."""
     if orders is None:
         if dim > MAX_ORDER:
@@ -71,8 +72,8 @@ def as_orders(orders: Any, dim: int) -> tuple[int, ...]:
                 "Choose low orders, such as orders=(1, 2, 3)."
             )
         return tuple(range(1, dim + 1))
-    is_sequence = isinstance(orders, Iterable) and getattr(orders, "ndim", 1) > 0
-    asked = sorted({as_count("orders", order) for order in (orders if is_sequence else [orders])})
+    given = orders if isinstance(orders, Iterable) and getattr(orders, "ndim", 1) > 0 else [orders]
+    asked = sorted({as_count("orders", order) for order in given})
     present = tuple(order for order in asked if order <= dim)
     if not present:
         raise ValueError(

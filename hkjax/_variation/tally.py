@@ -1,13 +1,15 @@
 """The running totals of the sampled integrands, from which the values and the checks on them follow."""
 
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from hkjax._types import Array
 from hkjax._variation.integrand import Problem
+from hkjax._variation.terms import Plan
 
 
 class Tally(NamedTuple):
@@ -16,13 +18,16 @@ class Tally(NamedTuple):
     sums: jax.Array  # (term, replicate, part): the integrand, then any partial with its sign
     squares: jax.Array  # (term,), in the square of the term's peak, so that they cannot overflow
     peaks: jax.Array  # (term,)
-    by_input: Any = None  # (group, dim), for drawn subsets
-    blocks: Any = None  # (term,): how many blocks are done
+    by_input: jax.Array  # (group, dim), for drawn subsets
+    blocks: Array  # (term,): how many blocks are done
 
     @classmethod
-    def empty(cls, problem: Problem, num_terms: int, num_replicates: int, num_parts: int) -> Self:
+    def empty(cls, problem: Problem, plan: Plan, num_parts: int) -> Self:
+        num_terms = len(plan.term_orders)
+        sums = problem.zeros((num_terms, plan.num_replicates, num_parts))
         per_term = problem.zeros(num_terms)
-        return cls(problem.zeros((num_terms, num_replicates, num_parts)), per_term, per_term)
+        by_input = problem.zeros((len(plan.groups), problem.faces.dim))
+        return cls(sums, per_term, per_term, by_input, np.zeros(num_terms, np.int32))
 
     def add(self, samples: jax.Array, terms: jax.Array | slice) -> Self:
         """Count samples shaped (row, replicate, point, part) towards each row's term."""

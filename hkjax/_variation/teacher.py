@@ -6,19 +6,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from hkjax._box import Box, as_box, working_dtype
+from hkjax._box import Box, Domain, as_box, working_dtype
 from hkjax._jaxpr.tracing import trace
 from hkjax._networks.adapters import as_function
+from hkjax._types import KeyLike, Model, Numeric
 from hkjax._variation.penalty import variation_penalty
 
 
 def loss_variation(
-    student: Any,
-    teacher: Any,
-    domain: Box | int,
-    key: Any,
+    student: Model,
+    teacher: Model,
+    domain: Domain,
+    key: KeyLike,
     *,
-    loss: Callable[[jax.Array, jax.Array], Any] | None = None,
+    loss: Callable[[jax.Array, jax.Array], Numeric] | None = None,
     **options: Any,
 ) -> jax.Array:
     """`variation_penalty` of x -> loss(student(x), teacher(x)): a sampled estimate, to add to a loss.
@@ -50,7 +51,7 @@ def loss_variation(
     return variation_penalty(lambda x: jnp.sum(compare(*outputs(x))), domain, key, **options)
 
 
-def gap_variation(student: Any, teacher: Any, domain: Box | int, key: Any, **options: Any) -> jax.Array:
+def gap_variation(student: Model, teacher: Model, domain: Domain, key: KeyLike, **options: Any) -> jax.Array:
     """`variation_penalty` of student - teacher: a sampled estimate of ∫ |∂_u student - ∂_u teacher|.
 
     It is zero when the two differ by a constant. Their variations being equal would say nothing: a
@@ -68,7 +69,7 @@ def gap_variation(student: Any, teacher: Any, domain: Box | int, key: Any, **opt
     return variation_penalty(lambda x: jnp.subtract(*outputs(x)), domain, key, **options)
 
 
-def _paired(student: Any, teacher: Any, box: Box) -> Callable[[jax.Array], tuple[jax.Array, jax.Array]]:
+def _paired(student: Model, teacher: Model, box: Box) -> Callable[[jax.Array], tuple[jax.Array, jax.Array]]:
     """Both models' outputs at one input, in the student's shape."""
     example = jax.ShapeDtypeStruct(box.shape, working_dtype(box))
     programs = [

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,11 +68,11 @@ class Terms(NamedTuple):
 
     values: jax.Array
     errors: jax.Array
-    drawn_by_input: Any
-    num_samples: Any
-    doubts: dict[Doubt, Any]
+    drawn_by_input: jax.Array | int
+    num_samples: jax.Array | int
+    doubts: dict[Doubt, jax.Array | bool]
     unseen: jax.Array  # as from `unseen_by_term`; it is in the errors too
-    diverges: Any = False
+    diverges: jax.Array | bool = False
     grid_sums: dict[int, dict[int, jax.Array]] | None = None
     correlated: jax.Array | None = None  # (term, replicate): estimates whose spread is not in `errors`
 
