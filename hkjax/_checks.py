@@ -77,7 +77,8 @@ def as_positive(name: str, value: object) -> float:
 
 def as_non_negative(name: str, value: object) -> float:
     """A finite Python float of at least zero."""
-    return 0.0 if np.ndim(cast(ArrayLike, value)) == 0 and value == 0 else as_positive(name, value)
+    is_zero = is_concrete(value) and np.ndim(cast(ArrayLike, value)) == 0 and value == 0
+    return 0.0 if is_zero else as_positive(name, value)
 
 
 def as_probability(name: str, value: object, usual: float) -> float:
@@ -148,6 +149,13 @@ def as_labels(name: str, value: ArrayLike, count: int, *, inputs: str = "x", con
             f"{name} has {len(labels)} examples but {inputs} has {count}. Pass one label for each."
         )
     return labels
+
+
+def replicated(array: Array) -> Array:
+    """The array whole on every device, if its type says that it is sharded, so that any row can be read."""
+    if is_concrete(array) or not any((sharding := jax.typeof(array).sharding).spec):
+        return array
+    return jax.sharding.reshard(array, sharding.update(spec=jax.P()))
 
 
 def flat_examples(examples: Array) -> np.ndarray:

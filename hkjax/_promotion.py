@@ -1,4 +1,4 @@
-"""JAX's standard promotion, for the few places that cannot follow a caller's strict settings."""
+"""JAX's standard promotion, for code that cannot follow a caller's strict settings."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,6 +8,9 @@ import jax
 
 @contextlib.contextmanager
 def standard_promotion() -> Iterator[None]:
-    """For code that also runs in NumPy, for Optax's, and for a user's that hkjax gives wider inputs."""
+    """A context or a decorator, for code that also runs in NumPy or that combines a caller's precisions.
+
+    Weights, data and options each come in a precision of their own, and Optax mixes dtypes itself.
+    """
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
         yield

@@ -202,3 +202,15 @@ def test_a_product_measure_keeps_the_class_as_one_coordinate():
         jnp.asarray(X @ THREE[0][0] + THREE[0][1]), CLASSES
     )
     assert abs(risk - train.mean()) < bound.value < np.inf
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        pd.Categorical([2, 1], categories=[2, 1, 3]),
+        pd.Categorical([1, 2], categories=[1, 2, 3]),
+        pd.DataFrame({"y": pd.Categorical(["b", "a"], categories=["b", "a", "c"])}),
+    ],
+)
+def test_categories_give_the_order_even_if_a_class_is_absent(y):
+    assert complexity.margins(lambda scores: scores, np.eye(3)[:2], y).tolist() == [1, 1]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
+from hkjax._errors import UnsuitableFunctionError
 from hkjax._checks import as_count, as_key, as_positive, as_real_array, check_choice
 from hkjax._complexity.operators import exact_norm, norm_bound, power_norm, spectral_product, unit_norm_sum
 from hkjax._networks.layers import Layer, read_layers
@@ -188,6 +189,8 @@ def _rank(layer: Layer, rtol: float | None) -> jax.Array:
 
 def _kernels(network: Network, input_shape: int | Sequence[int] | None, name: str) -> dict[str, Array]:
     kernels = named_kernels(network, name) or _in_order(network, input_shape, name)
+    if any(map(jnp.iscomplexobj, kernels.values())):
+        raise UnsuitableFunctionError(f"{name} has complex weights. Pass their real and imaginary parts apart.")
     return {path: as_real_array(f"{name}{path}", kernel) for path, kernel in kernels.items()}
 
 

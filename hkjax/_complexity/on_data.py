@@ -80,7 +80,7 @@ def fisher_rao(
         )
 
     def losses(scale: jax.Array) -> jax.Array:
-        scaled = jax.tree.map(lambda p: scale * jnp.asarray(p, scale.dtype), parameters)
+        scaled = jax.tree.map(lambda p: scale * p, parameters)
         predictions = _predict(rebuild(scaled), inputs, activation)
         return _losses(loss, predictions, labels)
 
@@ -104,7 +104,8 @@ def _predict(network: Network, x: Array, activation: ActivationLike) -> jax.Arra
 
 def _losses(loss: LossLike, predictions: jax.Array, labels: Array) -> jax.Array:
     if callable(loss):
-        return jax.vmap(lambda p, y: jnp.sum(loss(p, y)))(predictions, labels)
+        # A loss that counts errors has no derivative unless it is a real number.
+        return jax.vmap(lambda p, y: jnp.sum(loss(p, y), dtype=p.dtype))(predictions, labels)
     predictions = predictions.reshape(len(labels), -1)
     labels = labels.reshape(len(labels), -1)
     rule = as_loss(loss)

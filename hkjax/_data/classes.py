@@ -62,21 +62,31 @@ def read_classes(name: str, y: ArrayLike, num_outputs: int) -> Classes | None:
         return None
     seen = set(labels.ravel().tolist())
     text = {label for label in seen if isinstance(label, str | bytes)}
-    if not text and (seen <= set(range(count)) or seen <= {-1, 1}):
+    categories = _categories(y)
+    # A slice of a table keeps the categories that it has no rows of.
+    for names in (categories, tuple(each for each in categories if each in seen)):
+        if len(names) == count and not _are_indices(set(names), count):
+            return Classes(names)
+    if not text and _are_indices(seen, count):
         return None
     if not text and count in seen and seen <= set(range(1, count + 1)):
         return Classes(tuple(range(1, count + 1)))
-    categories = tuple(getattr(getattr(y, "dtype", None), "categories", ()))
-    # A slice of a table keeps the categories that it has no rows of.
-    for names in (categories, tuple(each for each in categories if each in seen)):
-        if len(names) == count:
-            return Classes(names)
     if text and len(text) != count:
         raise ValueError(
             f"{name} has {len(text)} classes but the model tells {count} apart, so their order is "
             f"ambiguous. {_SAY_THE_ORDER}"
         )
     return Classes(tuple(sorted(text)), is_sorted_text=True) if text else None
+
+
+def _are_indices(labels: set[Hashable], count: int) -> bool:
+    return labels <= set(range(count)) or labels <= {-1, 1}
+
+
+def _categories(y: object) -> tuple[Hashable, ...]:
+    """Those of a pandas Categorical, or of a Series or a one-column DataFrame that holds one."""
+    dtypes = getattr(y, "dtypes", ()) if hasattr(y, "columns") else [getattr(y, "dtype", None)]
+    return tuple(getattr(next(iter(dtypes), None), "categories", ()))
 
 
 def as_class_indices(name: str, y: ArrayLike, scores: Array) -> ArrayLike:

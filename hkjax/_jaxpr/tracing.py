@@ -40,7 +40,9 @@ def trace(
             raise _OutputError(f"{name} returned {result.dtype}{list(result.shape)}. Return real numbers.")
         return result if jnp.issubdtype(result.dtype, jnp.floating) else result.astype(x.dtype)
 
-    with jax.default_matmul_precision("highest") if full_precision else contextlib.nullcontext():
+    precision = jax.default_matmul_precision("highest") if full_precision else contextlib.nullcontext()
+    # The example's precision is hkjax's choice, and may be wider than that of f's weights.
+    with precision, jax.numpy_dtype_promotion("standard"):
         try:
             jaxpr = jax.make_jaxpr(as_real_output)(example)
         except jax.errors.JAXTypeError as error:

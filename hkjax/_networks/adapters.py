@@ -60,11 +60,11 @@ def from_flax(
         raise ValueError("variables is for Linen: an NNX module holds its own weights. Leave it out.")
     if is_nnx_module(model):
         return _nnx_function(model, call_kwargs)
-    apply = vars(model)["apply_fn"]
+    apply = train_states.applied_to_variables(cast(TrainState, model))
     return _applied(
         apply,
         train_states.linen_variables(cast(TrainState, model)),
-        evaluation.with_flags(apply, call_kwargs),
+        evaluation.with_flags(vars(model)["apply_fn"], call_kwargs),
     )
 
 
@@ -215,5 +215,5 @@ def _call_on_one_example(
         return as_it_is()
     if evaluation.mixes_examples(graph):
         way_out = "If it is written for one example, pass lambda x: module(x) instead."
-        raise evaluation.training_mode_error("takes statistics across its batch", way_out, modules)
+        raise evaluation.training_mode_error("takes statistics across its batch or mixes its examples", way_out, modules)
     return jax.tree.map(lambda one, many: one.reshape(many.shape[1:]), call(x[None]), batched)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, cast
 
 from hkjax._errors import TrainingModeError
-from hkjax._jaxpr.graph import Graph
+from hkjax._jaxpr.graph import Graph, Step
 from hkjax._types import Function, PyTree
 
 if TYPE_CHECKING:
@@ -57,8 +57,10 @@ def _always_evaluating(layer_class: type[nnx.BatchNorm | nnx.Dropout | nnx.Multi
 
     @functools.wraps(original)
     def call(self: nnx.Module, *args: object, **kwargs: object) -> PyTree:
-        forced = {name: True for name in _LAYER_FLAGS if name in kwargs}
-        return original(self, *args, **(kwargs | forced))
+        bound = inspect.signature(original).bind(self, *args, **kwargs)
+        bound.arguments |= {name: True for name in _LAYER_FLAGS if name in bound.arguments}
+        # A subclass may take the flags among its **kwargs.
+        return original(*bound.args, **(bound.kwargs | {name: True for name in _LAYER_FLAGS if name in bound.kwargs}))
 
     return types.new_class(
         layer_class.__name__, (layer_class,), exec_body=lambda own: own.update(__call__=call)
@@ -85,18 +87,34 @@ def force_linen_layer(
 
 
 def mixes_examples(graph: Graph) -> bool:
-    """Whether a graph of a batch takes statistics across it. The batch's size must divide no other axis.
-
-    A reduction over every axis does not count: on a batch of one it is that of the example.
-    """
+    """Whether a graph of a batch lets one example affect another. The batch's size must divide no other axis."""
     batch_size = graph.input.shape[0]
-    return any(
-        graph.slots[step.inputs[0]].shape[axis] % batch_size == 0
-        for step in graph.main.all_steps()
-        if step.name.startswith("reduce_") and step.inputs[0] in graph.varying
-        if graph.slots[step.outputs[0]].shape
-        for axis in step.params.get("axes", ())
-    )
+
+    def batch_axes(slot: int) -> set[int]:
+        return {axis for axis, side in enumerate(graph.slots[slot].shape) if side and side % batch_size == 0}
+
+    without_batch = 0  # values that are made from a batch and have no axis for it
+    for step in graph.main.all_steps():
+        batched = [slot for slot in step.inputs if slot in graph.varying and batch_axes(slot)]
+        if not batched or step.bodies:  # A body is judged by its own steps.
+            continue
+        if batch_axes(batched[0]) & _axes_run_along(step):
+            return True
+        # On a batch of one, a reduction over every axis is that of the example, unless that is one number.
+        is_total = step.name.startswith("reduce_") and not graph.slots[step.outputs[0]].shape
+        if not (is_total and graph.slots[batched[0]].size > batch_size):
+            without_batch += sum(not batch_axes(slot) for slot in step.outputs)
+    # A Python loop takes the batch apart into all its examples, to treat each alone.
+    return 0 < without_batch < batch_size
+
+
+def _axes_run_along(step: Step) -> set[int]:
+    """The axes that a step keeps, although each result depends on other places along them."""
+    if step.name == "rev":
+        return set(step.params["dimensions"])
+    if step.name == "sort":
+        return {step.params["dimension"]}
+    return {step.params["axis"]} if step.name.startswith("cum") else set()
 
 
 def draws_random_numbers(graph: Graph) -> bool:

@@ -88,10 +88,13 @@ def other_state(model: PyTree) -> dict[str, Array]:
         model = train_states.linen_variables(model)
     if is_linen_module(model) and model.scope is not None:
         model = model.variables
-    if is_nnx_module(model):
+    if is_nnx_module(model) or type(model).__module__.startswith("flax.nnx"):  # a module, or its State
         from flax import nnx
 
-        state = nnx.to_pure_dict(nnx.state(model, nnx.Not((nnx.Param, nnx.RngState, nnx.Intermediate))))
+        # A State of bare arrays has lost their kinds, and holds parameters alone.
+        kinds = nnx.Variable if isinstance(model, nnx.State) else ...
+        others = nnx.All(kinds, nnx.Not((nnx.Param, nnx.RngState, nnx.Intermediate)))
+        state = nnx.to_pure_dict(nnx.filter_state(model if isinstance(model, nnx.State) else nnx.state(model), others))
     elif isinstance(model, Mapping) and "params" in model:
         state = {name: each for name, each in model.items() if name not in ("params", "intermediates")}
     elif callable(model):
@@ -169,9 +172,8 @@ def _dense_entries(tree: PyTree, path: str) -> Iterator[tuple[str, Pair]]:
         raise UnsupportedArchitectureError(f"{path} is not part of a Dense layer. {_PASS_THE_MODULE}")
     if "kernel" in tree and set(tree) <= {"kernel", "bias"}:
         # Partitioning metadata boxes an array.
-        kernel: PyTree = tree["kernel"]
-        bias: PyTree = tree.get("bias")
-        yield path, _checked_pair(path, getattr(kernel, "value", kernel), getattr(bias, "value", bias))
+        parts: dict[str, PyTree] = {name: getattr(part, "value", part) for name, part in tree.items()}
+        yield path, _checked_pair(path, parts["kernel"], parts.get("bias"))
     else:
         for key, subtree in tree.items():
             yield from _dense_entries(subtree, f"{path}[{key!r}]")

@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeGuard, TypeVar
 
+from hkjax._types import Array, Function
 from hkjax._types import PyTree, TrainState
 
 if TYPE_CHECKING:
@@ -26,6 +27,19 @@ def linen_variables(state: TrainState) -> Mapping[str, PyTree]:
     statistics = getattr(state, "batch_stats", None)
     variables = dict(state.params) if is_whole else {"params": state.params}
     return variables | ({"batch_stats": statistics} if statistics else {})
+
+
+def applied_to_variables(state: TrainState) -> Function:
+    """The state's `apply_fn` as a function of `linen_variables`, although it may take the parameters alone."""
+    from flax.errors import ApplyScopeInvalidVariablesStructureError
+
+    def apply(variables: Mapping[str, PyTree], x: Array, **kwargs: object) -> PyTree:
+        try:
+            return vars(state)["apply_fn"](variables, x, **kwargs)
+        except ApplyScopeInvalidVariablesStructureError:
+            return vars(state)["apply_fn"](variables["params"], x, **kwargs)
+
+    return apply
 
 
 def module_of(state: TrainState) -> nnx.Module | linen.Module | None:

@@ -23,12 +23,6 @@ def count_devices(mesh: Mesh | None) -> int:
     return 1 if mesh is None else mesh.size
 
 
-def replicated(array: Array) -> Array:
-    """The array whole on every device, if its type says that it is sharded, so that any row can be read."""
-    sharding = jax.typeof(array).sharding
-    return jax.sharding.reshard(array, sharding.update(spec=PartitionSpec())) if any(sharding.spec) else array
-
-
 def chunk_size(total: int, most: int, mesh: Mesh | None) -> int:
     """A size for `total` items in equal chunks, with at most `most` of each on one device."""
     devices = count_devices(mesh)

@@ -4,6 +4,7 @@ import warnings
 
 import jax
 
+from hkjax._checks import as_non_negative, replicated
 from hkjax import _cost, _sequences
 from hkjax._box import Box, Domain, as_box, check_columns, check_inside
 from hkjax._checks import as_count, as_positive, as_real_array, check_choice
@@ -74,7 +75,7 @@ def variation_penalty(
         raise ValueError(f"num_samples is {num_samples}, above the limit of 2^24. Use fewer at each step.")
     check_choice("reduction", reduction, ("mean", "sum"))
     check_choice("method", method, ("auto", "autodiff", "grid"))
-    radius = as_positive("radius", radius) if radius != 0 else 0.0
+    radius = as_non_negative("radius", radius)
     saturation = None if saturation is None else as_positive("saturation", saturation)
     batch, budget = _as_batch(around, radius, box), _cost.as_budget(budget)
     weights = read_weights(order_weights, input_weights, orders, box)
@@ -102,7 +103,7 @@ def _as_batch(around: ArrayLike | None, radius: float, box: Box) -> Array | None
             f"around has shape {batch.shape}. Pass a batch of inputs, each of shape {box.shape}."
         )
     check_inside("around", batch, box)
-    return devices.replicated(batch).reshape(len(batch), -1)
+    return replicated(batch).reshape(len(batch), -1)
 
 
 def _choose_method(method: str, graph: Graph, order: int) -> str:

@@ -40,9 +40,10 @@ def noisy(rngs, h, train):
     ("layer", "call"),
     [
         (nnx.BatchNorm(4, rngs=nnx.Rngs(0)), lambda bn, h, train: bn(h, use_running_average=not train)),
+        (nnx.BatchNorm(4, rngs=nnx.Rngs(0)), lambda bn, h, train: bn(h, not train)),
         (nnx.Dropout(0.5, rngs=nnx.Rngs(0)), lambda drop, h, train: drop(h, deterministic=not train)),
     ],
-    ids=["BatchNorm", "Dropout"],
+    ids=["BatchNorm", "positional", "Dropout"],
 )
 def test_a_nested_flag_cannot_keep_a_flax_layer_training(layer, call):
     model = nested(layer, call)
@@ -79,6 +80,30 @@ def test_a_users_own_training_behaviour_is_refused_and_its_flag_named(model, sym
         call(model)
 
 
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda h: h * (h[:, :1] - h[:, 0].mean()),
+        lambda h: h - jnp.ones((1, len(h))) @ h,
+        lambda h: h[::-1],
+        lambda h: jnp.cumsum(h, axis=0),
+        lambda h: h * h[:1],
+    ],
+)
+def test_any_mixing_along_the_first_axis_is_refused(mix):
+    with pytest.raises(ValueError, match=r"mixes its examples.*written for one example"):
+        hkjax.from_flax(nested(None, lambda _, h, train: mix(h)))(X[0])
+
+
+def test_an_apply_fn_may_take_the_parameters_alone():
+    module = linen.Dense(2)
+    variables = module.init(KEY, X)
+    state = train_state.TrainState.create(
+        apply_fn=lambda params, x: module.apply({"params": params}, x), tx=optax.sgd(1.0), **variables
+    )
+    np.testing.assert_allclose(hkjax.from_flax(state)(X[0]), module.apply(variables, X[0]), rtol=1e-6)
+
+
 def test_linen_statistics_across_the_batch_are_refused_whatever_the_flag_is_called():
     class Centre(linen.Module):
         def __call__(self, x, fitting=True):
@@ -95,8 +120,9 @@ def test_linen_statistics_across_the_batch_are_refused_whatever_the_flag_is_call
         lambda _, h, train: jax.nn.softmax(h) + h / jnp.abs(h).max(),
         lambda rngs, h, train: (rngs.normal(()), h)[1],
         lambda _, h, train: h + jax.random.normal(KEY, (1, 4)),
+        lambda _, h, train: jnp.cumsum(h[:, ::-1], axis=1) + jax.lax.map(jnp.sort, h),
     ],
-    ids=["statistics within an example", "an unused draw", "a fixed key"],
+    ids=["statistics within an example", "an unused draw", "a fixed key", "along each row"],
 )
 def test_what_only_looks_like_training_passes(harmless):
     model = nested(nnx.Rngs(0), harmless)

@@ -161,7 +161,8 @@ def test_state_that_differs_from_the_priors_is_refused():
     fitted = nnx.clone(prior)
     fitted(jnp.asarray(X))
     variables = {"params": {"w": np.ones(2)}, "batch_stats": {"mean": np.array([0.3, 0.0])}}
-    for posterior, other in ((fitted, prior), (fitted, 0.0), (variables, variables["params"])):
+    states = nnx.state(fitted), nnx.state(prior)
+    for posterior, other in ((fitted, prior), (fitted, 0.0), states, (variables, variables["params"])):
         with pytest.raises(ValueError, match=r"state .*mean.*differs from prior_mean's"):
             bounds.gaussian_kl(posterior, other, 0.1, 0.1)
     assert np.isnan(nnx.jit(lambda *models: bounds.gaussian_kl(*models, 0.1, 0.1))(fitted, prior))

@@ -297,3 +297,9 @@ def test_a_plain_function_without_a_lipschitz_constant_is_called_one(name):
     with pytest.raises(hkjax.NotApplicableError, match=rf"{name} is a plain function.*lipschitz=") as caught:
         hkjax.koksma_hlawka(points=[[0.5, 0.5]], measure=2, loss="absolute", form="lipschitz", **models)
     assert "layer" not in str(caught.value)
+
+
+def test_a_prediction_of_several_arrays_for_a_loss_of_the_callers():
+    points, labels = np.array([[0.2], [0.7]]), np.array([0.1, 0.9])
+    apart = hkjax.koksma_hlawka(lambda x: (x[0], 1.0), points, 2, labels=labels, loss=lambda p, y: p[1] * p[0] * y)
+    assert apart.variation == pytest.approx(3, rel=1e-3)
