@@ -1,12 +1,12 @@
 """A box of coordinates laid over a function's input: the input itself, or a line or plane in it."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
-from hkjax._box import Box, as_box
+from hkjax._box import Box, Domain, as_box
 from hkjax._checks import as_real_array, is_concrete
+from hkjax._types import Array, ArrayLike, Shape
 
 
 @dataclasses.dataclass(frozen=True)
@@ -14,33 +14,36 @@ class Chart:
     """The inputs `origin + t @ directions` for t in the box, or the box itself without an origin."""
 
     box: Box
-    origin: Any
-    directions: Any  # shaped (box.dim, origin.size)
+    origin: Array | None
+    directions: Array | None  # shaped (box.dim, origin.size)
 
     @property
-    def input_shape(self) -> tuple[int, ...]:
+    def input_shape(self) -> Shape:
         """The shape of one input."""
         return self.box.shape if self.origin is None else self.origin.shape
 
-    def input_at(self, coordinates: Any) -> Any:
+    def input_at(self, coordinates: Array) -> Array:
         """The input at one flat vector of coordinates."""
-        if self.origin is None:
+        if self.origin is None or self.directions is None:
             return coordinates.reshape(self.box.shape)
-        return self.origin + (coordinates @ self.directions).reshape(self.origin.shape)
+        offset = coordinates @ self.directions
+        return self.origin + offset.reshape(self.origin.shape)
 
 
-def as_chart(domain: Any, origin: Any, directions: Any) -> Chart:
+def as_chart(domain: Domain, origin: ArrayLike | None, directions: ArrayLike | None) -> Chart:
     """Validate the `domain`, `origin` and `directions` arguments together."""
     box = as_box(domain)
     if origin is None and directions is None:
         return Chart(box, None, None)
     if origin is None or directions is None:
         raise ValueError("origin and directions define a line or plane together. Pass both, or neither.")
-    origin, directions = as_real_array("origin", origin), as_real_array("directions", directions)
-    shapes = [(box.dim, *origin.shape), *([origin.shape] if box.dim == 1 else [])]
-    if directions.shape not in shapes:
+    origin = as_real_array("origin", origin)
+    directions = as_real_array("directions", directions)
+    full_shape = (box.dim, *origin.shape)
+    is_one_direction = box.dim == 1 and directions.shape == origin.shape
+    if directions.shape != full_shape and not is_one_direction:
         raise ValueError(
-            f"directions has shape {directions.shape}, but needs {shapes[0]}: one direction, shaped like "
+            f"directions has shape {directions.shape}, but needs {full_shape}: one direction, shaped like "
             f"origin, for each of the {box.dim} coordinates of domain."
         )
     directions = directions.reshape(box.dim, -1)
@@ -49,7 +52,7 @@ def as_chart(domain: Any, origin: Any, directions: Any) -> Chart:
     return Chart(box, origin, directions)
 
 
-def as_wave_vectors(k: Any, dim: int) -> Any:
+def as_wave_vectors(k: ArrayLike, dim: int) -> Array:
     """Angular frequencies, with the coordinates on a last axis; in one dimension any array will do."""
     k = as_real_array("k", k)
     if dim == 1:

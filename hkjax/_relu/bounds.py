@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from hkjax._box import as_box
+from hkjax._box import Domain, as_box
 from hkjax._checks import as_count, as_non_negative, check_concrete
 from hkjax._errors import NotApplicableError
 from hkjax._relu.net import Stage, compose, read_exact_stages
+from hkjax._types import ActivationLike, Network
 
 
 def variation_bound(
-    network: Any, domain: Any, *, grid_size: int | None = None, activation: Any = None
+    network: Network, domain: Domain, *, grid_size: int | None = None, activation: ActivationLike = None
 ) -> float:
     """An upper bound on a ReLU or leaky-ReLU net's variation, at any anchor, from its weights alone.
 
@@ -34,13 +34,13 @@ def variation_bound(
     stages = read_exact_stages(network, box.shape, activation)
     check_concrete("domain", box)
     first = stages[0]
+    # Stretching the first layer by the box's sides gives the slopes in unit-cube coordinates.
     stages[0] = Stage(box.width.reshape(-1, 1) * first.kernel, first.bias, first.slope)
     if grid_size is not None or box.dim == 1:
         lipschitz = math.prod(np.linalg.norm(s.kernel, 2) * np.max(s.steepest) for s in stages)
         # The outputs' variations are added, and a 1-norm is at most √outputs times a 2-norm.
-        return lipschitz_variation_bound(
-            lipschitz * math.sqrt(len(stages[-1].bias)), box.dim, grid_size=grid_size
-        )
+        num_outputs = len(stages[-1].bias)
+        return lipschitz_variation_bound(lipschitz * math.sqrt(num_outputs), box.dim, grid_size=grid_size)
     if box.dim == 2 and sum(stage.has_kink for stage in stages) <= 1:
         return _shallow_bound(stages)
     raise NotApplicableError(
@@ -51,18 +51,24 @@ def variation_bound(
 
 
 def _shallow_bound(stages: Sequence[Stage]) -> float:
+    """The units' variations added up, each weighted by how much the outputs read of it."""
+    # Affine layers before the hidden one fold into it, and those after it into the readout.
     while len(stages) > 1 and not stages[0].has_kink:
         stages = compose(stages[0].kernel, stages[0].bias, stages[1:])
-    hidden, weights = stages[0], np.abs(stages[0].kernel)
+    hidden = stages[0]
+    weights = np.abs(hidden.kernel)  # (2, units)
     readout = np.eye(len(hidden.bias))
     for stage in stages[1:]:
         readout = readout @ stage.kernel
-    kink = np.abs(1 - hidden.slope) if hidden.has_kink else 0
-    per_unit = hidden.steepest * weights.sum(axis=0) + kink * weights.min(axis=0)
+    slope_jump = 0 if hidden.slope is None else np.abs(1 - hidden.slope)
+    first_order = hidden.steepest * weights.sum(axis=0)
+    # ∂/∂x0 jumps by slope_jump × |w0| across the kink, whose extent in x0 is at most min(1, |w1 / w0|).
+    second_order = slope_jump * weights.min(axis=0)
+    per_unit = first_order + second_order
     return float(per_unit @ np.abs(readout).sum(axis=1))
 
 
-def lipschitz_variation_bound(lipschitz: float, domain: Any, *, grid_size: int | None = None) -> float:
+def lipschitz_variation_bound(lipschitz: float, domain: Domain, *, grid_size: int | None = None) -> float:
     """An upper bound on the variation of any scalar function with this Euclidean Lipschitz constant.
 
     On the unit interval V ≤ Lip. On the unit cube only grid sums are bounded: with m cells an axis,
@@ -78,7 +84,8 @@ def lipschitz_variation_bound(lipschitz: float, domain: Any, *, grid_size: int |
         >>> relu.lipschitz_variation_bound(1.0, 2, grid_size=4)
         10.0
     """
-    lipschitz, box = as_non_negative("lipschitz", lipschitz), as_box(domain)
+    lipschitz = as_non_negative("lipschitz", lipschitz)
+    box = as_box(domain)
     if grid_size is None and box.dim > 1:
         raise ValueError(
             f"domain has {box.dim} coordinates, and beyond one no Lipschitz constant bounds the variation "
@@ -88,13 +95,14 @@ def lipschitz_variation_bound(lipschitz: float, domain: Any, *, grid_size: int |
     widths = np.sort(np.asarray(box.width, np.float64).ravel())[::-1]
     widths = widths[widths > 0]
     # The j-th longest side is the shortest in the subsets that join it to longer ones.
+    # Over those 2^j subsets, counting j from 0, (2m)^(|u|−1) adds up to (1 + 2m)^j.
     with np.errstate(over="ignore"):
         total = float(widths @ (1.0 + 2 * cells) ** np.arange(len(widths)))
     return lipschitz * total if lipschitz else 0.0
 
 
 def polynomial_lipschitz_bound(
-    degree: int, domain: Any, max_coefficient: float, *, cross_terms: bool = True
+    degree: int, domain: Domain, max_coefficient: float, *, cross_terms: bool = True
 ) -> float:
     """An upper bound on the Lipschitz constant of a polynomial, or of a continuous piecewise one.
 
@@ -107,8 +115,10 @@ def polynomial_lipschitz_bound(
         >>> relu.polynomial_lipschitz_bound(3, 1, 1.0)  # attained by x + x² + x³
         6.0
     """
-    degree, box = as_count("degree", degree, minimum=0), as_box(domain)
+    degree = as_count("degree", degree, minimum=0)
+    box = as_box(domain)
     reach = float(max(np.abs(box.lower).max(), np.abs(box.upper).max()))
+    # At d = 1 the binomial is i, as it is without cross terms.
     dim = box.dim if cross_terms else 1
     slope = sum(math.comb(i + dim - 1, dim) * reach ** (i - 1) for i in range(1, degree + 1))
     return math.sqrt(box.dim) * as_non_negative("max_coefficient", max_coefficient) * slope

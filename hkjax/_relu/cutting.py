@@ -15,6 +15,7 @@ import numpy as np
 from hkjax._errors import TooLargeError
 from hkjax._relu.mesh import OUTSIDE, Mesh
 from hkjax._relu.net import Stage
+from hkjax._types import Array
 
 # A pre-activation this small, relative to the terms that add up to it, counts as zero.
 _RELATIVE_ZERO = 1e-12
@@ -37,7 +38,8 @@ class _Crossings(NamedTuple):
     def fill(self, values: np.ndarray) -> None:
         """Interpolating, unlike running the net again, keeps a vertex exactly on its kinks."""
         at_start = values[:, self.start]
-        values[:, self.first : self.stop] = at_start + self.fraction * (values[:, self.end] - at_start)
+        rise = values[:, self.end] - at_start
+        values[:, self.first : self.stop] = at_start + self.fraction * rise
 
 
 class _Cutter:
@@ -47,7 +49,9 @@ class _Cutter:
         # The rows are tail, head, left and right, as in `Mesh`.
         self._table = np.array([[0, 1, 2, 3], [1, 2, 3, 0], [0] * 4, [OUTSIDE] * 4])
         self._max_faces = max_faces
-        self.num_edges, self.num_vertices, self.num_faces = 4, 4, 1
+        self.num_edges = 4
+        self.num_vertices = 4
+        self.num_faces = 1
 
     @property
     def edges(self) -> np.ndarray:
@@ -57,16 +61,21 @@ class _Cutter:
         """Cut along the zeros of a function that is affine on each face, given at the vertices."""
         while True:
             signs = (values > tolerance).astype(np.int8) - (values < -tolerance)
-            touching = np.flatnonzero(signs.take(self.edges[0]) != signs.take(self.edges[1]))
+            tail_signs, head_signs = signs.take(self.edges[0]), signs.take(self.edges[1])
+            touching = np.flatnonzero(tail_signs != head_signs)
             face, tail, _ = self._sides(touching)
-            if np.bincount(face[signs[tail] > 0]).max(initial=0) <= 1:
+            # A walk round a face leaves each of its positive parts once.
+            positive_parts = np.bincount(face[signs[tail] > 0])
+            if positive_parts.max(initial=0) <= 1:
                 break
             # Rounding right at the tolerance gave a face two positive parts, which no line explains.
             tolerance *= 2
         num_old = self.num_edges
         crossings = self._split_edges(touching, values, signs)
+        # The new vertices lie on the cut.
         signs = np.append(signs, np.zeros(len(crossings.start), np.int8))
-        self._split_faces(np.append(touching, np.arange(num_old, self.num_edges)), signs)
+        new_edges = np.arange(num_old, self.num_edges)
+        self._split_faces(np.append(touching, new_edges), signs)
         if self.num_faces > self._max_faces:
             raise TooLargeError(
                 f"network has more than max_regions={self._max_faces:,} linear regions on this domain. "
@@ -77,15 +86,24 @@ class _Cutter:
     def _sides(self, chosen: np.ndarray) -> np.ndarray:
         """The rows (face, tail, head) for the chosen edges, running anticlockwise round each face."""
         edges = self.edges[:, chosen]
-        return np.concatenate([edges[[2, 0, 1]], edges[[3, 1, 0]][:, edges[3] != OUTSIDE]], axis=1)
+        is_inner = edges[3] != OUTSIDE
+        of_left_faces = edges[[2, 0, 1]]
+        of_right_faces = edges[[3, 1, 0]][:, is_inner]  # an edge runs clockwise round its right face
+        return np.concatenate([of_left_faces, of_right_faces], axis=1)
 
     def _split_edges(self, touching: np.ndarray, values: np.ndarray, signs: np.ndarray) -> _Crossings:
-        crossed = touching[signs[self.edges[:2, touching]].all(axis=0)]
+        """Put a new vertex on each edge whose ends have opposite signs."""
+        # The ends of these edges differ in sign, so they are opposite unless one is zero.
+        end_signs = signs[self.edges[:2, touching]]
+        crossed = touching[end_signs.all(axis=0)]
         tail, head, left, right = self.edges[:, crossed]
         # Always from the negative end, so that opposite sides of the square round alike.
         start, end = np.where(signs[tail] < 0, (tail, head), (head, tail))
-        crossings = _Crossings(self.num_vertices, start, end, values[start] / (values[start] - values[end]))
-        self.edges[1, crossed] = middle = np.arange(crossings.first, crossings.stop)
+        fraction = values[start] / (values[start] - values[end])
+        crossings = _Crossings(self.num_vertices, start, end, fraction)
+        middle = np.arange(crossings.first, crossings.stop)
+        # The old edge now ends at the new vertex, and a new edge goes on from there.
+        self.edges[1, crossed] = middle
         self._append(middle, head, left, right)
         self.num_vertices = crossings.stop
         return crossings
@@ -93,18 +111,22 @@ class _Cutter:
     def _split_faces(self, touching: np.ndarray, signs: np.ndarray) -> None:
         """Give each face of both signs a new edge, and its positive part a new index."""
         sides = self._sides(touching)
-        split = np.intersect1d(sides[0, signs[sides[1]] > 0], sides[0, signs[sides[1]] < 0])
+        face, tail, _ = sides
+        split = np.intersect1d(face[signs[tail] > 0], face[signs[tail] < 0])
         # The spare last entry is where OUTSIDE looks itself up.
         is_split = np.zeros(self.num_faces + 1, bool)
         is_split[split] = True
-        for faces in self.edges[2:]:
+        for faces in self.edges[2:]:  # the left faces, then the right ones
             around = np.flatnonzero(is_split.take(faces))
-            positive = around[signs[self.edges[:2, around]].sum(axis=0) > 0]
+            end_signs = signs[self.edges[:2, around]]
+            positive = around[end_signs.sum(axis=0) > 0]
             faces[positive] = self.num_faces + np.searchsorted(split, faces[positive])
-        sides = sides[:, is_split[sides[0]]]
+        sides = sides[:, is_split[face]]
         _, tail, head = sides[:, np.argsort(sides[0])]
         new_faces = self.num_faces + np.arange(len(split))
-        self._append(head[signs[tail] > 0], tail[signs[head] > 0], new_faces, split)
+        # From where the walk leaves the positive part to where it enters, so that part is on the left.
+        exits, entries = head[signs[tail] > 0], tail[signs[head] > 0]
+        self._append(exits, entries, new_faces, split)
         self.num_faces += len(split)
 
     def _append(self, *rows: np.ndarray) -> None:
@@ -116,7 +138,8 @@ class _Cutter:
 
 def cut_square(stages: Sequence[Stage], max_faces: int) -> Mesh:
     """The faces of the unit square on which every unit of a net with two inputs keeps its sign."""
-    cutter, sizes = _Cutter(max_faces), np.ones(2)
+    cutter = _Cutter(max_faces)
+    sizes = np.ones(2)  # the largest magnitude of each of a layer's inputs, or of their pre-activations
     points = inputs = np.array([[0.0, 1.0, 1.0, 0.0], [0.0, 0.0, 1.0, 1.0]])
     last_kinked = max((depth for depth, stage in enumerate(stages) if stage.has_kink), default=-1)
     for depth, stage in enumerate(stages[: last_kinked + 1]):
@@ -124,7 +147,8 @@ def cut_square(stages: Sequence[Stage], max_faces: int) -> Mesh:
         history = _cut_by_layer(cutter, inputs, stage, tolerances) if stage.has_kink else []
         points = _extend(points, history)
         if depth < last_kinked:
-            values = _extend(stage.kernel.T @ inputs + stage.bias[:, None], history).T
+            at_old_vertices = stage.kernel.T @ inputs + stage.bias[:, None]
+            values = _extend(at_old_vertices, history).T  # (vertices, units)
             values[np.abs(values) <= tolerances] = 0
             sizes = np.abs(values).max(axis=0)
             inputs = (values * stage.slopes_at(values)).T
@@ -135,12 +159,15 @@ def cut_square(stages: Sequence[Stage], max_faces: int) -> Mesh:
 def _cut_by_layer(
     cutter: _Cutter, inputs: np.ndarray, stage: Stage, tolerances: np.ndarray
 ) -> list[_Crossings]:
+    """Cut along each unit of a layer that changes sign, and return the new vertices cut by cut."""
     history: list[_Crossings] = []
     for first in range(0, len(tolerances), _BLOCK):
         block = slice(first, first + _BLOCK)
-        pending = _extend(stage.kernel[:, block].T @ inputs + stage.bias[block, None], history)
+        at_old_vertices = stage.kernel[:, block].T @ inputs + stage.bias[block, None]
+        pending = _extend(at_old_vertices, history)
         for tolerance in tolerances[block]:
-            values, pending = pending[0, : cutter.num_vertices], pending[1:]
+            values = pending[0, : cutter.num_vertices]
+            pending = pending[1:]
             if values.max() > tolerance and values.min() < -tolerance:
                 history.append(cutter.cut(values, tolerance))
                 pending = _with_room(pending, cutter.num_vertices)
@@ -148,8 +175,9 @@ def _cut_by_layer(
     return history
 
 
-def _extend(values: np.ndarray, history: Sequence[_Crossings]) -> np.ndarray:
+def _extend(at_old_vertices: Array, history: Sequence[_Crossings]) -> np.ndarray:
     """Carry values from the old vertices to the new."""
+    values = np.asarray(at_old_vertices)
     if not history:
         return values
     values = _with_room(values, history[-1].stop)
@@ -161,6 +189,8 @@ def _extend(values: np.ndarray, history: Sequence[_Crossings]) -> np.ndarray:
 def _with_room(table: np.ndarray, num_columns: int) -> np.ndarray:
     if num_columns <= table.shape[1]:
         return table
-    grown = np.empty((len(table), max(num_columns, table.shape[1] * 3 // 2)), table.dtype)
+    # Growing by half keeps the copying linear in the final size.
+    capacity = max(num_columns, table.shape[1] * 3 // 2)
+    grown = np.empty((len(table), capacity), table.dtype)
     grown[:, : table.shape[1]] = table
     return grown

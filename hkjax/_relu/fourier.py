@@ -37,31 +37,47 @@ def _by_edges(mesh: Mesh, values: np.ndarray, gradients: np.ndarray, k: np.ndarr
     """The divergence theorem twice: gradient jumps along the edges, and f along the boundary."""
     tail, head = mesh.points[mesh.tail], mesh.points[mesh.head]
     step = head - tail
-    half_angle = k @ step.T / 2
+    normals = np.stack([step[:, 1], -step[:, 0]])  # out of the left face, and as long as the edge
     squared_norm = np.sum(k**2, axis=1, keepdims=True)
-    flux = k @ np.stack([step[:, 1], -step[:, 0]]) * np.exp(-0.5j * (k @ (tail + head).T)) / squared_norm
+    # These four are shaped (frequencies, edges).
+    half_angle = k @ step.T / 2
+    wave_at_middle = np.exp(-0.5j * (k @ (tail + head).T))
+    flux = k @ normals * wave_at_middle / squared_norm
     mean_wave = flux * np.sinc(half_angle / np.pi)
 
     outer = mesh.right == OUTSIDE
-    jumps = gradients[mesh.left] - np.where(outer[:, None, None], 0, gradients[mesh.right])
-    kinks = np.einsum("kj,kjo->ko", k / squared_norm, np.tensordot(mean_wave, jumps, axes=1))
+    right_gradients = np.where(outer[:, None, None], 0, gradients[mesh.right])
+    jumps = gradients[mesh.left] - right_gradients
+    summed_jumps = np.tensordot(mean_wave, jumps, axes=1)  # (frequencies, 2, outputs)
+    kinks = np.einsum("kj,kjo->ko", k / squared_norm, summed_jumps)
 
-    first, last, angle = values[mesh.tail[outer]], values[mesh.head[outer]], half_angle[:, outer]
+    # Along a boundary edge f is its mean plus an odd linear part. Against the wave the first
+    # integrates to a sinc, and the second to the spherical Bessel function j1, which is odd.
+    first, last = values[mesh.tail[outer]], values[mesh.head[outer]]
+    angle = half_angle[:, outer]
     tilt = flux[:, outer] * np.sign(angle) * special.spherical_jn(1, np.abs(angle))
-    return kinks + 0.5j * mean_wave[:, outer] @ (first + last) + 0.5 * tilt @ (last - first)
+    from_means = 0.5j * mean_wave[:, outer] @ (first + last)
+    from_slopes = 0.5 * tilt @ (last - first)
+    return kinks + from_means + from_slopes
 
 
 def _by_gauss_rule(mesh: Mesh, values: np.ndarray, gradients: np.ndarray, k: np.ndarray) -> np.ndarray:
+    """A product rule on each triangle, which is a square with one side shrunk to the face's centre."""
     face, corners, area = mesh.triangles()
     _, tail, _ = mesh.half_edges()
-    outward, sideways = corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 1]
+    outward = corners[:, 1] - corners[:, 0]  # from the centre to the tail
+    sideways = corners[:, 2] - corners[:, 1]  # from the tail to the head
     nodes, weights = special.roots_sh_legendre(_GAUSS_NODES)
     result = np.zeros((len(k), values.shape[1]), complex)
     for radius, weight in zip(nodes, weights, strict=True):
+        # From the tail, where f is known; shaped (nodes, triangles, 2).
         offsets = (radius - 1) * outward + radius * nodes[:, None, None] * sideways
         f = values[tail] + np.einsum("ntj,tjo->nto", offsets, gradients[face])
-        masses = (2 * weight * radius * weights[:, None] * area)[..., None] * f
+        # The map from the square has the Jacobian 2 × radius × area.
+        node_areas = 2 * weight * radius * weights[:, None] * area
+        masses = node_areas[..., None] * f
         points = corners[:, 1] + offsets
         for row, frequency in enumerate(k):
-            result[row] += np.tensordot(np.exp(-1j * (points @ frequency)), masses, axes=2)
+            wave = np.exp(-1j * (points @ frequency))
+            result[row] += np.tensordot(wave, masses, axes=2)
     return result

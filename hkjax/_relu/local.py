@@ -1,7 +1,6 @@
 """A piecewise-linear net around one input, in any dimension."""
 
 import dataclasses
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,6 +9,7 @@ import scipy.linalg
 from hkjax._checks import as_real_array, check_concrete
 from hkjax._promotion import standard_promotion
 from hkjax._relu.net import linearise, pattern, read_stages
+from hkjax._types import ActivationLike, Array, ArrayLike, Network
 
 
 @jax.tree_util.register_dataclass
@@ -24,13 +24,13 @@ class AffineMap:
         array([[0., 1.]])
     """
 
-    kernel: Any
-    bias: Any
+    kernel: Array  # (inputs, outputs)
+    bias: Array
 
     def __repr__(self) -> str:
         return f"AffineMap(exact on its region: kernel {np.shape(self.kernel)}, bias {np.shape(self.bias)})"
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: ArrayLike) -> Array:
         """The flattened output for one example."""
         x = as_real_array("x", x)
         if x.size != len(self.kernel):
@@ -44,7 +44,9 @@ class AffineMap:
         return scipy.linalg.null_space(np.asarray(self.kernel).T).T
 
 
-def activation_pattern(network: Any, x: Any, *, activation: Any = None) -> tuple[Any, ...]:
+def activation_pattern(
+    network: Network, x: ArrayLike, *, activation: ActivationLike = None
+) -> tuple[Array, ...]:
     """Which units are positive at one example: a flat boolean array for each layer with an activation.
 
     It works under `jit` and `vmap`. The other arguments are as in `linear_regions`.
@@ -56,10 +58,11 @@ def activation_pattern(network: Any, x: Any, *, activation: Any = None) -> tuple
     """
     x = as_real_array("x", x)
     with jax.default_matmul_precision("highest"), standard_promotion():
-        return pattern(read_stages(network, x.shape, activation), x.ravel())
+        stages = read_stages(network, x.shape, activation)
+        return pattern(stages, x.ravel())
 
 
-def local_affine(network: Any, x: Any, *, activation: Any = None) -> AffineMap:
+def local_affine(network: Network, x: ArrayLike, *, activation: ActivationLike = None) -> AffineMap:
     """The affine map of the region that holds one example.
 
     Its kernel is the product of the layers' kernels, with each unit that is not positive scaled by
@@ -73,5 +76,6 @@ def local_affine(network: Any, x: Any, *, activation: Any = None) -> AffineMap:
     """
     x = as_real_array("x", x)
     with jax.default_matmul_precision("highest"), standard_promotion():
-        (value,), (kernel,) = linearise(read_stages(network, x.shape, activation), x.reshape(1, -1))
+        stages = read_stages(network, x.shape, activation)
+        (value,), (kernel,) = linearise(stages, x.reshape(1, -1))
         return AffineMap(kernel, value - x.ravel() @ kernel)

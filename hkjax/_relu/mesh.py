@@ -11,7 +11,7 @@ OUTSIDE = -1
 class Mesh:
     """Convex faces on the unit square. Edge i runs from `tail[i]` to `head[i]`, between two faces."""
 
-    points: np.ndarray
+    points: np.ndarray  # (vertices, 2)
     tail: np.ndarray
     head: np.ndarray
     left: np.ndarray
@@ -38,7 +38,8 @@ class Mesh:
         face, tail, head = self.half_edges()
         corners = np.stack([self.centres()[face], self.points[tail], self.points[head]], axis=1)
         a, b = corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0]
-        return face, corners, (a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]) / 2
+        cross_product = a[:, 0] * b[:, 1] - a[:, 1] * b[:, 0]
+        return face, corners, cross_product / 2
 
     def areas(self) -> np.ndarray:
         """The area of each face."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from hkjax._claims import Claim, Claimed, Statement
 from hkjax._relu.mesh import OUTSIDE, Mesh
+from hkjax._types import Subset
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -22,7 +23,7 @@ class ExactVariation(Claimed):
         {1: 2.0, 2: 1.0}
     """
 
-    by_subset: dict[tuple[int, ...], float]
+    by_subset: dict[Subset, float]
 
     @property
     def value(self) -> float:
@@ -51,8 +52,12 @@ def variation_on_line(mesh: Mesh, values: np.ndarray, axis: int, level: float) -
     tail, head = mesh.tail[crossed], mesh.head[crossed]
     fraction = (height[tail] / (height[tail] - height[head]))[:, None]
     table = np.column_stack([mesh.points[:, axis], values])
-    knots = np.concatenate([table[height == 0], table[tail] + fraction * (table[head] - table[tail])])
-    return float(np.abs(np.diff(knots[np.argsort(knots[:, 0]), 1:], axis=0)).sum())
+    on_line = table[height == 0]
+    crossings = table[tail] + fraction * (table[head] - table[tail])
+    knots = np.concatenate([on_line, crossings])  # a row is the position along the line, then the outputs
+    # The function is affine between neighbouring knots, so its steps add up to the variation.
+    in_order = knots[np.argsort(knots[:, 0]), 1:]
+    return float(np.abs(np.diff(in_order, axis=0)).sum())
 
 
 def mean_slope(mesh: Mesh, gradients: np.ndarray, axis: int) -> float:
