@@ -1,13 +1,13 @@
 """How fast a transform falls with the frequency."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 from scipy import stats
 
 from hkjax._checks import as_count, as_real_array, check_concrete
 from hkjax._claims import Claim, Claimed, Statement
+from hkjax._types import ArrayLike
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -31,7 +31,7 @@ class DecayRate(Claimed):
         return Statement(Claim.ESTIMATE, self.rate, self.stderr)
 
 
-def decay_rate(k: Any, amplitudes: Any, *, num_bands: int = 8) -> DecayRate:
+def decay_rate(k: ArrayLike, amplitudes: ArrayLike, *, num_bands: int = 8) -> DecayRate:
     """Fit a power law to the envelope of a transform: log|F| against log‖k‖, at the peak of each band.
 
     Transforms oscillate and pass through zero, so a fit to every point would follow the zeros. Use
@@ -56,7 +56,8 @@ def decay_rate(k: Any, amplitudes: Any, *, num_bands: int = 8) -> DecayRate:
     bands = np.digitize(sizes, edges[1:-1])
     peaks = [np.argmax(np.where(bands == band, heights, -np.inf)) for band in np.unique(bands)]
     # A band with few frequencies may hold only zeros of F, which shows as a dip far below later peaks.
-    peaks = [peak for i, peak in enumerate(peaks) if heights[peak] > heights[peaks[i:]].max() - np.log(10)]
+    floors = [heights[peaks[i:]].max() - np.log(10) for i in range(len(peaks))]
+    peaks = [peak for peak, floor in zip(peaks, floors, strict=True) if heights[peak] > floor]
     if len(peaks) < 3:
         raise ValueError(
             f"k has a usable peak in only {len(peaks)} of {num_bands} bands, and a fit needs 3. "
@@ -66,10 +67,11 @@ def decay_rate(k: Any, amplitudes: Any, *, num_bands: int = 8) -> DecayRate:
     return DecayRate(-float(fit.slope), float(fit.stderr), float(np.exp(fit.intercept)))
 
 
-def _sizes_and_heights(k: Any, amplitudes: Any) -> tuple[np.ndarray, np.ndarray]:
+def _sizes_and_heights(k: ArrayLike, amplitudes: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """The logarithms of ‖k‖ and of the amplitudes, where both exist."""
     k = as_real_array("k", k).astype(np.float64)
-    amplitudes = np.abs(amplitudes) if np.iscomplexobj(amplitudes) else amplitudes
+    if np.iscomplexobj(amplitudes):
+        amplitudes = np.abs(amplitudes)
     heights = np.abs(as_real_array("amplitudes", amplitudes).astype(np.float64))
     if heights.shape not in (k.shape, k.shape[:-1]):
         raise ValueError(

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,29 +11,34 @@ from hkjax._box import working_dtype
 from hkjax._chart import Chart
 from hkjax._checks import is_concrete
 from hkjax._networks.layers import network_function
+from hkjax._types import ActivationLike, Array, Network
 
 _POINTS_AT_ONCE = 2**15
 
 
-def on_chart(f: Any, chart: Chart, activation: Any, name: str = "f") -> Callable[[Any], jax.Array]:
+def on_chart(
+    f: Network, chart: Chart, activation: ActivationLike, name: str = "f"
+) -> Callable[[jax.Array], jax.Array]:
     """A function or network as a map from the chart's coordinates to flat outputs of float32 or better."""
     function = network_function(f, activation, name)
 
-    def restricted(coordinates: Any) -> jax.Array:
-        value = jnp.ravel(jnp.asarray(function(chart.input_at(jnp.ravel(coordinates)))))
+    def restricted(coordinates: jax.Array) -> jax.Array:
+        x = chart.input_at(jnp.ravel(coordinates))
+        value = jnp.ravel(jnp.asarray(function(x)))
         if jnp.iscomplexobj(value):
             raise TypeError(f"{name} returns complex values. Return the real and imaginary parts instead.")
-        return value.astype(np.float64 if np.float64 in (value.dtype, coordinates.dtype) else np.float32)
+        is_double = np.float64 in (value.dtype, coordinates.dtype)
+        return value.astype(np.float64 if is_double else np.float32)
 
     return restricted
 
 
-def sample(function: Callable[[Any], Any], chart: Chart, unit_points: Any) -> jax.Array:
+def sample(function: Callable[[jax.Array], jax.Array], chart: Chart, unit_points: Array) -> jax.Array:
     """The values at points given in the unit cube, checked to be finite where they can be read."""
-    box, dtype = chart.box, working_dtype(chart.box)
-    points = box.lower.reshape(1, -1).astype(dtype) + box.width.reshape(1, -1).astype(dtype) * jnp.asarray(
-        unit_points, dtype
-    )
+    dtype = working_dtype(chart.box)
+    lower = chart.box.lower.reshape(1, -1).astype(dtype)
+    width = chart.box.width.reshape(1, -1).astype(dtype)
+    points = lower + width * jnp.asarray(unit_points, dtype)
     with jax.default_matmul_precision("highest"):
         # A single batch needs no loop, and so no compilation outside jit.
         if len(points) <= _POINTS_AT_ONCE:
@@ -51,4 +55,5 @@ def cell_centres(cells: int, dim: int) -> jax.Array:
     """The centres of the unit cube's cells^dim cells, in row-major order."""
     if cells == 1 or dim == 0:
         return jnp.full((1, dim), 0.5)
-    return (jnp.indices((cells,) * dim, float).reshape(dim, -1).T + 0.5) / cells
+    indices = jnp.indices((cells,) * dim, float).reshape(dim, -1).T  # (cells^dim, dim)
+    return (indices + 0.5) / cells

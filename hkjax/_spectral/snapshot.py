@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from hkjax._box import Domain
 from hkjax._chart import as_chart
 from hkjax._claims import Claim, Printable, Statement
 from hkjax._complexity.operators import norm_bound, norm_by_squaring
@@ -15,6 +16,7 @@ from hkjax._networks.layers import read_layers
 from hkjax._networks.parameters import named_kernels
 from hkjax._spectral.sampling import on_chart
 from hkjax._spectral.spectrum import spectrum
+from hkjax._types import ActivationLike, ArrayLike, KeyLike, Network, Shape
 from hkjax._variation.functions import hardy_krause
 from hkjax._variation.result import Variation
 
@@ -39,8 +41,8 @@ class Snapshot(Printable):
         [2. 4.]
     """
 
-    amplitudes: Any
-    layer_norms: Any
+    amplitudes: jax.Array
+    layer_norms: jax.Array
     variation: Variation
 
     @property
@@ -56,15 +58,15 @@ class Snapshot(Printable):
 
 
 def snapshot(
-    network: Any,
-    domain: Any,
-    k: Any,
-    key: Any = None,
+    network: Network,
+    domain: Domain,
+    k: ArrayLike,
+    key: KeyLike = None,
     *,
     grid_size: int | None = None,
-    origin: Any = None,
-    directions: Any = None,
-    activation: Any = None,
+    origin: ArrayLike | None = None,
+    directions: ArrayLike | None = None,
+    activation: ActivationLike = None,
     variation_options: Mapping[str, Any] | None = None,
 ) -> Snapshot:
     """Record a network's amplitudes at the frequencies k, its layers' spectral norms and its variation.
@@ -86,14 +88,13 @@ def snapshot(
     norms = _layer_norms(network, chart.input_shape, activation)
     function = on_chart(network, chart, activation, "network")
     options: dict[str, Any] = {"num_samples": 1024, **(variation_options or {})}
-    return Snapshot(
-        spectrum(function, chart.box, k, grid_size=grid_size).amplitudes,
-        jnp.stack(norms),
-        hardy_krause(function, chart.box, key, **options),
-    )
+    amplitudes = spectrum(function, chart.box, k, grid_size=grid_size).amplitudes
+    layer_norms = jnp.stack(norms)
+    variation = hardy_krause(function, chart.box, key, **options)
+    return Snapshot(amplitudes, layer_norms, variation)
 
 
-def _layer_norms(network: Any, input_shape: tuple[int, ...], activation: Any) -> list[jax.Array]:
+def _layer_norms(network: Network, input_shape: Shape, activation: ActivationLike) -> list[jax.Array]:
     try:
         layers = read_layers(network, input_shape=input_shape, activation=activation)
     except UnsupportedArchitectureError:

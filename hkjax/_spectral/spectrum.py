@@ -3,18 +3,18 @@
 import dataclasses
 import functools
 import math
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._box import Box
+from hkjax._box import Box, Domain
 from hkjax._chart import as_chart, as_wave_vectors
-from hkjax._checks import as_count, is_concrete
+from hkjax._checks import array_library, as_count, is_concrete
 from hkjax._claims import Claim, Claimed, Statement
 from hkjax._promotion import standard_promotion
 from hkjax._spectral.sampling import cell_centres, on_chart, sample
+from hkjax._types import ActivationLike, Array, ArrayLike, Network
 
 _MAX_POINTS = 2**24
 _DEFAULT_POINTS = 2**15
@@ -44,9 +44,9 @@ class Spectrum(Claimed):
         Spectrum(amplitudes: [0.5] ± unknown, estimate on 8 cells an axis)
     """
 
-    k: Any
-    transform: Any
-    amplitudes: Any
+    k: jax.Array
+    transform: jax.Array
+    amplitudes: jax.Array
     grid_size: int = jax.tree.static()
 
     @property
@@ -62,14 +62,14 @@ class Spectrum(Claimed):
 
 
 def spectrum(
-    f: Any,
-    domain: Any,
-    k: Any = None,
+    f: Network,
+    domain: Domain,
+    k: ArrayLike | None = None,
     *,
     grid_size: int | None = None,
-    origin: Any = None,
-    directions: Any = None,
-    activation: Any = None,
+    origin: ArrayLike | None = None,
+    directions: ArrayLike | None = None,
+    activation: ActivationLike = None,
 ) -> Spectrum:
     """Estimate F(k) = ∫ f(x) exp(−i k·x) dx, and the amplitudes, from f at the centres of a grid's cells.
 
@@ -96,19 +96,26 @@ def spectrum(
         3.000 0.000
     """
     chart = as_chart(domain, origin, directions)
-    dim, lower, width = chart.box.dim, chart.box.lower.ravel(), chart.box.width.ravel()
+    dim = chart.box.dim
+    lower, width = chart.box.lower.ravel(), chart.box.width.ravel()
     vectors = None if k is None else as_wave_vectors(k, dim)
     cells = _choose_cells(grid_size, chart.box, vectors)
-    values = sample(on_chart(f, chart, activation), chart, cell_centres(cells, dim))
+    function = on_chart(f, chart, activation)
+    values = sample(function, chart, cell_centres(cells, dim))
     if vectors is None:
         periods = np.stack(np.meshgrid(*_periods(cells, dim), indexing="ij"), axis=-1)
+        # A side of zero width gets the frequency 0, without a division by zero.
         vectors = 2 * np.pi * periods * (width > 0) / (width + (width == 0))
     # NumPy keeps the phase accurate on a box far from the origin.
-    xp: Any = np if is_concrete(vectors, lower) else jnp
+    xp = array_library(vectors, lower)
     with standard_promotion():
-        angles, factor = vectors * width, width.prod() * xp.exp(-1j * (vectors * lower).sum(axis=-1))
+        # Substituting x = lower + width × u leaves a mean over the unit cube, times this factor.
+        angles = vectors * width
+        phase = (vectors * lower).sum(axis=-1)
+        factor = width.prod() * xp.exp(-1j * phase)
     transform, amplitudes = _transform(values, angles, factor, cells, is_whole_grid=k is None)
-    return Spectrum(jnp.asarray(vectors[..., 0] if dim == 1 else vectors), transform, amplitudes, cells)
+    frequencies = vectors[..., 0] if dim == 1 else vectors
+    return Spectrum(jnp.asarray(frequencies), transform, amplitudes, cells)
 
 
 @functools.partial(jax.jit, static_argnames=("cells", "is_whole_grid"))
@@ -116,20 +123,30 @@ def _transform(
     values: jax.Array, angles: jax.Array, factor: jax.Array, cells: int, is_whole_grid: bool
 ) -> tuple[jax.Array, jax.Array]:
     """The transform and the amplitudes, from frequencies in radians across the box."""
-    values, angles = values.reshape(*(cells,) * angles.shape[-1], -1), angles.astype(values.dtype)
+    grid_shape = (cells,) * angles.shape[-1]
+    values = values.reshape(*grid_shape, -1)  # the last axis holds the outputs
+    angles = angles.astype(values.dtype)
     means = _at_every_frequency(values) if is_whole_grid else _at_frequencies(values, angles)
     transform = means * factor[..., None].astype(means.dtype)
-    amplitudes = jnp.abs(means) * jnp.where((angles == 0).all(axis=-1, keepdims=True), 1.0, 2.0)
-    return (transform[..., 0], amplitudes[..., 0]) if values.shape[-1] == 1 else (transform, amplitudes)
+    # A real wave's amplitude is shared between k and −k, which coincide only at zero.
+    is_constant = (angles == 0).all(axis=-1, keepdims=True)
+    amplitudes = jnp.abs(means) * jnp.where(is_constant, 1.0, 2.0)
+    if values.shape[-1] == 1:
+        return transform[..., 0], amplitudes[..., 0]
+    return transform, amplitudes
 
 
-def _choose_cells(grid_size: Any, box: Box, vectors: Any) -> int:
+def _choose_cells(grid_size: int | None, box: Box, vectors: Array | None) -> int:
+    """The cells an axis: within the limit on points, and more than two for each period of a known k."""
+    # The 1e-9 keeps a whole root from rounding down.
     affordable = int(_MAX_POINTS ** (1 / box.dim) + 1e-9)
-    is_known = vectors is not None and is_concrete(vectors, box)
-    periods = float(np.abs(vectors * box.width.ravel()).max()) / (2 * math.pi) if is_known else 0.0
+    periods = 0.0  # the most along any axis
+    if vectors is not None and is_concrete(vectors, box):
+        periods = float(np.abs(vectors * box.width.ravel()).max()) / (2 * math.pi)
     if grid_size is None:
         usual = int(np.clip(_DEFAULT_POINTS ** (1 / box.dim) + 1e-9, *_DEFAULT_CELLS))
-        cells = max(usual, min(math.ceil(_CELLS_PER_WAVE * periods), affordable))
+        wanted = math.ceil(_CELLS_PER_WAVE * periods)
+        cells = max(usual, min(wanted, affordable))
     else:
         cells = as_count("grid_size", grid_size)
     if cells > affordable:
@@ -155,21 +172,28 @@ def _at_frequencies(values: jax.Array, angles: jax.Array) -> jax.Array:
         for along_axis in angle:
             wave = jnp.exp(-1j * (along_axis * centres).astype(result.dtype))
             result = jnp.tensordot(wave / cells, result, axes=1, precision="highest")
-        return jnp.where((jnp.abs(angle) < math.pi * cells).all(), result, jnp.nan)
+        is_resolved = (jnp.abs(angle) < math.pi * cells).all()
+        return jnp.where(is_resolved, result, jnp.nan)
 
-    batch_size = max(1, _ENTRIES_AT_ONCE // max(cells, values.size // cells))
+    # A frequency holds its wave, and what is left of the values after the first axis is summed.
+    entries_each = max(cells, values.size // cells)
+    batch_size = max(1, _ENTRIES_AT_ONCE // entries_each)
     means = jax.lax.map(mean, angles.reshape(-1, angles.shape[-1]), batch_size=batch_size)
     return means.reshape(*angles.shape[:-1], -1)
 
 
 def _periods(cells: int, dim: int) -> list[np.ndarray]:
+    """For each axis, the whole numbers of periods that the grid resolves; none negative on the last."""
     top = (cells - 1) // 2
     return [np.arange(-top, top + 1)] * (dim - 1) + [np.arange(top + 1)]
 
 
 def _at_every_frequency(values: jax.Array) -> jax.Array:
-    cells, dim = len(values), values.ndim - 1
+    """`_at_frequencies` for all the `_periods`, by the FFT."""
+    cells = len(values)
+    dim = values.ndim - 1
     periods = np.ix_(*_periods(cells, dim))
     means = jnp.fft.rfftn(values, axes=tuple(range(dim)), norm="forward")[periods]
     # The FFT puts the first sample at 0, half a cell before the first centre.
-    return means * np.exp(-1j * np.pi * sum(periods) / cells)[..., None].astype(means.dtype)
+    shift = np.exp(-1j * np.pi * sum(periods) / cells)
+    return means * shift[..., None].astype(means.dtype)
