@@ -4,23 +4,38 @@ from __future__ import annotations
 
 import operator
 import re
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, TypedDict, TypeVar
 
 import numpy as np
 
 from hkjax._checks import check_concrete, unmasked
+from hkjax._relu.variation import ExactVariation
+from hkjax._types import ArrayLike
 from hkjax._variation.result import Variation, claim_of
 
 if TYPE_CHECKING:
+    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
+    from matplotlib.collections import Collection
+    from matplotlib.container import Container
+    from matplotlib.image import AxesImage
 
-REFERENCE_LINE: dict[str, Any] = {"color": "0.25", "linestyle": "--", "linewidth": 1.2}
+_Item = TypeVar("_Item")
+
+
+class _LineStyle(TypedDict):
+    color: str
+    linestyle: str
+    linewidth: float
+
+
+REFERENCE_LINE: _LineStyle = {"color": "0.25", "linestyle": "--", "linewidth": 1.2}
 # What matplotlib calls an artist that was given no label.
 _NO_LABEL = re.compile(r"(_child\d+|_container\d+|_nolegend_)?")
 
 
-def as_axes(ax: Any) -> Axes:
+def as_axes(ax: object) -> Axes:
     """The given axes, or those of a new figure. Call it after the checks, so that errors leave no figure."""
     try:
         from matplotlib.axes import Axes
@@ -37,10 +52,15 @@ def as_axes(ax: Any) -> Axes:
     return ax
 
 
-def add_colour_bar(ax: Axes, artist: Any, label: str, largest: float) -> None:
+def add_colour_bar(ax: Axes, artist: AxesImage | Collection, label: str, largest: float) -> None:
     """A colour bar, with pointed ends if magnitudes up to `largest` go past the colours' range."""
     low, high = artist.get_clim()
-    extend = "neither" if largest <= high else "both" if low < 0 else "max"
+    if largest <= high:
+        extend = "neither"
+    elif low < 0:
+        extend = "both"
+    else:
+        extend = "max"
     # An inset follows the axes' height when their aspect is fixed.
     ax.figure.colorbar(artist, cax=ax.inset_axes((1.04, 0, 0.05, 1)), label=label, extend=extend)
 
@@ -57,7 +77,7 @@ def use_log_scale(ax: Axes) -> None:
         ax.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
-def as_labelled(name: str, value: Any) -> dict[str, Any]:
+def as_labelled(name: str, value: _Item | Mapping[str, _Item]) -> dict[str, _Item]:
     """{label: item} from such a mapping, or from one item, which gets an empty label. Labels stay text."""
     if not isinstance(value, Mapping):
         return {"": value}
@@ -71,22 +91,22 @@ def join(*parts: str) -> str:
     return ", ".join(part for part in parts if part)
 
 
-def literal(text: Any) -> str:
+def literal(text: object) -> str:
     """A name from the user's data, safe from being read as matplotlib's mathematics."""
     return str(text).replace("$", r"\$")
 
 
 def add_legend(ax: Axes) -> None:
     """A legend of all that has a label. Left to itself, matplotlib hides labels that start with "_"."""
-    drawn: list[Any] = [*ax.lines, *ax.patches, *ax.collections, *ax.containers]
-    shown = [each for each in drawn if not _NO_LABEL.fullmatch(each.get_label() or "")]
+    drawn: list[Artist | Container] = [*ax.lines, *ax.patches, *ax.collections, *ax.containers]
+    shown = [each for each in drawn if not _NO_LABEL.fullmatch(str(each.get_label() or ""))]
     if shown:
         legend = ax.legend(shown, ["label"] * len(shown))
         for text, each in zip(legend.get_texts(), shown, strict=True):
             text.set_text(each.get_label())
 
 
-def as_numbers(name: str, value: Any) -> np.ndarray:
+def as_numbers(name: str, value: ArrayLike) -> np.ndarray:
     """A float64 array. NaN and infinities are kept, since a run that diverged is worth plotting."""
     check_concrete(name, value)
     try:
@@ -97,7 +117,7 @@ def as_numbers(name: str, value: Any) -> np.ndarray:
         raise TypeError(f"{name} is not an array of real numbers ({error}). Pass one.") from None
 
 
-def describe(variation: Any) -> str:
+def describe(variation: Variation | ExactVariation) -> str:
     """What kind of number each of a variation's terms is."""
     if not isinstance(variation, Variation):
         return "exact"
@@ -107,18 +127,20 @@ def describe(variation: Any) -> str:
     return kind if np.all(variation.reliable) else f"{kind}, unreliable"
 
 
-def as_coordinates(coordinates: Any, dim: int) -> tuple[int, ...]:
+def as_coordinates(coordinates: Iterable[int], dim: int) -> tuple[int, ...]:
     """The coordinates of the flattened input that a plot's axes show: two, or one if there is no other."""
     try:
         chosen = tuple(operator.index(j) for j in coordinates)
     except TypeError:
         raise TypeError(f"coordinates must be integers, such as (0, 2); got {coordinates!r}.") from None
-    if not (all(0 <= j < dim for j in chosen) and len(set(chosen)) == len(chosen) == min(dim, 2)):
+    are_in_range = all(0 <= j < dim for j in chosen)
+    are_distinct = len(set(chosen)) == len(chosen)
+    if not (are_in_range and are_distinct and len(chosen) == min(dim, 2)):
         raise ValueError(f"coordinates is {chosen}. Pass {min(dim, 2)} distinct indices from 0 to {dim - 1}.")
     return chosen
 
 
-def as_names(names: Any, dim: int) -> list[str]:
+def as_names(names: Sequence[str] | None, dim: int) -> list[str]:
     """A name for each coordinate of the flattened input."""
     if names is None:
         return [f"x{j}" for j in range(dim)]

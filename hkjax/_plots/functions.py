@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence, Set
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._box import Box, as_box, as_point, working_dtype
+from hkjax._box import Box, Domain, as_box, as_point, working_dtype
 from hkjax._checks import as_count, as_positive, check_choice, check_concrete
 from hkjax._derivatives.kinks import find_kinks
 from hkjax._derivatives.mixed_partial import as_indices, check_in_range, differentiate
@@ -17,6 +17,7 @@ from hkjax._jaxpr.tracing import trace
 from hkjax._networks.adapters import as_function
 from hkjax._plots import canvas
 from hkjax._relu.regions import LinearRegions, Region
+from hkjax._types import Array, ArrayLike, Model
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -26,12 +27,12 @@ _POINTS_AT_ONCE = 1024
 
 
 def mixed_partial(
-    f: Any,
-    domain: Box | int,
-    subset: Any,
+    f: Model,
+    domain: Domain,
+    subset: ArrayLike | Set[int],
     *,
     coordinates: Sequence[int] | None = None,
-    origin: Any = None,
+    origin: ArrayLike | None = None,
     grid_size: int = 96,
     names: Sequence[str] | None = None,
     vmax: float | None = None,
@@ -59,18 +60,19 @@ def mixed_partial(
         ('x0', 'x2', 0.5)
     """
     check_concrete("domain or subset", (domain, subset))
-    box, indices = as_box(domain), as_indices(subset)
+    box = as_box(domain)
+    indices = as_indices(subset)
     check_in_range(indices, box.dim)
-    chosen, labels = [int(j) % box.dim for j in indices], canvas.as_names(names, box.dim)
+    chosen = [int(j) % box.dim for j in indices]
+    labels = canvas.as_names(names, box.dim)
+    # The subset's coordinates and then the others, each once.
     usual = list(dict.fromkeys([*chosen, *range(box.dim)]))[:2]
     shown = list(canvas.as_coordinates(usual if coordinates is None else coordinates, box.dim))
     top = None if vmax is None else as_positive("vmax", vmax)
     points = _slice(box, shown, origin, as_count("grid_size", grid_size, minimum=2))
     values, has_kinks = _partial_at(f, box, indices, points)
-    label = "".join(
-        [f"∂{_power(len(chosen))}f / " if chosen else "f", " ".join(f"∂{labels[j]}" for j in chosen)]
-    )
-    label = canvas.join(label, "away from kinks" * (has_kinks and bool(chosen)))
+    label = _partial_label([labels[j] for j in chosen], has_kinks)
+
     ax = canvas.as_axes(ax)
     if box.dim == 1:
         ax.plot(points[:, 0], values)
@@ -78,7 +80,9 @@ def mixed_partial(
         return ax
     largest = float(np.abs(values[np.isfinite(values)]).max(initial=0))
     top = top or largest or 1.0
-    extent: Any = np.stack([np.ravel(box.lower)[shown], np.ravel(box.upper)[shown]], axis=1).ravel()
+    left, bottom = np.ravel(box.lower)[shown]
+    right, upper_edge = np.ravel(box.upper)[shown]
+    extent = (left, right, bottom, upper_edge)
     image = ax.imshow(
         values, origin="lower", extent=extent, aspect="auto", cmap="RdBu_r", vmin=-top, vmax=top
     )
@@ -87,11 +91,20 @@ def mixed_partial(
     return ax
 
 
+def _partial_label(names: list[str], has_kinks: bool) -> str:
+    """Such as "∂²f / ∂x0 ∂x2", for the partial in the named coordinates."""
+    if not names:
+        return "f"
+    denominator = " ".join(f"∂{name}" for name in names)
+    label = f"∂{_power(len(names))}f / {denominator}"
+    return f"{label}, away from kinks" if has_kinks else label
+
+
 def _power(order: int) -> str:
     return str(order).translate(str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")) if order > 1 else ""
 
 
-def _slice(box: Box, shown: list[int], origin: Any, cells: int) -> np.ndarray:
+def _slice(box: Box, shown: list[int], origin: ArrayLike | None, cells: int) -> np.ndarray:
     """The centres of the slice's cells as flat inputs, shaped (row, column, dim) or (cell, 1)."""
     if cells > _MAX_GRID_SIZE:
         raise ValueError(f"grid_size is {cells}, above the limit of {_MAX_GRID_SIZE}. Lower it.")
@@ -99,16 +112,18 @@ def _slice(box: Box, shown: list[int], origin: Any, cells: int) -> np.ndarray:
     if not width[shown].all():
         raise ValueError(f"domain has zero width along one of {tuple(shown)}. Choose other coordinates.")
     base = lower + width / 2 if origin is None else as_point("origin", origin, box)
-    centres = np.meshgrid(*(lower[j] + width[j] * (np.arange(cells) + 0.5) / cells for j in shown))
+    along_axes = [lower[j] + width[j] * (np.arange(cells) + 0.5) / cells for j in shown]
+    centres = np.meshgrid(*along_axes)
     points = np.tile(base.ravel().astype(working_dtype(box)), (*centres[0].shape, 1))
     points[..., shown] = np.stack(centres, axis=-1)
     return points
 
 
-def _partial_at(f: Any, box: Box, subset: Any, points: np.ndarray) -> tuple[np.ndarray, bool]:
+def _partial_at(f: Model, box: Box, subset: Array, points: np.ndarray) -> tuple[np.ndarray, bool]:
     """∂_u f at flat points, and whether f has kinks."""
     function = as_function(f)
-    graph = trace(function, jax.ShapeDtypeStruct(box.shape, working_dtype(box)), origin="domain").graph
+    example = jax.ShapeDtypeStruct(box.shape, working_dtype(box))
+    graph = trace(function, example, origin="domain").graph
     if np.prod(graph.output.shape) != 1:
         raise ValueError(f"f returns shape {graph.output.shape}. Pick one output, as in lambda x: f(x)[0].")
     inputs = jnp.asarray(points.reshape(-1, *box.shape))
@@ -139,7 +154,9 @@ def linear_regions(
     dim, num_outputs = regions[0].kernel.shape
     if as_count("output", output, minimum=0) >= num_outputs:
         raise ValueError(f"output is {output}, but the net has {num_outputs}. Count from 0.")
-    ax, pieces = canvas.as_axes(ax), list(regions)
+    ax = canvas.as_axes(ax)
+    pieces = list(regions)
+    # The output at each piece's vertices.
     heights = [piece.vertices @ piece.kernel[:, output] + piece.bias[output] for piece in pieces]
     if dim == 1:
         knots = np.append(pieces[0].vertices[0], [piece.vertices[1] for piece in pieces])
@@ -147,14 +164,16 @@ def linear_regions(
         ax.plot(knots, values, marker="o", markersize=3, markevery=slice(1, -1), color="C0", mfc="k", mec="k")
         ax.set(xlabel="x0", ylabel="f")
     elif fill == "slope":
-        _draw_polygons(ax, pieces, [np.linalg.norm(piece.kernel[:, output]) for piece in pieces], "‖∇f‖")
+        slopes = [float(np.linalg.norm(piece.kernel[:, output])) for piece in pieces]
+        _draw_polygons(ax, pieces, slopes, "‖∇f‖")
     else:
         _draw_polygons(ax, pieces, [corners.mean() for corners in heights], "f at the region's centre")
-    ax.set_title(f"{len(pieces):,} linear region{'s' * (len(pieces) > 1)}")
+    noun = "regions" if len(pieces) > 1 else "region"
+    ax.set_title(f"{len(pieces):,} linear {noun}")
     return ax
 
 
-def _draw_polygons(ax: Axes, pieces: list[Region], colours: list[Any], label: str) -> None:
+def _draw_polygons(ax: Axes, pieces: list[Region], colours: list[float], label: str) -> None:
     from matplotlib.collections import PolyCollection
 
     polygons = PolyCollection(

@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
 from hkjax._checks import as_real_array
 from hkjax._plots import canvas
 from hkjax._spectral.snapshot import Snapshot
+from hkjax._types import ArrayLike
 from hkjax._variation.result import Variation
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+Curve: TypeAlias = ArrayLike | Variation
+
+_MOST_TICKS = 12
+
 
 def spectral_bias(
-    amplitudes: Any, k: Any, *, steps: Any = None, target: Any = None, ax: Axes | None = None
+    amplitudes: ArrayLike | Snapshot,
+    k: ArrayLike,
+    *,
+    steps: ArrayLike | None = None,
+    target: ArrayLike | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """A heat map of each frequency's amplitude against the training step.
 
@@ -35,7 +47,8 @@ def spectral_bias(
         ['1', '5']
     """
     records = amplitudes.amplitudes if isinstance(amplitudes, Snapshot) else amplitudes
-    table, vectors = canvas.as_numbers("amplitudes", records), np.atleast_1d(as_real_array("k", k))
+    table = canvas.as_numbers("amplitudes", records)
+    vectors = np.atleast_1d(as_real_array("k", k))
     cycles = np.linalg.norm(vectors.reshape(len(vectors), -1), axis=1) / (2 * np.pi)
     if table.ndim != 2 or table.shape[1] != len(cycles) or len(table) < 2:
         raise ValueError(
@@ -49,22 +62,28 @@ def spectral_bias(
                 f"target must be one positive amplitude, or one for each of the {len(cycles)} k."
             )
         table = table / wanted
-    positions, order = _as_steps(steps, len(table), "amplitudes"), np.argsort(cycles, kind="stable")
-    ax, rows = canvas.as_axes(ax), np.arange(len(cycles))
-    edges = np.concatenate([positions[:1], (positions[1:] + positions[:-1]) / 2, positions[-1:]])
+    positions = _as_steps(steps, len(table), "amplitudes")
+    order = np.argsort(cycles, kind="stable")
+    rows = np.arange(len(cycles))
+    midpoints = (positions[1:] + positions[:-1]) / 2
+    step_edges = np.concatenate([positions[:1], midpoints, positions[-1:]])
+    row_edges = np.arange(len(rows) + 1) - 0.5
+
+    ax = canvas.as_axes(ax)
     top = None if target is None else 1
-    mesh = ax.pcolormesh(
-        edges, np.arange(len(rows) + 1) - 0.5, table.T[order], cmap="magma", vmin=0, vmax=top
-    )
+    mesh = ax.pcolormesh(step_edges, row_edges, table.T[order], cmap="magma", vmin=0, vmax=top)
     label = "amplitude" if target is None else "amplitude / the target's"
-    canvas.add_colour_bar(ax, mesh, f"{label} (estimate)", table[np.isfinite(table)].max(initial=0))
-    ticks = rows[:: -(-len(rows) // 12)]
+    largest = table[np.isfinite(table)].max(initial=0)
+    canvas.add_colour_bar(ax, mesh, f"{label} (estimate)", largest)
+    ticks = rows[:: math.ceil(len(rows) / _MOST_TICKS)]
     ax.set_yticks(ticks, [f"{size:.4g}" for size in cycles[order][ticks]])
     ax.set(xlabel="record" if steps is None else "step", ylabel="cycles per unit")
     return ax
 
 
-def training_curves(curves: Any, *, steps: Any = None, ax: Axes | None = None) -> Axes:
+def training_curves(
+    curves: Curve | Mapping[str, Curve], *, steps: ArrayLike | None = None, ax: Axes | None = None
+) -> Axes:
     """Losses, norms or variations against the training step; on a log axis unless a value is negative.
 
     Args:
@@ -80,7 +99,7 @@ def training_curves(curves: Any, *, steps: Any = None, ax: Axes | None = None) -
         >>> len(ax.lines), ax.get_yscale()
         (2, 'log')
     """
-    labelled = canvas.as_labelled("curves", curves)
+    labelled: dict[str, Curve] = canvas.as_labelled("curves", curves)
     tables = [_as_curve(curve) for curve in labelled.values()]
     positions = [_as_steps(steps, len(table), "curves") for table in tables]
     ax = canvas.as_axes(ax)
@@ -94,32 +113,33 @@ def training_curves(curves: Any, *, steps: Any = None, ax: Axes | None = None) -
     return ax
 
 
-def _draw_curve(ax: Axes, label: str, curve: Any, steps: np.ndarray, table: np.ndarray) -> None:
-    kind = curve.kind.replace("_", " ") if isinstance(curve, Variation) else ""
-    remark = canvas.describe(curve).partition(", ")[2] if kind else ""
+def _draw_curve(ax: Axes, label: str, curve: Curve, steps: np.ndarray, table: np.ndarray) -> None:
+    if isinstance(curve, Variation):
+        _, _, remark = canvas.describe(curve).partition(", ")  # "diverges", "unreliable" or nothing
+        label = canvas.join(label, curve.kind.replace("_", " "), f"{remark} in places" if remark else "")
     first, *others = table.reshape(len(table), -1).T
-    (line,) = ax.plot(steps, first, label=canvas.join(label, kind, remark and f"{remark} in places"))
+    (line,) = ax.plot(steps, first, label=label)
     for column in others:
         ax.plot(steps, column, color=line.get_color())
-    if kind:
+    if isinstance(curve, Variation):
         radius = np.where(np.isfinite(curve.stderr), 2 * np.asarray(curve.stderr), np.nan)
         ax.fill_between(
             steps, first - radius, first + radius, color=line.get_color(), alpha=0.25, linewidth=0
         )
 
 
-def _as_curve(curve: Any) -> np.ndarray:
-    is_variation = isinstance(curve, Variation)
-    table = canvas.as_numbers("curves", curve.value if is_variation else curve)
-    if table.ndim not in ((1,) if is_variation else (1, 2)) or not table.size:
+def _as_curve(curve: Curve) -> np.ndarray:
+    table = canvas.as_numbers("curves", curve.value if isinstance(curve, Variation) else curve)
+    most_axes = 1 if isinstance(curve, Variation) else 2
+    if not 1 <= table.ndim <= most_axes or not table.size:
         raise ValueError(
             f"curves holds a curve of shape {table.shape}. Put its records along the first axis."
         )
     return table
 
 
-def _as_steps(steps: Any, count: int, name: str) -> np.ndarray:
+def _as_steps(steps: ArrayLike | None, count: int, name: str) -> np.ndarray:
     positions = np.arange(count) if steps is None else as_real_array("steps", steps)
     if positions.shape != (count,) or (np.diff(positions) <= 0).any():
         raise ValueError(f"steps must increase, with one entry for each of the {count} records of {name}.")
-    return positions
+    return np.asarray(positions)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -16,7 +16,11 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 
-def by_order(variations: Any, *, ax: Axes | None = None) -> Axes:
+def by_order(
+    variations: Variation | ExactVariation | Mapping[str, Variation | ExactVariation],
+    *,
+    ax: Axes | None = None,
+) -> Axes:
     """A bar for each order's terms, with error bars of two standard errors. Lower bounds are hatched.
 
     Args:
@@ -30,10 +34,11 @@ def by_order(variations: Any, *, ax: Axes | None = None) -> Axes:
         >>> [round(float(bar.get_height())) for bar in ax.patches]
         [6, 3, 0]
     """
-    labelled = canvas.as_labelled("variations", variations)
+    labelled: dict[str, Variation | ExactVariation] = canvas.as_labelled("variations", variations)
     for variation in labelled.values():
         _check_single("variations", variation, allow_exact=True)
-    ax, width = canvas.as_axes(ax), 0.8 / len(labelled)
+    ax = canvas.as_axes(ax)
+    width = 0.8 / len(labelled)  # an order's bars share 0.8 of the axis, centred on it
     for i, (label, variation) in enumerate(labelled.items()):
         _draw_bars(ax, label, variation, offset=(i + 0.5) * width - 0.4, width=width)
     ax.set_xticks(sorted({order for variation in labelled.values() for order in variation.by_order}))
@@ -43,25 +48,35 @@ def by_order(variations: Any, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def _draw_bars(ax: Axes, label: str, variation: Any, offset: float, width: float) -> None:
-    orders, values = np.array(list(variation.by_order)), np.array(list(variation.by_order.values()))
-    is_sampled = isinstance(variation, Variation)
-    errors = np.array(list(variation.stderr_by_order.values())) if is_sampled else np.zeros(len(values))
-    remark = "not finite" if not np.isfinite(values).all() else "error unknown" * bool(np.isinf(errors).any())
+def _draw_bars(
+    ax: Axes, label: str, variation: Variation | ExactVariation, offset: float, width: float
+) -> None:
+    orders = np.array(list(variation.by_order))
+    values = np.array(list(variation.by_order.values()))
+    errors = hatch = None
+    if isinstance(variation, Variation):
+        errors = np.array(list(variation.stderr_by_order.values()))
+        hatch = "//" if variation.method == "grid" else None
+    if not np.isfinite(values).all():
+        remark = "not finite"
+    elif errors is not None and np.isinf(errors).any():
+        remark = "error unknown"
+    else:
+        remark = ""
     ax.bar(
         orders + offset,
         np.where(np.isfinite(values), values, np.nan),
         width,
-        yerr=2 * errors if is_sampled and not remark else None,
+        yerr=None if errors is None or remark else 2 * errors,
         capsize=3,
         edgecolor="white",
-        hatch="//" if is_sampled and variation.method == "grid" else None,
+        hatch=hatch,
         label=canvas.join(label, canvas.describe(variation), remark),
     )
 
 
 def interactions(
-    variation: Any,
+    variation: Variation | ExactVariation,
     *,
     names: Sequence[str] | None = None,
     max_inputs: int = 20,
@@ -86,8 +101,10 @@ def interactions(
     """
     _check_single("variation", variation, allow_exact=True)
     matrix = _pair_matrix(variation)
-    labels, count = canvas.as_names(names, len(matrix)), as_count("max_inputs", max_inputs, minimum=2)
-    shown = np.sort(np.argsort(-np.nansum(matrix, axis=1), kind="stable")[:count])
+    labels = canvas.as_names(names, len(matrix))
+    count = as_count("max_inputs", max_inputs, minimum=2)
+    strongest_first = np.argsort(-np.nansum(matrix, axis=1), kind="stable")
+    shown = np.sort(strongest_first[:count])
     terms = np.ma.masked_invalid(matrix[np.ix_(shown, shown)])
     largest = float(terms.filled(0).max())
     top = (largest or 1.0) if vmax is None else as_positive("vmax", vmax)
@@ -105,7 +122,7 @@ def interactions(
     return ax
 
 
-def _pair_matrix(variation: Any) -> np.ndarray:
+def _pair_matrix(variation: Variation | ExactVariation) -> np.ndarray:
     """Each pair's term, and NaN on the diagonal and for pairs that were not measured."""
     pairs = {subset: term for subset, term in variation.by_subset.items() if len(subset) == 2}
     if not pairs:
@@ -120,7 +137,12 @@ def _pair_matrix(variation: Any) -> np.ndarray:
     return matrix
 
 
-def sample_convergence(variations: Any, *, exact: float | None = None, ax: Axes | None = None) -> Axes:
+def sample_convergence(
+    variations: Sequence[Variation] | Mapping[str, Sequence[Variation]],
+    *,
+    exact: float | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """The standard error against the points a subset, on log axes, with each series' fitted rate.
 
     Args:
@@ -135,7 +157,8 @@ def sample_convergence(variations: Any, *, exact: float | None = None, ax: Axes 
         >>> plot.sample_convergence(runs).lines[0].get_xdata().tolist()
         [64.0, 1024.0]
     """
-    series = {label: _as_runs(runs) for label, runs in canvas.as_labelled("variations", variations).items()}
+    labelled: dict[str, Sequence[Variation]] = canvas.as_labelled("variations", variations)
+    series = {label: _as_runs(runs) for label, runs in labelled.items()}
     truth = None if exact is None else float(exact)
     ax = canvas.as_axes(ax)
     for label, (counts, values, errors) in series.items():
@@ -150,7 +173,7 @@ def sample_convergence(variations: Any, *, exact: float | None = None, ax: Axes 
     return ax
 
 
-def _as_runs(runs: Any) -> np.ndarray:
+def _as_runs(runs: Sequence[Variation]) -> np.ndarray:
     """Rows of sample counts, values and standard errors, by growing count."""
     if not isinstance(runs, Sequence) or not runs:
         raise TypeError("variations must hold lists of results of hardy_krause, one for each num_samples.")
@@ -158,8 +181,10 @@ def _as_runs(runs: Any) -> np.ndarray:
         _check_single("variations", run)
         if run.method == "grid":
             raise ValueError("variations holds a grid sum, which takes no samples. Use grid_convergence.")
-    table = np.array(sorted((int(run.num_samples), float(run.value), float(run.stderr)) for run in runs)).T
-    if not (np.isfinite(table[2]) & (table[2] > 0)).any():
+    by_count = sorted((int(run.num_samples), float(run.value), float(run.stderr)) for run in runs)
+    table = np.array(by_count).T
+    errors = table[2]
+    if not (np.isfinite(errors) & (errors > 0)).any():
         raise ValueError(
             "variations has no positive, finite standard error. Use num_replicates of 2 or more, "
             "and an f that is finite and not constant."
@@ -171,10 +196,13 @@ def _rate(counts: np.ndarray, errors: np.ndarray) -> str:
     usable = np.isfinite(errors) & (errors > 0)
     if len(set(counts[usable])) < 2:
         return ""
-    return f"$n^{{{np.polyfit(np.log(counts[usable]), np.log(errors[usable]), 1)[0]:.2f}}}$"
+    exponent, _ = np.polyfit(np.log(counts[usable]), np.log(errors[usable]), 1)
+    return f"$n^{{{exponent:.2f}}}$"
 
 
-def grid_convergence(variation: Variation, *, exact: Any = None, ax: Axes | None = None) -> Axes:
+def grid_convergence(
+    variation: Variation, *, exact: dict[int, float] | ExactVariation | None = None, ax: Axes | None = None
+) -> Axes:
     """Each order's grid sum against the cells an axis, on log axes.
 
     A finite term levels off, and an infinite one keeps rising.
@@ -194,18 +222,20 @@ def grid_convergence(variation: Variation, *, exact: Any = None, ax: Axes | None
     _check_single("variation", variation)
     if not variation.grid_sums:
         raise ValueError('variation has no grid sums. Compute it with method="grid".')
-    limits = exact.by_order if isinstance(exact, ExactVariation) else {} if exact is None else exact
+    if isinstance(exact, ExactVariation):
+        exact = exact.by_order
+    limits = {} if exact is None else exact
     if not isinstance(limits, dict) or not limits.keys() <= variation.grid_sums.keys():
         raise ValueError(f"exact must be {{order: value}} for orders among {list(variation.grid_sums)}.")
     ax = canvas.as_axes(ax)
     for order, sums in variation.grid_sums.items():
         sizes = sorted(sums)
         values = [float(sums[size]) for size in sizes]
-        (line,) = ax.plot(
-            sizes, values, "o-", label=canvas.join(f"order {order}", "zero" * (not any(values)))
-        )
+        label = f"order {order}" if any(values) else f"order {order}, zero"
+        (line,) = ax.plot(sizes, values, "o-", label=label)
         if order in limits:
-            ax.axhline(float(limits[order]), **canvas.REFERENCE_LINE).set_color(line.get_color())
+            reference = ax.axhline(float(limits[order]), **canvas.REFERENCE_LINE)
+            reference.set_color(line.get_color())
     if limits:
         ax.plot([], [], **canvas.REFERENCE_LINE, label="exact")
     ax.set_xscale("log", base=2)
@@ -217,7 +247,7 @@ def grid_convergence(variation: Variation, *, exact: Any = None, ax: Axes | None
     return ax
 
 
-def _check_single(name: str, variation: Any, *, allow_exact: bool = False) -> None:
+def _check_single(name: str, variation: object, *, allow_exact: bool = False) -> None:
     if allow_exact and isinstance(variation, ExactVariation):
         return
     if not isinstance(variation, Variation):
