@@ -3,13 +3,11 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 
-from hkjax._box import Box, as_box, check_columns, check_inside, flat_corners
+from hkjax._box import Box, Domain, as_box, check_columns, check_inside, flat_corners
 from hkjax._checks import as_labels, check_concrete
 from hkjax._complexity.losses import CLASS_LOSSES
 from hkjax._data.classes import Classes, read_classes
@@ -28,6 +26,7 @@ from hkjax._networks.layers import network_function
 from hkjax._networks.parameters import is_weights_only, other_state, read_pairs, split_parameters
 from hkjax._relu.regions import LinearRegions, linear_regions
 from hkjax._report.task import Task
+from hkjax._types import ActivationLike, Array, ArrayLike, Function, LossLike, Network, Shape
 
 _BATCH = 1024
 
@@ -37,9 +36,9 @@ class Model:
     """A network as the caller gave it, and traced on one example."""
 
     name: str
-    network: Any
-    activation: Any
-    function: Callable[[Any], Any]
+    network: Network
+    activation: ActivationLike
+    function: Function
     program: Program
 
     def predict(self, x: np.ndarray) -> np.ndarray:
@@ -51,14 +50,17 @@ class Model:
 
     def assumption(self) -> str:
         """A sentence on how weights without their computation were read; otherwise nothing."""
+        if not is_weights_only(self.network):
+            return ""
         name = getattr(self.activation, "__name__", self.activation or "relu")
-        doubt = "; pass activation, or the module, if that is wrong" * (self.activation is None)
-        return f" The weights are read as an MLP with {name}{doubt}." if is_weights_only(self.network) else ""
+        doubt = "; pass activation, or the module, if that is wrong" if self.activation is None else ""
+        return f" The weights are read as an MLP with {name}{doubt}."
 
-    def arrays(self) -> list[Any]:
+    def arrays(self) -> list[Array]:
         """All the floating-point arrays that the network holds: none for a plain function."""
         held = read_pairs(self.network) if isinstance(self.network, list | tuple) else self.network
-        leaves = jax.tree.leaves((split_parameters(held)[0], other_state(held)))
+        parameters = split_parameters(held)[0]
+        leaves = jax.tree.leaves((parameters, other_state(held)))
         return [x for x in leaves if hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, np.floating)]
 
 
@@ -67,9 +69,9 @@ class Split:
     """Training or test examples, with the model's outputs. `classes` is None for a regressor."""
 
     x: np.ndarray
-    outputs: np.ndarray
-    targets: np.ndarray
-    classes: np.ndarray | None
+    outputs: np.ndarray  # (examples, outputs)
+    targets: np.ndarray  # (examples, outputs), with the classes of several outputs one-hot
+    classes: np.ndarray | None  # an index for each example
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +80,7 @@ class Setting:
 
     model: Model
     teacher: Model | None
-    initial: Any
+    initial: Network | None
     task: Task
     train: Split
     test: Split | None
@@ -102,7 +104,7 @@ class Setting:
             return "they are found for a chain of ReLU layers with at most 100,000 regions"
 
 
-def read_model(name: str, network: Any, activation: Any, x: np.ndarray) -> Model:
+def read_model(name: str, network: Network, activation: ActivationLike, x: np.ndarray) -> Model:
     """Trace a network on examples like x's."""
     function = network_function(network, activation, name)
     example = jax.ShapeDtypeStruct(x.shape[1:], jax.dtypes.canonicalize_dtype(x.dtype))
@@ -111,25 +113,26 @@ def read_model(name: str, network: Any, activation: Any, x: np.ndarray) -> Model
     return Model(name, network, activation, function, program)
 
 
-def read_teacher(teacher: Any, activation: Any, x: np.ndarray, num_outputs: int) -> Model:
+def read_teacher(teacher: Network, activation: ActivationLike, x: np.ndarray, num_outputs: int) -> Model:
     """A teacher given as weights alone shares the model's `activation`, as in `koksma_hlawka`."""
     model = read_model("teacher", teacher, activation if is_weights_only(teacher) else None, x)
-    if (count := int(np.prod(model.program.graph.output.shape))) != num_outputs:
+    count = int(np.prod(model.program.graph.output.shape))
+    if count != num_outputs:
         raise ValueError(f"teacher has {count} outputs but model has {num_outputs}. Make them equal.")
     return model
 
 
-def read_inputs(name: str, x: Any, measure: Any, domain: Any) -> np.ndarray:
+def read_inputs(name: str, x: ArrayLike, measure: Measure | int | None, domain: Domain | None) -> np.ndarray:
     """Inputs along the first axis. A vector of them is one column."""
     if isinstance(domain, Box):
         check_columns(name, column_names(x), domain)
-    x = read_points(x, measure, name=name)
-    if len(x) < 2:
+    inputs = np.asarray(read_points(x, measure, name=name))
+    if len(inputs) < 2:
         raise ValueError(f"{name} has one example, which gives no standard error. Pass two or more.")
-    return x[:, None] if x.ndim == 1 else x
+    return inputs[:, None] if inputs.ndim == 1 else inputs
 
 
-def read_class_names(y: Any, outputs: np.ndarray, loss: Any) -> Classes | None:
+def read_class_names(y: ArrayLike, outputs: np.ndarray, loss: LossLike | None) -> Classes | None:
     """The classes that the labels name, if they are no indices."""
     classes = read_classes("y", y, outputs.shape[1])
     # For one output, the numbers 1 and 2 may as well be a regressor's targets.
@@ -137,36 +140,43 @@ def read_class_names(y: Any, outputs: np.ndarray, loss: Any) -> Classes | None:
     return None if is_unclear and loss not in CLASS_LOSSES else classes
 
 
-def read_labels(name: str, y: Any, inputs: str, outputs: np.ndarray, classes: Classes | None) -> np.ndarray:
+def read_labels(
+    name: str, y: ArrayLike, inputs: str, outputs: np.ndarray, classes: Classes | None
+) -> np.ndarray:
     """A label for each row of outputs, with any named classes as indices."""
-    indices = y if classes is None else classes.indices(name, y)
+    if classes is None:
+        return np.asarray(as_labels(name, y, len(outputs), inputs=inputs, concrete=True))
+    indices = classes.indices(name, y)
     labels = as_labels(name, indices, len(outputs), inputs=inputs, concrete=True)
-    if classes is not None:
-        classes.check_order(name, indices, outputs)
-    return labels
+    classes.check_order(name, indices, outputs)
+    return np.asarray(labels)
 
 
 def make_split(task: Task, x: np.ndarray, outputs: np.ndarray, name: str, y: np.ndarray) -> Split:
     """Pair the outputs with the labels, which the argument `name` gave."""
-    return Split(x, outputs, task.targets(name, y), task.classes(name, y) if task.is_classifier else None)
+    targets = task.targets(name, y)
+    classes = task.classes(name, y) if task.is_classifier else None
+    return Split(x, outputs, targets, classes)
 
 
-def read_test(test_data: Any, model: Model, task: Task, x: Any) -> Split:
+def read_test(test_data: tuple[ArrayLike, ArrayLike], model: Model, task: Task, x: ArrayLike) -> Split:
     """The test examples, checked against the training inputs `x` as the caller gave them."""
     if not (isinstance(test_data, tuple | list) and len(test_data) == 2):
         raise TypeError(f"test_data must be a pair, got {type(test_data).__name__}. Pass (x_test, y_test).")
-    columns, expected = _columns(test_data[0]), _columns(x)
+    x_test, y_test = test_data
+    columns, expected = _columns(x_test), _columns(x)
     if columns and expected and columns != expected:
         raise ValueError("test_data's columns differ from x's, in name or order. Pass x_test[x.columns].")
-    inputs = read_inputs("test_data[0]", test_data[0], None, None)
-    if inputs.shape[1:] != (shape := model.program.graph.input.shape):
+    inputs = read_inputs("test_data[0]", x_test, None, None)
+    shape = model.program.graph.input.shape
+    if inputs.shape[1:] != shape:
         raise ValueError(f"test_data has examples of shape {inputs.shape[1:]}. Shape them like x's: {shape}.")
     outputs = model.predict(inputs)
-    y = read_labels("test_data[1]", test_data[1], "test_data[0]", outputs, task.class_names)
+    y = read_labels("test_data[1]", y_test, "test_data[0]", outputs, task.class_names)
     return make_split(task, inputs, outputs, "test_data[1]", y)
 
 
-def input_names(x: Any, shape: tuple[int, ...]) -> tuple[str, ...]:
+def input_names(x: ArrayLike, shape: Shape) -> tuple[str, ...]:
     """A distinct name for each coordinate: a DataFrame's columns, or else x[i]."""
     if not (columns := _columns(x)):
         return tuple(f"x[{', '.join(map(str, index))}]" for index in np.ndindex(shape))
@@ -174,25 +184,31 @@ def input_names(x: Any, shape: tuple[int, ...]) -> tuple[str, ...]:
     return tuple(name if counts[name] == 1 else f"{name} [{i}]" for i, name in enumerate(columns))
 
 
-def read_measure(measure: Any, train: Split, task: Task, has_teacher: bool) -> tuple[Measure, Box]:
+def read_measure(measure: Measure | int, train: Split, task: Task, has_teacher: bool) -> tuple[Measure, Box]:
     """The measure as `koksma_hlawka` takes it, and the part of its box that holds the inputs."""
+    dim = train.x[0].size
     if task.is_classifier and task.num_outputs > 1 and not has_teacher:
-        is_numbered = task.class_names is not None and task.class_names.is_numeric
-        values = np.array(
-            task.class_names.names if task.class_names and is_numbered else range(task.num_outputs)
-        )
-        measure = with_one_hot_classes(measure, train.x[0].size, values) or measure
+        if task.class_names is not None and task.class_names.is_numeric:
+            values = np.array(task.class_names.names)
+        else:
+            values = np.arange(task.num_outputs)
+        measure = with_one_hot_classes(measure, dim, values) or measure
     measure, points = as_joint_measure(measure, train.x, None if has_teacher else train.targets)
-    corners = flat_corners(required_domain(measure, points))
-    return measure, Box(*(corner[: train.x[0].size].reshape(train.x.shape[1:]) for corner in corners))
+    lower, upper = flat_corners(required_domain(measure, points))
+    # The inputs' coordinates come before any labels'.
+    shape = train.x.shape[1:]
+    return measure, Box(lower[:dim].reshape(shape), upper[:dim].reshape(shape))
 
 
-def read_domain(domain: Any, train: Split, test: Split | None) -> Box:
+def read_domain(domain: Domain | None, train: Split, test: Split | None) -> Box:
     """The caller's box, which has to hold the data, or else the smallest that does."""
-    splits = {"x": train} | ({} if test is None else {"test_data": test})
+    splits = {"x": train}
+    if test is not None:
+        splits["test_data"] = test
     if domain is None:
         return Box.from_data(np.concatenate([split.x for split in splits.values()]))
-    box, shape = as_box(domain), train.x.shape[1:]
+    box = as_box(domain)
+    shape = train.x.shape[1:]
     if box.dim != train.x[0].size:
         raise ValueError(f"domain has {box.dim} coordinates. Shape it like one example of x: {shape}.")
     box = Box(box.lower.reshape(shape), box.upper.reshape(shape))
@@ -201,10 +217,12 @@ def read_domain(domain: Any, train: Split, test: Split | None) -> Box:
     return box
 
 
-def _columns(x: Any) -> list[str]:
+def _columns(x: object) -> list[str]:
+    """A DataFrame's columns, or a Series' name."""
     if hasattr(x, "columns"):
         return [str(column) for column in x.columns]
-    return [] if getattr(x, "name", None) is None else [str(x.name)]
+    name = getattr(x, "name", None)
+    return [] if name is None else [str(name)]
 
 
 @jax.jit

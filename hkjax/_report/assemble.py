@@ -4,13 +4,13 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
 
 from tqdm import tqdm
 
-from hkjax._box import Box
+from hkjax._box import Domain
 from hkjax._checks import as_count, as_key, as_probability, check_choice
 from hkjax._complexity.norms import distance_to_init
+from hkjax._discrepancy.measures import Measure
 from hkjax._report import arguments as reading
 from hkjax._report.arguments import Setting
 from hkjax._report.guarantees import FORMS, classical_findings, koksma_hlawka_findings
@@ -20,27 +20,28 @@ from hkjax._report.result import Report
 from hkjax._report.risks import fit_findings, measure_risks
 from hkjax._report.task import infer_task
 from hkjax._report.variation import compute_variation, variation_findings
+from hkjax._types import ActivationLike, Anchor, ArrayLike, KeyLike, LossLike, Network
 from hkjax.bounds._arguments import as_loss_range
 
 
 def report(
-    model: Any,
-    x: Any,
-    y: Any,
+    model: Network,
+    x: ArrayLike,
+    y: ArrayLike,
     *,
-    test_data: Any = None,
-    teacher: Any = None,
-    initial: Any = None,
-    loss: Any = None,
-    loss_range: Any = None,
-    domain: Box | int | None = None,
-    measure: Any = None,
-    anchor: Any = None,
-    orders: Any = None,
+    test_data: tuple[ArrayLike, ArrayLike] | None = None,
+    teacher: Network | None = None,
+    initial: Network | None = None,
+    loss: LossLike | None = None,
+    loss_range: ArrayLike | None = None,
+    domain: Domain | None = None,
+    measure: Measure | int | None = None,
+    anchor: Anchor = None,
+    orders: int | Iterable[int] | None = None,
     num_samples: int | None = None,
     delta: float = 0.05,
-    key: Any = None,
-    activation: Any = None,
+    key: KeyLike = None,
+    activation: ActivationLike = None,
     forms: Sequence[str] | None = None,
     progress: bool = True,
 ) -> Report:
@@ -80,9 +81,7 @@ def report(
         >>> found.to_dict()["complexity"]["Lipschitz constant"]
         {'value': 2.0, 'kind': 'exact', 'stderr': None, 'note': 'on the box'}
     """
-    forms = tuple(FORMS) if forms is None else (forms,) if isinstance(forms, str) else tuple(forms)
-    for form in forms:
-        check_choice("forms", form, FORMS)
+    forms = _as_forms(forms)
     inputs = reading.read_inputs("x", x, measure, domain)
     traced = reading.read_model("model", model, activation, inputs)
     outputs = traced.predict(inputs)
@@ -96,11 +95,12 @@ def report(
         domain = inputs_box if domain is None else domain
     if initial is not None:
         distance_to_init(model, initial, input_shape=inputs.shape[1:])  # Refuses another architecture.
+    traced_teacher = None
+    if teacher is not None:
+        traced_teacher = reading.read_teacher(teacher, activation, inputs, task.num_outputs)
     setting = Setting(
         model=traced,
-        teacher=None
-        if teacher is None
-        else reading.read_teacher(teacher, activation, inputs, task.num_outputs),
+        teacher=traced_teacher,
         initial=initial,
         task=task,
         train=train,
@@ -120,24 +120,35 @@ def report(
         return _build(setting, anchor, orders, forms, progress)
 
 
-def _as_ends(loss_range: Any) -> tuple[float, float]:
+def _as_forms(forms: Sequence[str] | None) -> tuple[str, ...]:
+    if forms is None:
+        return tuple(FORMS)
+    chosen = (forms,) if isinstance(forms, str) else tuple(forms)
+    for form in chosen:
+        check_choice("forms", form, FORMS)
+    return chosen
+
+
+def _as_ends(loss_range: ArrayLike) -> tuple[float, float]:
     low, width = as_loss_range(loss_range)
     return float(low), float(low + width)
 
 
-def _build(setting: Setting, anchor: Any, orders: Any, forms: Sequence[str], progress: bool) -> Report:
+def _build(
+    setting: Setting, anchor: Anchor, orders: int | Iterable[int] | None, forms: Sequence[str], progress: bool
+) -> Report:
     risks = measure_risks(setting)
+    # Computed within its step, so that the progress bar covers it, and kept for the result.
     variation = functools.cache(lambda: compute_variation(setting, anchor, orders))
     steps: dict[str, Callable[[], Iterable[Finding]]] = {
         "variation": lambda: variation_findings(setting, variation(), anchor),
-        **{
-            name: functools.partial(koksma_hlawka_findings, setting, risks, form)
-            for form, name in FORMS.items()
-            if form in forms
-        },
-        "classical bounds": lambda: classical_findings(setting, risks),
-        "complexity": lambda: complexity_findings(setting),
     }
+    for form, name in FORMS.items():
+        if form in forms:
+            steps[name] = functools.partial(koksma_hlawka_findings, setting, risks, form)
+    steps["classical bounds"] = lambda: classical_findings(setting, risks)
+    steps["complexity"] = lambda: complexity_findings(setting)
+
     findings = list(fit_findings(risks))
     findings += [Omission(name, "left out by forms") for form, name in FORMS.items() if form not in forms]
     layout = "report: {n}/{total} steps, {elapsed}{postfix}"
@@ -157,6 +168,10 @@ def _summary(setting: Setting) -> str:
         "weight": sum(array.size for array in setting.model.arrays()),
         "training example": len(setting.train.x),
     }
-    counts = ", ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in sizes.items() if count)
+    counts = ", ".join(_counted(count, noun) for noun, count in sizes.items() if count)
     remarks = setting.task.class_order() + setting.task.caveat + setting.model.assumption()
     return f"{setting.task.describe()}: {counts}.{remarks}"
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}s" if count > 1 else f"{count} {noun}"

@@ -3,14 +3,13 @@
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from hkjax import bounds
 from hkjax._box import Box, flat_corners
 from hkjax._checks import flat_examples
-from hkjax._discrepancy.measures import Unknown
+from hkjax._discrepancy.measures import Measure, Unknown
 from hkjax._koksma_hlawka.inequality import koksma_hlawka
 from hkjax._networks.layers import read_layers
 from hkjax._report.arguments import Setting
@@ -55,10 +54,14 @@ def classical_findings(setting: Setting, risks: Risks) -> Iterator[Finding]:
 def _koksma_hlawka(name: str, setting: Setting, risk: Risk, form: str) -> Finding:
     model, train = setting.model, setting.train
     measure, guess = _measure(setting)
-    source: dict[str, Any] = {"labels": train.targets, "loss": setting.task.loss}
-    if setting.teacher is not None:
-        source = {"teacher": setting.teacher.network, "loss": imitation(setting.task).loss}
-    dim = setting.box.dim + (0 if setting.teacher else setting.task.num_outputs)
+    if setting.teacher is None:
+        teacher, labels = None, train.targets
+        loss = setting.task.loss
+        dim = setting.box.dim + setting.task.num_outputs  # the loss is a function of the label too
+    else:
+        teacher, labels = setting.teacher.network, None
+        loss = imitation(setting.task).loss
+        dim = setting.box.dim
     if form != "lipschitz" and affordable_order(model.program.graph, dim, False) < dim:
         return Omission(name, f"the loss's variation has about 2^{dim} terms, too many for a report")
     if form == "l2" and len(train.x) > _MOST_POINTS_FOR_L2 and not isinstance(measure, Unknown):
@@ -67,6 +70,9 @@ def _koksma_hlawka(name: str, setting: Setting, risk: Risk, form: str) -> Findin
         model.network,
         train.x,
         measure,
+        teacher=teacher,
+        labels=labels,
+        loss=loss,
         form=form,
         activation=model.activation,
         key=setting.key,
@@ -75,40 +81,48 @@ def _koksma_hlawka(name: str, setting: Setting, risk: Risk, form: str) -> Findin
         loss_range=risk.loss_range,
         budget=_BUDGET,
         progress=False,
-        **source,
     )
     if not math.isfinite(bound.value):
         return Omission(name, join_notes(*bound.notes) or "its value overflows")
-    kind = "vacuous" if bound.vacuous else "rigorous_bound" if bound.rigorous and not guess else "estimate"
+    # A box that was fitted to the sample is itself an estimate.
+    is_sampled = not bound.rigorous or bool(guess)
+    if bound.vacuous:
+        kind = "vacuous"
+    elif is_sampled:
+        kind = "estimate"
+    else:
+        kind = "rigorous_bound"
+    given = "domain" if setting.measure is None else "measure"
     note = join_notes(
         _claim("|gap|", risk, bound.confidence),
         "" if bound.rigorous else "the variation is sampled",
-        guess or f"assumes the given {'domain' if setting.measure is None else 'measure'}",
+        guess or f"assumes the given {given}",
         *bound.notes,
     )
-    is_sampled = not bound.rigorous or bool(guess)
     return Line("bounds", name, bound.value, kind, bound.stderr or None, note, risk.gap, is_sampled)
 
 
-def _measure(setting: Setting) -> tuple[Any, str]:
+def _measure(setting: Setting) -> tuple[Measure, str]:
     """The measure for the inequality, and what it takes from the data that should be known beforehand."""
     if setting.measure is not None:
         return setting.measure, ""
-    task, targets = setting.task, setting.train.targets
+    task = setting.task
     guess = "" if setting.is_box_given else "assumes that no input falls outside the data's box"
     if setting.teacher is not None:
         return Unknown(setting.box), guess
     if task.is_classifier:
         labels = Box(np.full(task.num_outputs, task.negative), 1.0)
     else:
-        labels = Box.from_data(np.concatenate([targets, (setting.test or setting.train).targets]))
-        guess = (
-            f"assumes that no {'label' if setting.is_box_given else 'example'} falls outside the data's box"
-        )
+        other = setting.test or setting.train
+        labels = Box.from_data(np.concatenate([setting.train.targets, other.targets]))
+        guessed = "label" if setting.is_box_given else "example"
+        guess = f"assumes that no {guessed} falls outside the data's box"
     # Rounding to float32 can move an input on the box's side just past it.
     inputs = Box.from_data(np.vstack([*flat_corners(setting.box), flat_examples(setting.train.x)]))
-    corners = zip(flat_corners(inputs), flat_corners(labels), strict=True)
-    return Unknown(Box(*map(np.concatenate, corners))), guess
+    input_lower, input_upper = flat_corners(inputs)
+    label_lower, label_upper = flat_corners(labels)
+    joint = Box(np.concatenate([input_lower, label_lower]), np.concatenate([input_upper, label_upper]))
+    return Unknown(joint), guess
 
 
 def _test_set(name: str, setting: Setting, risk: Risk) -> Iterator[Finding]:
@@ -120,15 +134,18 @@ def _test_set(name: str, setting: Setting, risk: Risk) -> Iterator[Finding]:
 
 
 def _finite_class(name: str, setting: Setting, risk: Risk) -> Iterator[Finding]:
-    if not (bits := sum(8 * array.nbytes for array in setting.model.arrays())):
+    bits = sum(8 * array.nbytes for array in setting.model.arrays())
+    if not bits:
         yield Omission(name, "a plain function hides its weights; pass the module")
         return
+    # The weights' bits can spell at most 2^bits models.
     bound = bounds.finite_class(len(setting.train.x), 1 << bits, setting.delta, risk.loss_range)
     yield _classical(name, setting, risk, "|gap|", float(bound), f"that only {bits:,} bits were fitted")
 
 
 def _vc(name: str, setting: Setting, risk: Risk) -> Iterator[Finding]:
-    model, dimension = setting.model, setting.box.dim + 1
+    model = setting.model
+    dimension = setting.box.dim + 1  # the VC dimension of half-spaces
     layers = read_layers(model.network, input_shape=setting.box.shape, activation=model.activation)
     is_linear = all(layer.activation.name == "identity" for layer in layers)
     if not (is_linear and setting.task.num_outputs <= 2):
@@ -148,8 +165,15 @@ def _spectral_margin(name: str, setting: Setting, risk: Risk) -> Iterator[Findin
         yield Omission(name, "needs scores whose sign or order gives the class, with some positive margin")
         return
     margin = float(np.median(margins[margins > 0]))
-    options = {"reference": setting.initial, "activation": model.activation}
-    bound = bounds.spectral_margin(model.network, train.x, train.classes, margin, setting.delta, **options)
+    bound = bounds.spectral_margin(
+        model.network,
+        train.x,
+        train.classes,
+        margin,
+        setting.delta,
+        reference=setting.initial,
+        activation=model.activation,
+    )
     # The theorem starts from the ramp loss, which is above the training error.
     value = float(bound.terms["error_bound"]) - risk.train
     fixed = "an architecture" if setting.initial is None else "an architecture and initial weights"
@@ -159,6 +183,7 @@ def _spectral_margin(name: str, setting: Setting, risk: Risk) -> Iterator[Findin
 def _classical(name: str, setting: Setting, risk: Risk, quantity: str, value: float, assumes: str) -> Line:
     assert risk.loss_range is not None
     low, high = risk.loss_range
+    # The true risk lies in the loss's range, which bounds the gap without any theorem.
     trivial = high - risk.train if quantity == "gap" else max(high - risk.train, risk.train - low)
     kind = "rigorous_bound" if value < trivial else "vacuous"
     note = join_notes(_claim(quantity, risk, 1 - setting.delta), f"assumes {assumes}")

@@ -1,7 +1,6 @@
 """The complexity measures that the model's architecture allows."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import numpy as np
@@ -11,6 +10,7 @@ from hkjax._errors import NotApplicableError
 from hkjax._networks.layers import read_layers
 from hkjax._report.arguments import Setting
 from hkjax._report.lines import Finding, Line, Omission, attempt, cause
+from hkjax._types import ArrayLike
 
 # The Fisher–Rao norm runs all its examples at once, so their number bounds its memory.
 _MOST_EXAMPLES = 4096
@@ -18,19 +18,21 @@ _MOST_EXAMPLES = 4096
 
 def complexity_findings(setting: Setting) -> Iterator[Finding]:
     """Measures of the weights, then of the model on the data and on the box."""
-    network, options = setting.model.network, {"input_shape": setting.box.shape}
+    network = setting.model.network
+    shape = setting.box.shape
     yield from _measure(
-        "Frobenius norm", lambda: complexity.frobenius_norm(network, **options), note="squared"
+        "Frobenius norm", lambda: complexity.frobenius_norm(network, input_shape=shape), note="squared"
     )
     if setting.initial is None:
         yield Omission("distance to initial", "pass initial, the model before training")
     else:
-        distance = complexity.distance_to_init(network, setting.initial, **options)
+        distance = complexity.distance_to_init(network, setting.initial, input_shape=shape)
         yield from _measure("distance to initial", lambda: distance, note="squared")
     yield from _of_layers(setting)
     yield from attempt("Fisher–Rao norm", lambda: [_fisher_rao(setting)])
     yield from _margins(setting)
-    if isinstance(regions := setting.regions, str):
+    regions = setting.regions
+    if isinstance(regions, str):
         yield Omission("linear regions", regions)
     else:
         yield Line("complexity", "linear regions", len(regions), "exact", note="on the box")
@@ -41,8 +43,9 @@ def complexity_findings(setting: Setting) -> Iterator[Finding]:
 
 def _of_layers(setting: Setting) -> Iterator[Finding]:
     """The measures that need a chain of layers."""
-    network, activation, shape = setting.model.network, setting.model.activation, setting.box.shape
-    computations: dict[str, Callable[[], Any]] = {
+    network, activation = setting.model.network, setting.model.activation
+    shape = setting.box.shape
+    computations: dict[str, Callable[[], ArrayLike]] = {
         "spectral norms": lambda: complexity.spectral_norms(network, method="upper_bound", input_shape=shape),
         "spectral complexity": lambda: complexity.spectral_complexity(
             network, reference=setting.initial, input_shape=shape
@@ -62,13 +65,17 @@ def _of_layers(setting: Setting) -> Iterator[Finding]:
     upper_bounds = {"Lipschitz bound"}
     if not all(layer.has_kernel for layer in layers):
         upper_bounds |= {"spectral norms", "spectral complexity"}
-    notes = {"path norm": "squared", "spectral complexity": "from initial" * (setting.initial is not None)}
+    notes = {"path norm": "squared"}
+    if setting.initial is not None:
+        notes["spectral complexity"] = "from initial"
     for name, compute in computations.items():
         kind = "rigorous_bound" if name in upper_bounds else "exact"
         yield from _measure(name, compute, kind, notes.get(name, ""))
 
 
-def _measure(name: str, compute: Callable[[], Any], kind: str = "exact", note: str = "") -> list[Finding]:
+def _measure(
+    name: str, compute: Callable[[], ArrayLike], kind: str = "exact", note: str = ""
+) -> list[Finding]:
     def line() -> Iterator[Finding]:
         value = np.asarray(compute()).tolist()
         if isinstance(value, list):
@@ -80,12 +87,16 @@ def _measure(name: str, compute: Callable[[], Any], kind: str = "exact", note: s
 
 
 def _fisher_rao(setting: Setting) -> Line:
-    model, train, loss = setting.model, setting.train, setting.task.loss
-    x, targets, kind, note = train.x, train.targets, "exact", "squared"
+    model = setting.model
+    x, targets = setting.train.x, setting.train.targets
+    kind = "exact"
+    note = "squared"
     if len(x) > _MOST_EXAMPLES:
         rows = np.asarray(jax.random.permutation(setting.key, len(x)))[:_MOST_EXAMPLES]
-        x, targets, kind, note = x[rows], targets[rows], "estimate", f"squared, on {len(rows):,} examples"
-    value = complexity.fisher_rao(model.network, x, targets, loss, activation=model.activation)
+        x, targets = x[rows], targets[rows]
+        kind = "estimate"
+        note = f"squared, on {len(rows):,} examples"
+    value = complexity.fisher_rao(model.network, x, targets, setting.task.loss, activation=model.activation)
     return Line("complexity", "Fisher–Rao norm", float(value), kind, note=note)
 
 

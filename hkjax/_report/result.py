@@ -21,7 +21,8 @@ _HEADINGS = {
 }
 _WIDTH = 100
 _MOST_LAYERS_SHOWN = 6
-_LEFT, _RIGHT = ' style="text-align:left"', ' style="text-align:right;white-space:nowrap"'
+_LEFT = ' style="text-align:left"'
+_RIGHT = ' style="text-align:right;white-space:nowrap"'
 _UNBROKEN = ' style="text-align:left;white-space:nowrap"'
 
 
@@ -54,13 +55,13 @@ class Report:
         line's name to its "value", "kind", "stderr" and "note"; a bound also has the measured "gap".
         "not_applicable" maps names to reasons, and "summary" is the first line.
         """
-        sections: dict[str, Any] = {section: {} for section in _HEADINGS}
+        sections: dict[str, dict[str, object]] = {section: {} for section in _HEADINGS}
         for line in self._lines:
             value = list(line.value) if isinstance(line.value, tuple) else line.value
             entry = {"value": value, "kind": line.kind, "stderr": line.stderr, "note": line.note}
-            sections[line.section][line.name] = entry | (
-                {"gap": line.gap} if line.section == "bounds" else {}
-            )
+            if line.section == "bounds":
+                entry["gap"] = line.gap
+            sections[line.section][line.name] = entry
         reasons = {omission.name: omission.reason for omission in self._omissions}
         return {"summary": self.summary, **sections, "not_applicable": reasons}
 
@@ -105,11 +106,17 @@ def _cells(line: Line) -> tuple[str, ...]:
     numbers = line.value if isinstance(line.value, tuple) else (line.value,)
     digits = 3 if isinstance(line.value, tuple) else 4
     shown = [Statement(line.claim, each, line.stderr).number(digits) for each in numbers[:_MOST_LAYERS_SHOWN]]
-    value = ", ".join(shown) + ", …" * (len(numbers) > _MOST_LAYERS_SHOWN)
-    value += "" if line.gap is None else f" (measured {line.gap:.3g})"
+    if len(numbers) > _MOST_LAYERS_SHOWN:
+        shown.append("…")
+    value = ", ".join(shown)
+    if line.gap is not None:
+        value += f" (measured {line.gap:.3g})"
+    kind = line.claim.value
+    if line.kind == "vacuous":
+        kind += ", vacuous"
     # A line break or an escape code in a column's name would garble a terminal.
     name = line.name if line.name.isprintable() else repr(line.name)[1:-1]
-    return name, value, line.claim.value + ", vacuous" * (line.kind == "vacuous"), line.note
+    return name, value, kind, line.note
 
 
 def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
@@ -122,13 +129,12 @@ def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
             text.append(f"{start}  {note}".rstrip())
         else:
             indent = " " * 6
-            text += [
-                start.rstrip(),
-                *textwrap.wrap(note, _WIDTH, initial_indent=indent, subsequent_indent=indent),
-            ]
+            text.append(start.rstrip())
+            text += textwrap.wrap(note, _WIDTH, initial_indent=indent, subsequent_indent=indent)
     return text
 
 
 def _html_row(cells: tuple[str, ...], attributes: tuple[str, ...]) -> str:
     pairs = zip(cells, attributes, strict=True)
-    return f"<tr>{''.join(f'<td{attribute}>{html.escape(cell)}</td>' for cell, attribute in pairs)}</tr>"
+    row = "".join(f"<td{attribute}>{html.escape(cell)}</td>" for cell, attribute in pairs)
+    return f"<tr>{row}</tr>"

@@ -14,7 +14,8 @@ from hkjax._report.arguments import Model, Setting, Split
 from hkjax._report.lines import Finding, Line, Omission
 from hkjax._report.task import Task
 
-_NUM_REPLICATES, _NUM_POINTS = 8, 2048
+_NUM_REPLICATES = 8
+_NUM_POINTS = 2048  # in each replicate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -91,12 +92,14 @@ def _against_teacher(setting: Setting, teacher: Model) -> Risk:
         return task.losses(setting.model.predict(x), teacher.predict(x))
 
     risk = _on_splits(setting, f"{task.loss_name} to the teacher", lambda split: losses(split.x), None)
-    if not isinstance(box := setting.measure, Box):
+    box = setting.measure
+    if not isinstance(box, Box):
         return risk
     # The measure is uniform and the teacher labels any point, so no test data are needed.
     keys = jax.random.split(jax.random.fold_in(setting.key, 1), _NUM_REPLICATES)
     unit = np.concatenate([qmc.sobol(key, _NUM_POINTS, box.dim) for key in keys])
     x = (box.lower.ravel() + unit * box.width.ravel()).reshape(-1, *setting.box.shape)
+    # A replicate's points depend on each other, so only the replicates' means are independent.
     fresh = losses(x).reshape(_NUM_REPLICATES, -1).mean(axis=1)
     return dataclasses.replace(risk, fresh=fresh, source=f"from {len(x):,} Sobol points")
 

@@ -1,8 +1,6 @@
 """Telling a classifier from a regressor, and putting labels in the form that the loss takes."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,6 +8,7 @@ import numpy as np
 from hkjax._complexity.losses import CLASS_LOSSES, as_loss
 from hkjax._complexity.on_data import margins
 from hkjax._data.classes import Classes
+from hkjax._types import Function, LossLike
 
 _NOT_SCORES = (
     " The outputs look like probabilities, but this loss reads them as logits; pass the model's logits."
@@ -23,7 +22,7 @@ _READ_AS_LOGITS = (
 class Task:
     """With one output, the first class has the label `negative` and is predicted up to `threshold`."""
 
-    loss: Any
+    loss: LossLike
     num_outputs: int
     is_classifier: bool
     negative: int = 0
@@ -60,7 +59,8 @@ class Task:
     def targets(self, name: str, y: np.ndarray) -> np.ndarray:
         """A row for each example, with one entry for each output."""
         if self.is_classifier and self.num_outputs > 1:
-            return (self.classes(name, y)[:, None] == np.arange(self.num_outputs)).astype(np.float64)
+            one_hot = self.classes(name, y)[:, None] == np.arange(self.num_outputs)
+            return one_hot.astype(np.float64)
         if self.is_classifier:
             return np.where(self.classes(name, y) == 1, 1.0, self.negative)[:, None]
         if y[0].size != self.num_outputs:
@@ -72,7 +72,9 @@ class Task:
 
     def margins(self, outputs: np.ndarray, classes: np.ndarray) -> np.ndarray:
         """Positive where an example is classified correctly."""
-        return np.asarray(margins(lambda scores: scores, outputs - self.threshold, classes), np.float64)
+        # The outputs are known already, so they stand in as the inputs of an identity model.
+        centred = outputs - self.threshold
+        return np.asarray(margins(lambda scores: scores, centred, classes), np.float64)
 
     def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Each example's loss."""
@@ -91,7 +93,7 @@ class Task:
         return values.ravel()
 
 
-def infer_task(outputs: np.ndarray, y: np.ndarray, loss: Any) -> Task:
+def infer_task(outputs: np.ndarray, y: np.ndarray, loss: LossLike | None) -> Task:
     """Labels that can be classes are taken as classes."""
     if callable(loss):
         loss = _on_vectors(loss)
@@ -113,25 +115,28 @@ def infer_task(outputs: np.ndarray, y: np.ndarray, loss: Any) -> Task:
         return Task(loss or "squared", count, False)
     are_scores = negative or not _are_probabilities(outputs)
     if loss is None and are_scores:
-        return Task(
-            "cross_entropy" if count > 1 else "logistic", count, True, negative, caveat=_READ_AS_LOGITS
-        )
+        default = "cross_entropy" if count > 1 else "logistic"
+        return Task(default, count, True, negative, caveat=_READ_AS_LOGITS)
     is_centred = count > 1 or negative or (callable(loss) and are_scores)
-    return Task(loss or "squared", count, True, negative, 0.0 if is_centred else 0.5)
+    threshold = 0.0 if is_centred else 0.5
+    return Task(loss or "squared", count, True, negative, threshold)
 
 
-def _on_vectors(loss: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _on_vectors(loss: Function) -> Function:
     return lambda outputs, targets: loss(outputs.ravel(), targets.ravel())
 
 
 def _as_classes(y: np.ndarray, num_outputs: int) -> np.ndarray | None:
+    """Class indices from one-hot rows, from signs or from indices; None for any other labels."""
     rows = y.reshape(len(y), -1)
     if rows.shape[1] > 1:
         is_one_hot = rows.shape[1] == num_outputs and np.isin(rows, (0, 1)).all() and (rows.sum(1) == 1).all()
         return rows.argmax(axis=1) if is_one_hot else None
     if num_outputs <= 2 and np.isin(rows, (-1, 1)).all():
         return (rows[:, 0] > 0).astype(int)
-    return rows[:, 0].astype(int) if np.isin(rows, np.arange(max(num_outputs, 2))).all() else None
+    num_classes = max(num_outputs, 2)
+    are_indices = np.isin(rows, np.arange(num_classes)).all()
+    return rows[:, 0].astype(int) if are_indices else None
 
 
 def _are_probabilities(outputs: np.ndarray) -> bool:

@@ -1,8 +1,8 @@
 """The model's variation, by order, by input and by interaction."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from hkjax._jaxpr.program import Graph
 from hkjax._relu.variation import ExactVariation
 from hkjax._report.arguments import Setting
 from hkjax._report.lines import Finding, Line, Omission, join_notes
+from hkjax._types import Anchor, Subset
 from hkjax._variation.functions import hardy_krause
 from hkjax._variation.result import Variation, claim_of, remarks
 from hkjax._variation.subsets import MAX_LISTED
@@ -22,7 +23,7 @@ class _Term(NamedTuple):
     stderr: float | None = None
 
 
-Terms = dict[tuple[int, ...], _Term]
+Terms = dict[Subset, _Term]
 
 # Above this many inputs, compiling every order takes longer than a report should.
 _MOST_INPUTS = 8
@@ -46,7 +47,9 @@ def affordable_order(graph: Graph, dim: int, has_kinks: bool) -> int:
     return highest
 
 
-def compute_variation(setting: Setting, anchor: Any, orders: Any) -> Variation | ExactVariation:
+def compute_variation(
+    setting: Setting, anchor: Anchor, orders: int | Iterable[int] | None
+) -> Variation | ExactVariation:
     """Exact for a ReLU net of one or two inputs, and otherwise sampled or summed on grids."""
     if orders is None and not isinstance(setting.regions, str):
         return setting.regions.hardy_krause(anchor)
@@ -57,7 +60,9 @@ def compute_variation(setting: Setting, anchor: Any, orders: Any) -> Variation |
     return hardy_krause(model.function, setting.box, setting.key, anchor, orders, setting.num_samples)
 
 
-def variation_findings(setting: Setting, found: Variation | ExactVariation, anchor: Any) -> Iterator[Finding]:
+def variation_findings(
+    setting: Setting, found: Variation | ExactVariation, anchor: Anchor
+) -> Iterator[Finding]:
     """The total and its parts."""
     where = _where(setting, anchor)
     if isinstance(found, ExactVariation):
@@ -70,24 +75,23 @@ def variation_findings(setting: Setting, found: Variation | ExactVariation, anch
     if not math.isfinite(found.value):
         yield Omission("variation", "the model or a derivative of it is NaN or infinite somewhere on the box")
         return
-    is_cut_short = found.method == "grid" and max(found.by_order) < 3 <= setting.box.dim
-    outlook = "the whole variation is probably infinite" * is_cut_short
-    note, is_sampled = join_notes(where, *remarks(found), outlook), found.method == "autodiff"
+    on_grids = found.method == "grid"
+    is_sampled = found.method == "autodiff"
+    is_cut_short = on_grids and max(found.by_order) < 3 <= setting.box.dim
+    outlook = "the whole variation is probably infinite" if is_cut_short else ""
+    note = join_notes(where, *remarks(found), outlook)
     kind = found.kind if is_sampled else _kind(found)
     yield Line("variation", "total", float(found), kind, float(found.stderr), note, is_sampled=is_sampled)
     for order, value in found.by_order.items():
         stderr = float(found.stderr_by_order[order])
         yield Line("variation", f"order {order}", float(value), _kind(found, order), stderr)
     if len(found.by_order) < setting.box.dim:
-        why = (
-            "with kinks they are infinite as a rule from order 3 on"
-            if found.method == "grid"
-            else "they cost more"
-        )
+        why = "with kinks they are infinite as a rule from order 3 on" if on_grids else "they cost more"
         yield Omission("other orders", f"{why}; pass orders to include them")
-    kinds, errors = {order: _kind(found, order) for order in found.by_order}, found.stderr_by_subset
+    kinds = {order: _kind(found, order) for order in found.by_order}
+    errors = found.stderr_by_subset
     terms = {u: _Term(float(value), kinds[len(u)], float(errors[u])) for u, value in found.by_subset.items()}
-    yield from _strongest_inputs(setting.names, terms, on_grids=found.method == "grid")
+    yield from _strongest_inputs(setting.names, terms, on_grids=on_grids)
     yield from _strongest_interactions(setting.names, terms)
 
 
@@ -96,11 +100,12 @@ def _kind(found: Variation, order: int | None = None) -> str:
     return "lower_bound" if claim_of(found, order).is_rigorous else "estimate"
 
 
-def _where(setting: Setting, anchor: Any) -> str:
+def _where(setting: Setting, anchor: Anchor) -> str:
     box = "the given box" if setting.is_box_given else "the data's box"
     if anchor is None:
         return f"unanchored, on {box}"
-    return f"anchored at {f'the {anchor} corner' if isinstance(anchor, str) else 'the given point'} of {box}"
+    point = f"the {anchor} corner" if isinstance(anchor, str) else "the given point"
+    return f"anchored at {point} of {box}"
 
 
 def _strongest_inputs(names: tuple[str, ...], terms: Terms, on_grids: bool = False) -> Iterator[Finding]:
@@ -109,7 +114,7 @@ def _strongest_inputs(names: tuple[str, ...], terms: Terms, on_grids: bool = Fal
         yield Omission("inputs", "there are too many to rank; hkjax.vitali(subset=...) measures any one")
         return
     # These come first: the top order adds the same large amount to every input, used or not.
-    alone: list[tuple[int, ...]] = [subset for subset in _ranked(terms) if len(subset) == 1]
+    alone: list[Subset] = [subset for subset in _ranked(terms) if len(subset) == 1]
     for subset in alone[:_NUM_SHOWN]:
         yield Line("first_order", names[subset[0]], *terms[subset])
     by_input = np.zeros(len(names))
@@ -119,15 +124,18 @@ def _strongest_inputs(names: tuple[str, ...], terms: Terms, on_grids: bool = Fal
     for index in np.argsort(-by_input, kind="stable")[:_NUM_SHOWN]:
         own = [term for subset, term in terms.items() if index in subset]
         is_sampled = any(term.kind == "estimate" for term in own)
-        kind = "estimate" if is_sampled else own[0].kind
-        # Terms that are left out make the sum a lower bound.
-        kind = kind if is_whole or on_grids else "lower_bound"
+        if not (is_whole or on_grids):
+            kind = "lower_bound"  # terms are left out of the sum
+        elif is_sampled:
+            kind = "estimate"
+        else:
+            kind = own[0].kind
         # Errors add up plainly at worst, which they come near when the terms share their points.
         stderr = None if kind == "exact" else sum(term.stderr or 0.0 for term in own)
         yield Line("inputs", names[index], float(by_input[index]), kind, stderr, is_sampled=is_sampled)
 
 
-def _ranked(terms: Terms) -> list[tuple[int, ...]]:
+def _ranked(terms: Terms) -> list[Subset]:
     return sorted(terms, key=lambda subset: -terms[subset].value)
 
 
@@ -135,7 +143,8 @@ def _strongest_interactions(names: tuple[str, ...], terms: Terms) -> Iterator[Fi
     """Pairs first, since the terms of higher orders are often far larger and would hide them."""
     floor = _NEGLIGIBLE * sum(term.value for term in terms.values())
     ranked = [u for u in _ranked(terms) if len(u) > 1 and terms[u].value > floor]
-    pairs, larger = [u for u in ranked if len(u) == 2], [u for u in ranked if len(u) > 2]
+    pairs = [u for u in ranked if len(u) == 2]
+    larger = [u for u in ranked if len(u) > 2]
     for subset in pairs[:_NUM_SHOWN] + larger[:_NUM_LARGER_SHOWN]:
         yield Line("interactions", " × ".join(names[j] for j in subset), *terms[subset])
     if len(names) == 1:
