@@ -2,13 +2,12 @@
 
 import contextlib
 import math
-from typing import Any
 
 import jax
 import numpy as np
 
 from hkjax._discrepancy.budget import Budget
-from hkjax._discrepancy.envelopes import PARTS, WORD, Verdict, examine, part_ends, tabulate
+from hkjax._discrepancy.envelopes import PARTS, WORD, Table, Verdict, examine, part_ends, tabulate
 from hkjax._discrepancy.grid import Counts, Found, Problem, better
 from hkjax._promotion import standard_promotion
 
@@ -35,6 +34,7 @@ def setup_cost(problem: Problem) -> float:
 
 
 def _words(problem: Problem) -> int:
+    """The words in one row of the bit sets, over both terms."""
     terms = (problem.plus, problem.minus)
     return sum(-(-term.ranks.shape[1] // WORD) for term in terms if isinstance(term, Counts))
 
@@ -43,23 +43,25 @@ class Brancher:
     """Proves that no corner exceeds a threshold, raising `best` whenever it meets a better corner."""
 
     def __init__(self, problem: Problem, budget: Budget) -> None:
-        dim, words = len(problem.top), _words(problem)
+        dim = len(problem.top)
+        words = _words(problem)
         # Rounded up, so that similar problems share their compiled code.
         levels = -(-(int(problem.top.max()) + 1) // WORD) * WORD
         self.best = Found(0.0, np.zeros_like(problem.top))
         self._budget = budget
         self._tables = tabulate(problem.plus, levels), tabulate(problem.minus, levels)
-        self._device_tables: Any = None
+        self._device_tables: tuple[Table, Table] | None = None
+        # Cells are shaped (lo and hi, axis, cell), in rows of the tables. Each axis starts at its offset.
         self._offsets = levels * np.arange(dim, dtype=np.int32)[:, None]
-        self._root = np.stack([self._offsets, self._offsets + problem.top[:, None].astype(np.int32)])
+        last_rows = self._offsets + problem.top[:, None].astype(np.int32)
+        self._root = np.stack([self._offsets, last_rows])
         fitting = _WORDS_PER_BATCH / (PARTS * dim * words)
         # Large cells get up to four times the room, or each batch's fixed cost would dominate.
         self._batch = int(np.clip(max(fitting, min(4 * fitting, 128)), 1, _MAX_BATCH))
-        self._batch_cost, self._cell_cost = 4e5 + 3e4 * dim, PARTS * dim * (40 + 4 * words)
+        self._batch_cost = 4e5 + 3e4 * dim  # operations
+        self._cell_cost = PARTS * dim * (40 + 4 * words)
         self._spent = 0.0
-        self._stack: list[
-            np.ndarray
-        ] = []  # entries are shaped (lo and hi, axis, cell), in rows of the tables
+        self._stack: list[np.ndarray] = []
         self._threshold = math.inf
 
     def prove(self, threshold: float, operations: float) -> bool:
@@ -69,7 +71,9 @@ class Brancher:
         """
         if threshold < self._threshold:
             self._stack = [self._root]
-        stack, stop, self._threshold = self._stack, self._spent + operations, threshold
+        self._threshold = threshold
+        stack = self._stack
+        stop = self._spent + operations
         while stack:
             if self._spent >= stop:
                 return False
@@ -92,18 +96,21 @@ class Brancher:
         return cells
 
     def _expand(self, cells: np.ndarray, threshold: float) -> np.ndarray:
+        """The pieces of the cells in which a corner may still exceed the threshold."""
         lo, hi = cells
         verdict = self._examine(lo, hi, threshold)
         for corners, values in ((lo, verdict.at_lo), (hi, verdict.at_hi)):
             index = values.argmax()
-            self.best = better(
-                self.best, Found(float(values[index]), corners[:, index] - self._offsets[:, 0])
-            )
+            corner = corners[:, index] - self._offsets[:, 0]
+            self.best = better(self.best, Found(float(values[index]), corner))
+        # A cell of a single corner is finished, since its value has just been read.
         alive = np.flatnonzero((verdict.bound > threshold) & (lo < hi).any(axis=0))
         lo, hi, first, last = (each.take(alive, axis=1) for each in (lo, hi, verdict.first, verdict.last))
-        narrowed = np.stack([part_ends(np, lo, hi, first)[0], part_ends(np, lo, hi, last)[1]])
+        new_lo, _ = part_ends(np, lo, hi, first)
+        _, new_hi = part_ends(np, lo, hi, last)
+        narrowed = np.stack([new_lo, new_hi])
         # A cell that has just lost much of its volume is examined again before it is split.
-        kept = ((narrowed[1] - narrowed[0] + 1) / (hi - lo + 1)).prod(axis=0)
+        kept = ((new_hi - new_lo + 1) / (hi - lo + 1)).prod(axis=0)
         return _split(narrowed, np.flatnonzero(kept > 0.5), self._offsets)
 
     def _examine(self, lo: np.ndarray, hi: np.ndarray, threshold: float) -> Verdict:
@@ -113,10 +120,11 @@ class Brancher:
         with jax.enable_x64(True), jax.core.eval_context(), standard_promotion():
             if self._device_tables is None:
                 self._device_tables = jax.device_put(self._tables, _host_device())
-            return Verdict(*map(np.asarray, _examine_compiled(*self._device_tables, lo, hi, threshold)))
+            verdict = _examine_compiled(*self._device_tables, lo, hi, threshold)
+            return Verdict(*map(np.asarray, verdict))
 
 
-def _host_device() -> Any:
+def _host_device() -> jax.Device | None:
     """The CPU if JAX has it: the batches are too small to repay a trip to an accelerator."""
     with contextlib.suppress(RuntimeError):
         return jax.local_devices(backend="cpu")[0]
@@ -124,6 +132,7 @@ def _host_device() -> Any:
 
 
 def _pop(stack: list[np.ndarray], count: int) -> np.ndarray:
+    """Take up to `count` cells off the top of the stack, as one batch."""
     taken = []
     while stack and count:
         cells = stack.pop()
@@ -138,8 +147,11 @@ def _split(cells: np.ndarray, chosen: np.ndarray, offsets: np.ndarray) -> np.nda
     """Halve the chosen cells where their relative width, which drives the bound's error, is largest."""
     halves = cells.take(chosen, axis=-1)
     lo, hi = halves
-    axis, each = ((hi - lo) / (hi - offsets + 1)).argmax(axis=0), np.arange(len(chosen))
+    relative_widths = (hi - lo) / (hi - offsets + 1)
+    axis = relative_widths.argmax(axis=0)
+    each = np.arange(len(chosen))
     middle = (lo[axis, each] + hi[axis, each]) // 2
+    # In place: the chosen cells become the lower halves, and their copies the upper ones.
     cells[1, axis, chosen] = middle
     lo[axis, each] = middle + 1
     return np.concatenate([cells, halves], axis=-1)

@@ -16,10 +16,11 @@ class Budget:
         self.total = units * OPERATIONS_PER_SECOND
         self.spent = 0.0
         bounded = math.isfinite(units)
+        share = "{percentage:.0f}% of the budget, " if bounded else ""
         self.bar = tqdm(
             total=self.total if bounded else None,
             desc="star discrepancy",
-            bar_format="{desc}: " + "{percentage:.0f}% of the budget, " * bounded + "{elapsed}{postfix}",
+            bar_format="{desc}: " + share + "{elapsed}{postfix}",
             delay=_SECONDS_BEFORE_BAR,
             leave=False,
             miniters=0,

@@ -9,13 +9,16 @@ Arrays are laid out (part, axis, cell, word), less the axes that they do not nee
 of a table, and `at` is the end of each part at which the term is read.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from types import ModuleType
+from typing import NamedTuple, TypeVar, cast
 
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
 from hkjax._discrepancy.grid import Counts, Term
+from hkjax._types import Array, Numeric
 
 _LOG2_PARTS = 4
 PARTS = 2**_LOG2_PARTS
@@ -27,83 +30,111 @@ _TINY = 1e-200
 _RULED_OUT = -1e9
 _SMALLEST_MASS = 1e-20  # keeps logarithms finite, and is far below rounding
 
+_Carry = TypeVar("_Carry")
+_Output = TypeVar("_Output", bound=Array | None)
+# The points in doubt on no axis, on at most one, and on at most two.
+_InDoubt = tuple[Array, Array, Array]
+
 
 class Envelope(NamedTuple):
     """A term at the cells' corners, and the sum `constant + Σ_j parts[p_j, j]` that bounds it."""
 
-    at_lo: Any
-    at_hi: Any
-    constant: Any
-    parts: Any
+    at_lo: Array  # (cells,)
+    at_hi: Array
+    constant: Array
+    parts: Array  # (PARTS, d, cells)
 
 
 class BitSets(NamedTuple):
     """Counts as bit sets: row (j, k) marks the points of rank at most k on axis j."""
 
-    rows: Any  # (d · levels, words)
-    weight: Any
+    rows: Array  # (d · levels, words)
+    weight: Numeric  # of one point
 
-    def above(self, xp: Any, lo: Any, hi: Any, at: Any, needed: Any) -> Envelope:
+    def above(self, xp: ModuleType, lo: Array, hi: Array, at: Array, needed: Array) -> Envelope:
         """Charge each point that is in doubt to just one of the axes that could exclude it."""
         certain, possible = self._ends(xp, lo, hi)
 
-        def step(common: Any, each: Any) -> tuple[Any, Any]:
-            return common & each, common
+        def step(common: Array, admitted: Array) -> tuple[Array, Array]:
+            return common & admitted, common
 
+        # Row j of `before` and `after` marks the points that all earlier, or all later, axes admit.
         inside, before = _scan(xp, step, possible, certain)
         _, after = _scan(xp, step, possible, certain, reverse=True)
         # The first such axis for some points and the last for the rest, which balances the axes' slopes.
         charged = (before & _HALF) | (after & ~_HALF)
-        at_hi = _count(xp, possible)
-        return self._weighed(_count(xp, inside), at_hi, at_hi, self._losses(xp, charged, at))
+        at_lo, at_hi = _count(xp, inside), _count(xp, possible)
+        return self._weighed(at_lo, at_hi, at_hi, self._losses(xp, charged, at))
 
-    def below(self, xp: Any, lo: Any, hi: Any, at: Any) -> Envelope:
+    def below(self, xp: ModuleType, lo: Array, hi: Array, at: Array) -> Envelope:
         """Charge a point to every axis that excludes it. So only points in doubt on few axes are counted."""
         certain, possible = self._ends(xp, lo, hi)
 
-        def step(within: Any, each: Any) -> tuple[Any, None]:
-            none, one, two = within  # the points in doubt on at most so many of the axes so far
-            return (none & each, one & each | none, two & each | one), None
+        def step(so_far: _InDoubt, admitted: Array) -> tuple[_InDoubt, None]:
+            none, one, two = so_far
+            # A point stays in its set if this axis admits it, or if it had a doubt to spare.
+            return (none & admitted, (one & admitted) | none, (two & admitted) | one), None
 
-        (none, one, two), _ = _scan(xp, step, (possible,) * 3, certain)
+        (none, one, two), _ = _scan(xp, step, (possible, possible, possible), certain)
         counted = one | (two & _THREE_QUARTERS)
-        ends = _count(xp, none), _count(xp, possible)
-        return self._weighed(*ends, _count(xp, counted), self._losses(xp, counted, at))
+        at_lo, at_hi = _count(xp, none), _count(xp, possible)
+        return self._weighed(at_lo, at_hi, _count(xp, counted), self._losses(xp, counted, at))
 
-    def _ends(self, xp: Any, lo: Any, hi: Any) -> tuple[Any, Any]:
+    def _ends(self, xp: ModuleType, lo: Array, hi: Array) -> tuple[Array, Array]:
         """The points that each axis admits throughout the cell, and those inside its largest box."""
-        return _take(xp, self.rows, lo), xp.bitwise_and.reduce(_take(xp, self.rows, hi), axis=0)
+        certain = _take(xp, self.rows, lo)  # (d, cells, words)
+        possible = xp.bitwise_and.reduce(_take(xp, self.rows, hi), axis=0)  # (cells, words)
+        return certain, possible
 
-    def _losses(self, xp: Any, points: Any, at: Any) -> Any:
+    def _losses(self, xp: ModuleType, points: Array, at: Array) -> Array:
+        """Minus the number of the points that each axis excludes at each part's end."""
         return _count(xp, points & _take(xp, self.rows, at)) - _count(xp, points)
 
-    def _weighed(self, *counts: Any) -> Envelope:
+    def _weighed(self, *counts: Array) -> Envelope:
         return Envelope(*(count * self.weight for count in counts))
+
+
+class _Chord(NamedTuple):
+    """The chord of the exponential between the logarithms of the masses at each cell's two corners."""
+
+    low: Array  # (d, cells): log F_j at lo
+    high: Array
+    rise: Array  # (cells,): Σ_j (high − low)
+    at_lo: Array
+    at_hi: Array
+    slope: Array
 
 
 class LogMasses(NamedTuple):
     """Masses as exp(Σ_j log F_j), a convex function of a sum over the axes."""
 
-    logs: Any  # (d · levels,)
+    logs: Array  # (d · levels,)
 
-    def above(self, xp: Any, lo: Any, hi: Any, at: Any, needed: Any) -> Envelope:
+    def above(self, xp: ModuleType, lo: Array, hi: Array, at: Array, needed: Array) -> Envelope:
         """The exponential's chord. Parts in which the mass stays below `needed` are ruled out."""
-        low, high, _, at_lo, at_hi, slope = self._chord(xp, lo, hi)
+        chord = self._chord(xp, lo, hi)
         logs = _take(xp, self.logs, at)
-        reaches = logs >= high + xp.log(xp.clip(needed, _TINY, at_hi) / at_hi) - 1e-12
-        return Envelope(at_lo, at_hi, at_lo, xp.where(reaches, slope * (logs - low), _RULED_OUT))
+        # With every other axis at hi, the mass is at_hi · exp(logs − high).
+        log_share_needed = xp.log(xp.clip(needed, _TINY, chord.at_hi) / chord.at_hi)
+        reaches = logs >= chord.high + log_share_needed - 1e-12
+        parts = xp.where(reaches, chord.slope * (logs - chord.low), _RULED_OUT)
+        return Envelope(chord.at_lo, chord.at_hi, chord.at_lo, parts)
 
-    def below(self, xp: Any, lo: Any, hi: Any, at: Any) -> Envelope:
+    def below(self, xp: ModuleType, lo: Array, hi: Array, at: Array) -> Envelope:
         """The tangent that is parallel to the chord."""
-        low, _, rise, at_lo, at_hi, slope = self._chord(xp, lo, hi)
-        constant = slope * (1 - rise - xp.log(slope / at_hi))
-        return Envelope(at_lo, at_hi, constant, slope * (_take(xp, self.logs, at) - low))
+        chord = self._chord(xp, lo, hi)
+        # By convexity exp(s) ≥ slope · (1 + s − log slope), and at lo, s = log at_hi − rise.
+        constant = chord.slope * (1 - chord.rise - xp.log(chord.slope / chord.at_hi))
+        parts = chord.slope * (_take(xp, self.logs, at) - chord.low)
+        return Envelope(chord.at_lo, chord.at_hi, constant, parts)
 
-    def _chord(self, xp: Any, lo: Any, hi: Any) -> tuple[Any, ...]:
+    def _chord(self, xp: ModuleType, lo: Array, hi: Array) -> _Chord:
         low, high = _take(xp, self.logs, lo), _take(xp, self.logs, hi)
         rise = xp.maximum((high - low).sum(axis=0), _TINY)
-        at_lo, at_hi = xp.exp(low.sum(axis=0)), xp.maximum(xp.exp(high.sum(axis=0)), _TINY)
-        return low, high, rise, at_lo, at_hi, at_hi * (-xp.expm1(-rise) / rise)
+        at_lo = xp.exp(low.sum(axis=0))
+        at_hi = xp.maximum(xp.exp(high.sum(axis=0)), _TINY)
+        slope = at_hi * (-xp.expm1(-rise) / rise)  # (at_hi − at_lo) / rise, without the cancellation
+        return _Chord(low, high, rise, at_lo, at_hi, slope)
 
 
 Table = BitSets | LogMasses
@@ -118,6 +149,7 @@ def tabulate(term: Term, levels: int) -> Table:
     rows = np.zeros((dim, levels, -(-size // WORD)), np.uint64)
     axis, point = np.nonzero(term.ranks < levels)
     bits = np.uint64(1) << (point % WORD).astype(np.uint64)
+    # Each point is marked in the row of its own rank, and from there in all later rows.
     np.bitwise_or.at(rows, (axis, term.ranks[axis, point], point // WORD), bits)
     np.bitwise_or.accumulate(rows, axis=1, out=rows)
     return BitSets(rows.reshape(dim * levels, -1), np.float64(1 / size))
@@ -126,56 +158,71 @@ def tabulate(term: Term, levels: int) -> Table:
 class Verdict(NamedTuple):
     """What is learnt of each cell."""
 
-    bound: Any  # no corner of the cell is above both this and the threshold
-    at_lo: Any
-    at_hi: Any
-    first: Any  # for each axis, the first and last part that can exceed the threshold
-    last: Any
+    bound: Array  # no corner of the cell is above both this and the threshold
+    at_lo: Array
+    at_hi: Array
+    first: Array  # for each axis, the first and last part that can exceed the threshold
+    last: Array
 
 
-def part_ends(xp: Any, lo: Any, hi: Any, part: Any) -> tuple[Any, Any]:
+def part_ends(xp: ModuleType, lo: Array, hi: Array, part: Array) -> tuple[Array, Array]:
     """The first and last index of a part of lo..hi. Parts repeat when there are too few indices."""
     width = hi - lo + 1
     start = lo + (part * width >> _LOG2_PARTS)
-    return start, xp.maximum(lo - 1 + ((part + 1) * width >> _LOG2_PARTS), start)
+    end = lo - 1 + ((part + 1) * width >> _LOG2_PARTS)
+    return start, xp.maximum(end, start)
 
 
-def examine(plus: Table, minus: Table, lo: Any, hi: Any, threshold: Any) -> Verdict:
+def examine(plus: Table, minus: Table, lo: Array, hi: Array, threshold: Numeric) -> Verdict:
     """Bound plus − minus on each cell, and find where it may exceed the threshold."""
-    xp: Any = np if isinstance(lo, np.ndarray) else jnp
+    xp: ModuleType = np if isinstance(lo, np.ndarray) else jnp
     part = xp.arange(PARTS, dtype=np.int32)[:, None, None]
     start, end = part_ends(xp, lo, hi, part)
+    # Both terms rise, so within a part `minus` is least at the start and `plus` greatest at the end.
     lower = minus.below(xp, lo, hi, start)
     upper = plus.above(xp, lo, hi, end, needed=threshold + lower.at_lo)
     gains = upper.parts - lower.parts
     best_gain = gains.max(axis=0)
     bound = upper.constant - lower.constant + best_gain.sum(axis=0)
+    # A part is viable if its sum reaches the threshold with the best part of every other axis.
     viable = gains >= best_gain - (bound - threshold)
+    monotone_bound = upper.at_hi - lower.at_lo
     return Verdict(
-        xp.minimum(bound, upper.at_hi - lower.at_lo),
-        upper.at_lo - lower.at_lo,
-        upper.at_hi - lower.at_hi,
-        PARTS - 1 - (viable * (PARTS - 1 - part).astype(np.int8)).max(axis=0),
-        (viable * part.astype(np.int8)).max(axis=0),
+        bound=xp.minimum(bound, monotone_bound),
+        at_lo=upper.at_lo - lower.at_lo,
+        at_hi=upper.at_hi - lower.at_hi,
+        first=PARTS - 1 - (viable * (PARTS - 1 - part).astype(np.int8)).max(axis=0),
+        last=(viable * part.astype(np.int8)).max(axis=0),
     )
 
 
-def _scan(xp: Any, step: Any, carry: Any, sets: Any, reverse: bool = False) -> tuple[Any, Any]:
+def _scan(
+    xp: ModuleType,
+    step: Callable[[_Carry, Array], tuple[_Carry, _Output]],
+    carry: _Carry,
+    sets: Array,
+    reverse: bool = False,
+) -> tuple[_Carry, _Output]:
     """A loop over the axes. Unrolled, XLA would recompute it inside every fusion that reads its results."""
     if xp is jnp:
         return lax.scan(step, carry, sets, reverse=reverse)
-    outputs: list[Any] = [None] * len(sets)
-    for axis in range(len(sets))[:: -1 if reverse else 1]:
+    outputs: list[_Output | None] = [None] * len(sets)
+    axes = range(len(sets))
+    for axis in reversed(axes) if reverse else axes:
         carry, outputs[axis] = step(carry, sets[axis])
-    return carry, np.array(outputs)
+    return carry, cast(_Output, np.array(outputs))
 
 
-def _take(xp: Any, table: Any, rows: Any) -> Any:
+def _take(xp: ModuleType, table: Array, rows: Array) -> Array:
     return xp.take(table, rows, axis=0, mode="clip")
 
 
-def _count(xp: Any, sets: Any) -> Any:
+def _count(xp: ModuleType, sets: Array) -> Array:
+    """The number of points in each bit set, whose words lie along the last axis."""
     bits = xp.bitwise_count(sets)
     if xp is np and sets.shape[-1] <= 16:  # NumPy reduces a short last axis slowly
-        return sum((bits[..., word] for word in range(1, sets.shape[-1])), bits[..., 0].astype(np.int16))
+        total = bits[..., 0].astype(np.int16)
+        for word in range(1, sets.shape[-1]):
+            total = total + bits[..., word]
+        return total
     return bits.sum(axis=-1, dtype=np.int32)

@@ -32,7 +32,9 @@ class Counts(NamedTuple):
 
     def sampled(self, indices: Sequence[np.ndarray]) -> "Counts":
         """The same function, on the given rising indices of each axis only."""
-        tables = [np.searchsorted(kept, np.arange(self.ranks.max() + 1)).astype(np.int32) for kept in indices]
+        old_ranks = np.arange(self.ranks.max() + 1)
+        # A point's new rank is the place of the first kept index that holds it.
+        tables = [np.searchsorted(kept, old_ranks).astype(np.int32) for kept in indices]
         return Counts(np.stack([table[ranks] for table, ranks in zip(tables, self.ranks, strict=True)]))
 
 
@@ -65,6 +67,7 @@ class Problem(NamedTuple):
     def relaxed(self, levels: int) -> "Problem":
         """A problem with at most `levels` indices an axis, whose maximum is no smaller."""
         edges = [np.unique(np.arange(levels + 1) * (top + 1) // levels) for top in self.top.tolist()]
+        # Both terms rise, so `plus` is read at the end of each run of indices and `minus` at its start.
         return Problem(
             self.plus.sampled([each[1:] - 1 for each in edges]),
             self.minus.sampled([each[:-1] for each in edges]),
@@ -103,7 +106,9 @@ class Grid(NamedTuple):
         return [Problem(few.minus, many.minus, many.top), Problem(few.plus, many.plus, few.top)]
 
     def coordinates(self, corner: np.ndarray, closed: bool) -> np.ndarray:
-        return np.array([ends[k + (not closed)] for ends, k in zip(self.ends, corner, strict=True)])
+        """The corner that the indices stand for: v_k if the box is closed, and v_(k+1) if it is open."""
+        shift = 0 if closed else 1
+        return np.array([ends[k + shift] for ends, k in zip(self.ends, corner, strict=True)])
 
 
 def build_grid(points: np.ndarray, measure: Measure, sign: int, axes: Sequence[int], budget: Budget) -> Grid:
@@ -112,14 +117,17 @@ def build_grid(points: np.ndarray, measure: Measure, sign: int, axes: Sequence[i
     is_coarse = len(points) > 16 * _COARSE_LEVELS and entries * _EXACT_COST > budget.left / 2
     budget.spend(entries * (_COARSE_COST if is_coarse else _EXACT_COST))
     rank = _rank_coarsely if is_coarse else _rank_exactly
-    values, closed_ranks, open_ranks = zip(*(rank(sign * points[:, axis]) for axis in axes), strict=True)
+    ranked = [rank(sign * points[:, axis]) for axis in axes]
+    values, closed_ranks, open_ranks = zip(*ranked, strict=True)
     ends = [np.concatenate([[-np.inf], each, [np.inf]]) for each in values]
     top = np.array([len(each) for each in values])
     in_closed = Counts(np.stack(closed_ranks))
     in_open = Counts(np.stack(open_ranks)) if is_coarse else in_closed
-    closed = _measure_term(measure, sign, axes, [each[:-1] for each in ends], True)
-    opened = _measure_term(measure, sign, axes, [each[1:] for each in ends], False)
-    return Grid(Problem(in_closed, closed, top), Problem(opened, in_open, top), ends, is_coarse)
+    closed_mass = _measure_term(measure, sign, axes, [each[:-1] for each in ends], closed=True)
+    open_mass = _measure_term(measure, sign, axes, [each[1:] for each in ends], closed=False)
+    too_many = Problem(in_closed, closed_mass, top)
+    too_few = Problem(open_mass, in_open, top)
+    return Grid(too_many, too_few, ends, is_coarse)
 
 
 def _rank_exactly(column: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -138,7 +146,9 @@ def _rank_coarsely(column: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
     values = np.linspace(low, high, _COARSE_LEVELS)
     nearest = np.rint((column - low) * ((_COARSE_LEVELS - 1) / (high - low))).astype(np.int16)
     knots = values[nearest]
-    return values, nearest + (column > knots) + 1, nearest + (column >= knots)
+    closed_ranks = nearest + (column > knots) + 1
+    open_ranks = nearest + (column >= knots)
+    return values, closed_ranks, open_ranks
 
 
 def interval_mass(measure: Measure, axis: int, sign: int, ends: np.ndarray, closed: bool) -> np.ndarray:
@@ -146,6 +156,7 @@ def interval_mass(measure: Measure, axis: int, sign: int, ends: np.ndarray, clos
     assert not isinstance(measure, Empirical | HeldOut | Unknown)
     if sign > 0:
         return marginal_cdf(measure, axis, ends, closed)
+    # P(−X ≤ t) = 1 − P(X < −t), so reflecting swaps closed and open.
     return 1 - marginal_cdf(measure, axis, -ends, not closed)
 
 
@@ -164,5 +175,6 @@ def _measure_term(
 def _stack_padded(rows: list[np.ndarray]) -> np.ndarray:
     stacked = np.empty((len(rows), max(map(len, rows))))
     for target, row in zip(stacked, rows, strict=True):
-        target[: len(row)], target[len(row) :] = row, row[-1]
+        target[: len(row)] = row
+        target[len(row) :] = row[-1]
     return stacked

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,23 +15,27 @@ from hkjax._box import Box
 from hkjax._checks import is_concrete
 from hkjax._data.columns import column_names
 from hkjax._discrepancy.local import anchor_sign, as_known_measure
-from hkjax._discrepancy.measures import Empirical, Product, read_points, required_domain
+from hkjax._discrepancy.measures import Empirical, MeasureLike, Product, read_points, required_domain
 from hkjax._discrepancy.tails import Tails, tabulate_tails
+from hkjax._types import Array, ArrayLike, PyTree, Weights
 from hkjax._weights import as_input_weights
 
 _PAIRS_PER_CHUNK = 2**16
 _MAX_UNROLLED_AXES = 24
 _SECONDS_AT_ONCE = 0.5
 
+# The measure: an empirical one's (m, d) points, a product's tails, or None for the uniform one.
+_Target = Array | Tails | None
+
 
 def l2_discrepancy(
-    points: Any,
-    measure: Any = None,
+    points: ArrayLike,
+    measure: MeasureLike = None,
     *,
     anchor: str = "lower",
     budget: float = _cost.DEFAULT_LIMIT,
     progress: bool = True,
-) -> Any:
+) -> np.float64 | jax.Array:
     """Warnock's L2-star discrepancy, (∫ Δ(t)² dt)^½ over the domain mapped to the unit cube.
 
     The value is rooted, and equals SciPy's "L2-star". It is the top-order term of
@@ -60,14 +64,14 @@ def l2_discrepancy(
 
 
 def weighted_l2_discrepancy(
-    points: Any,
-    measure: Any = None,
+    points: ArrayLike,
+    measure: MeasureLike = None,
     *,
     anchor: str = "lower",
-    input_weights: Any = 1.0,
+    input_weights: Weights = 1.0,
     budget: float = _cost.DEFAULT_LIMIT,
     progress: bool = True,
-) -> Any:
+) -> np.float64 | jax.Array:
     """The L2 discrepancy over all subsets u of the coordinates, (Σ_u Π_{j∈u} γ_j ∫ Δ(t_u, 1)² dt_u)^½.
 
     It is the maximum mean discrepancy for the kernel Π_j (1 + γ_j (1 − max(x_j, y_j))), and the factor
@@ -92,17 +96,25 @@ def weighted_l2_discrepancy(
 
 
 def _discrepancy(
-    points: Any, measure: Any, anchor: str, offset: float, weights: Any, budget: float, progress: bool
-) -> Any:
-    measure, sign = as_known_measure(measure, points), anchor_sign(anchor)
-    n, m = len(points), len(measure.points) if isinstance(measure, Empirical) else 0
+    points: Array,
+    measure: MeasureLike,
+    anchor: str,
+    offset: float,
+    weights: Array,
+    budget: float,
+    progress: bool,
+) -> np.float64 | jax.Array:
+    measure = as_known_measure(measure, points)
+    sign = anchor_sign(anchor)
+    n = len(points)
+    m = len(measure.points) if isinstance(measure, Empirical) else 0
     pairs = n**2 + n * m + m**2
     seconds = _cost.seconds_for(pairs * points[0].size, jax.default_backend())
     _cost.check_budget(
         seconds, _cost.as_budget(budget), f"The {pairs:.1e} pairs of points", "Pass fewer points"
     )
     box = required_domain(measure, points)
-    target: Any = None
+    target: _Target = None
     if isinstance(measure, Empirical):
         target = measure.points.reshape(len(measure.points), -1)
     elif isinstance(measure, Product):
@@ -112,10 +124,9 @@ def _discrepancy(
         if is_concrete(arguments):
             with jax.core.eval_context():
                 if seconds < _SECONDS_AT_ONCE:
-                    return np.asarray(_distance(*arguments, sign=sign, offset=offset))[()]
-                return _distance_in_steps(
-                    _prepare(*arguments, sign=sign, offset=offset), pairs, seconds, progress
-                )
+                    return np.float64(_distance(*arguments, sign=sign, offset=offset))
+                prepared = _prepare(*arguments, sign=sign, offset=offset)
+                return _distance_in_steps(prepared, pairs, seconds, progress)
     dtype = jax.dtypes.canonicalize_dtype(points.dtype)
     return _traced_distance(functools.partial(_distance, sign=sign, offset=offset), arguments, dtype)
 
@@ -124,8 +135,9 @@ def _distance_in_steps(prepared: "_Prepared", pairs: int, seconds: float, progre
     """The distance from many short calls, between which the bar moves and Ctrl-C is heard."""
     pairs_at_once = pairs * _SECONDS_AT_ONCE / seconds
 
-    def mean(kernel: _Kernel, x: jax.Array, y: jax.Array) -> jax.Array:
-        rows, total = max(int(pairs_at_once / len(y)), 1), 0.0
+    def mean(kernel: _Kernel, x: Array, y: Array) -> jax.Array:
+        rows = max(int(pairs_at_once / len(y)), 1)
+        total = 0.0
         for block in np.split(np.asarray(x), range(rows, len(x), rows)):
             total += len(block) * float(_mean_of_pairs(kernel, block, y))
             bar.update(len(block) * len(y))
@@ -136,7 +148,7 @@ def _distance_in_steps(prepared: "_Prepared", pairs: int, seconds: float, progre
         return np.float64(_finish(prepared, mean))
 
 
-def _traced_distance(distance: Any, arguments: Any, dtype: Any) -> jax.Array:
+def _traced_distance(distance: Callable[..., jax.Array], arguments: PyTree, dtype: np.dtype) -> jax.Array:
     """The distance, with float64 confined to the inside of its value and of its gradient."""
     leaves, tree = jax.tree.flatten(arguments)
     traced = [index for index, leaf in enumerate(leaves) if not is_concrete(leaf)]
@@ -153,11 +165,12 @@ def _traced_distance(distance: Any, arguments: Any, dtype: Any) -> jax.Array:
 
     # JAX would otherwise transpose the float64 operations later, outside the context.
     @value.defjvp
-    def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+    def _(primals: tuple[list[jax.Array]], tangents: tuple[list[jax.Array]]) -> tuple[jax.Array, jax.Array]:
         with jax.enable_x64(True):
             result, gradients = jax.value_and_grad(rounded)(*primals)
         pairs = zip(gradients, *tangents, strict=True)
-        return result, jnp.stack([(slope * step).sum().astype(dtype) for slope, step in pairs]).sum()
+        changes = [(slope * step).sum().astype(dtype) for slope, step in pairs]
+        return result, jnp.stack(changes).sum()
 
     return value([leaves[index] for index in traced])
 
@@ -172,9 +185,11 @@ class _Kernel(NamedTuple):
         """For each row of factors."""
         return (self.offset + self.weights * factors).prod(axis=-1)
 
-    def mean(self, x: jax.Array, y: jax.Array) -> jax.Array:
+    def mean(self, x: Array, y: Array) -> jax.Array:
         """The mean over all pairs, a chunk of x at a time so that memory stays linear."""
-        left, right = self.offset + self.weights * x, (self.offset + self.weights * y).T
+        # The weights are not negative, so each factor is the smaller of its values at x_j and at y_j.
+        left = self.offset + self.weights * x  # (n, d)
+        right = (self.offset + self.weights * y).T  # (d, m)
 
         @jax.checkpoint
         def row(point: jax.Array) -> jax.Array:
@@ -187,7 +202,7 @@ class _Kernel(NamedTuple):
 
 
 _mean_of_pairs = jax.jit(_Kernel.mean)
-_PairMean = Callable[[_Kernel, jax.Array, jax.Array], jax.Array]
+_PairMean = Callable[[_Kernel, Array, Array], jax.Array]
 
 
 class _Prepared(NamedTuple):
@@ -196,34 +211,44 @@ class _Prepared(NamedTuple):
     kernel: _Kernel
     scale: jax.Array
     x: jax.Array
-    target: Any
+    target: _Target
     is_wide: jax.Array  # (1, d): whether each side has a width
 
 
 @functools.partial(jax.jit, static_argnames=("sign", "offset"))
-def _distance(points: Any, box: Box, target: Any, weights: Any, *, sign: int, offset: float) -> jax.Array:
+def _distance(
+    points: Array, box: Box, target: _Target, weights: Array, *, sign: int, offset: float
+) -> jax.Array:
     return _finish(_prepare(points, box, target, weights, sign=sign, offset=offset), _Kernel.mean)
 
 
-def _prepare(points: Any, box: Box, target: Any, weights: Any, *, sign: int, offset: float) -> _Prepared:
+def _prepare(
+    points: Array, box: Box, target: _Target, weights: Array, *, sign: int, offset: float
+) -> _Prepared:
     points, box, target, weights = jax.tree.map(
         lambda leaf: jnp.asarray(leaf, jnp.float64), (points, box, target, weights[None])
     )
-    x, dim = _from_far_faces(points, box, sign), points.shape[1]
+    x = _from_far_faces(points, box, sign)
+    dim = points.shape[1]
     # The kernel is scaled so that its largest value is near 1, or high dimensions would under- and overflow.
     spread = [x, jnp.full((1, dim), 1 / 3)]
     if isinstance(target, jax.Array):
         target = _from_far_faces(target, box, sign)
         spread.append(target)
-    scale = lax.stop_gradient(jnp.exp(jnp.log(offset + weights * jnp.concatenate(spread)).mean(axis=1).max()))
-    return _Prepared(_Kernel(offset / scale, weights / scale), scale, x, target, box.width.reshape(1, -1) > 0)
+    log_factors = jnp.log(offset + weights * jnp.concatenate(spread))
+    # `_finish` multiplies the scale back in, so the result does not depend on it.
+    scale = lax.stop_gradient(jnp.exp(log_factors.mean(axis=1).max()))
+    kernel = _Kernel(offset / scale, weights / scale)
+    is_wide = box.width.reshape(1, -1) > 0
+    return _Prepared(kernel, scale, x, target, is_wide)
 
 
 def _finish(prepared: _Prepared, mean: _PairMean) -> jax.Array:
     cross, own = _target_terms(prepared, mean)
     square = mean(prepared.kernel, prepared.x, prepared.x) - 2 * cross + own
     positive = ~(square <= 0)  # so that NaN input stays NaN
-    log_square = jnp.log(jnp.where(positive, square, 1)) + prepared.x.shape[1] * jnp.log(prepared.scale)
+    dim = prepared.x.shape[1]
+    log_square = jnp.log(jnp.where(positive, square, 1)) + dim * jnp.log(prepared.scale)
     return jnp.where(positive, jnp.exp(log_square / 2), 0)
 
 
@@ -231,9 +256,11 @@ def _target_terms(prepared: _Prepared, mean: _PairMean) -> tuple[jax.Array, jax.
     """The kernel's mean between the points and the measure, and within the measure."""
     kernel, _, x, target, is_wide = prepared
     if target is None:  # uniform, and an atom along a side of zero width
-        integrals, square_integrals = jnp.where(is_wide, x - x**2 / 2, 1), jnp.where(is_wide, 1 / 3, 1)
+        integrals = jnp.where(is_wide, x - x**2 / 2, 1)  # ∫ min(x, y) dy
+        square_integrals = jnp.where(is_wide, 1 / 3, 1)  # ∬ min(x, y) dx dy
     elif isinstance(target, Tails):
-        integrals, square_integrals = target.integral(x), target.square_integral()[None]
+        integrals = target.integral(x)
+        square_integrals = target.square_integral()[None]
     else:
         return mean(kernel, x, target), mean(kernel, target, target)
     return kernel.product(integrals).mean(), kernel.product(square_integrals)[0]
@@ -243,6 +270,8 @@ def _from_far_faces(points: jax.Array, box: Box, sign: int) -> jax.Array:
     """Each coordinate's distance from the face opposite the anchor, as a share of the side."""
     lower, upper = box.lower.reshape(1, -1), box.upper.reshape(1, -1)
     width = upper - lower
-    share = (upper - points if sign > 0 else points - lower) / jnp.where(width > 0, width, 1)
+    distance = upper - points if sign > 0 else points - lower
+    share = distance / jnp.where(width > 0, width, 1)
+    # Traced points cannot be checked, so any outside the box are folded back into it.
     reflected = jnp.where((share >= 0) & (share <= 1), share, 1 - jnp.abs(share % 2 - 1))
     return jnp.where(width > 0, reflected, 1)

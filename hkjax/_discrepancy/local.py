@@ -1,20 +1,32 @@
 """The discrepancy of single boxes."""
 
-from typing import Any
-
 import numpy as np
 
 from hkjax._checks import as_real_array, check_choice, check_concrete, flat_examples, unmasked
 from hkjax._data.columns import check_same_order, column_names, entry_names
 from hkjax._discrepancy.grid import interval_mass
-from hkjax._discrepancy.measures import Empirical, HeldOut, Measure, Unknown, as_measure, read_points
+from hkjax._discrepancy.measures import (
+    Empirical,
+    HeldOut,
+    Measure,
+    MeasureLike,
+    Unknown,
+    as_measure,
+    read_points,
+)
+from hkjax._types import Array, ArrayLike
 
 _PAIRS_PER_CHUNK = 2**20
 
 
 def local_discrepancy(
-    points: Any, corners: Any, measure: Any = None, *, anchor: str = "lower", closed: bool = True
-) -> Any:
+    points: ArrayLike,
+    corners: ArrayLike,
+    measure: MeasureLike = None,
+    *,
+    anchor: str = "lower",
+    closed: bool = True,
+) -> np.ndarray:
     """The signed discrepancy Δ(t) = P_S([a, t]) − μ([a, t]) of given boxes, exactly and in float64.
 
     Args:
@@ -32,11 +44,13 @@ def local_discrepancy(
         >>> hkjax.local_discrepancy([[0.25, 0.25], [0.75, 0.75]], [[0.5, 0.5], [0.5, 1.0]])
         array([0.25, 0.  ])
     """
-    check_same_order("corners", column_names(corners) or entry_names(corners), "points", column_names(points))
+    corner_names = column_names(corners) or entry_names(corners)
+    check_same_order("corners", corner_names, "points", column_names(points))
     points = read_points(points, measure)
     measure = as_known_measure(measure, points)
     corners = _as_corners(corners)
-    leading = corners.shape[: max(corners.ndim - points.ndim + 1, 0)]
+    point_ndim = points.ndim - 1
+    leading = corners.shape[: max(corners.ndim - point_ndim, 0)]
     if corners.shape != leading + points.shape[1:]:
         raise ValueError(
             f"corners has shape {corners.shape}, which must end in one point's shape, {points.shape[1:]}."
@@ -46,13 +60,13 @@ def local_discrepancy(
     return values.reshape(leading)[()]
 
 
-def anchor_sign(anchor: Any) -> int:
+def anchor_sign(anchor: object) -> int:
     """The reflection that moves the anchor to the lower corner."""
     check_choice("anchor", anchor, ("lower", "upper"))
     return 1 if anchor == "lower" else -1
 
 
-def as_known_measure(measure: Any, points: Any) -> Measure:
+def as_known_measure(measure: object, points: Array) -> Measure:
     """A measure whose boxes' masses can be computed."""
     measure = as_measure(measure, points)
     if isinstance(measure, HeldOut | Unknown):
@@ -89,8 +103,10 @@ def _share_inside(points: np.ndarray, corners: np.ndarray, closed: bool) -> np.n
     return np.concatenate(shares)
 
 
-def _as_corners(corners: Any) -> np.ndarray:
+def _as_corners(corners: ArrayLike) -> np.ndarray:
+    """The corners in float64, checked as any array is, except that they may be infinite."""
     check_concrete("corners", corners)
+    finite: ArrayLike
     try:
         finite = np.nan_to_num(np.asarray(unmasked(corners)), nan=np.nan)
     except ValueError:  # ragged, which the check reports

@@ -1,44 +1,69 @@
 """The distribution function of one marginal, with its left limits, from each form that SciPy has."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol, cast
 
 import numpy as np
 from scipy import stats
 
+from hkjax._types import ArrayLike
 
-def cdf(marginal: Any, at: np.ndarray, closed: bool) -> np.ndarray:
+
+class Distribution(Protocol):
+    """A distribution of one variable, such as those of `scipy.stats`."""
+
+    def cdf(self, at: np.ndarray, /) -> np.ndarray: ...
+
+
+class _WithAtoms(Distribution, Protocol):
+    """A distribution with a mass function. Only SciPy's newer classes have the density as well."""
+
+    def pmf(self, at: ArrayLike, /) -> np.ndarray: ...
+    def pdf(self, at: ArrayLike, /) -> np.ndarray: ...
+    def median(self) -> float: ...
+
+
+_PlainCdf = Callable[..., ArrayLike]  # of an array, or of one number
+Marginal = Distribution | _PlainCdf
+
+
+def cdf(marginal: Marginal, at: np.ndarray, closed: bool) -> np.ndarray:
     """P(X ≤ at) if closed, and P(X < at) otherwise, at finite points."""
     # Between their atoms, SciPy's discrete CDFs may be interpolated or NaN. So they are read at the atoms.
     if isinstance(getattr(marginal, "dist", marginal), stats.rv_discrete):
         return _classic_discrete_cdf(marginal, at, closed)
-    if hasattr(marginal, "pmf") and not hasattr(marginal, "pdf"):
-        return marginal.cdf(at) - (0 if closed else marginal.pmf(at))
-    # SciPy's newer classes all have both methods. A discrete one's density is infinite at its atoms.
-    if (
-        hasattr(marginal, "pmf")
-        and np.isinf(marginal.pdf(median := marginal.median()))
-        and marginal.pmf(median)
-    ):
-        return marginal.cdf(np.floor(at) if closed else np.ceil(at) - 1)
+    if hasattr(marginal, "pmf"):
+        atomic = cast(_WithAtoms, marginal)
+        if not hasattr(marginal, "pdf"):
+            return atomic.cdf(at) - (0 if closed else atomic.pmf(at))
+        # SciPy's newer classes all have both methods. A discrete one's density is infinite at its atoms.
+        median = atomic.median()
+        if np.isinf(atomic.pdf(median)) and atomic.pmf(median):
+            return atomic.cdf(np.floor(at) if closed else np.ceil(at) - 1)
     if not closed:
         # XLA would flush the subnormal number below zero back to zero.
         at = np.minimum(np.nextafter(at, -np.inf), at - np.finfo(np.float64).tiny)
-    return _call_elementwise(getattr(marginal, "cdf", marginal), at)
+    function = marginal.cdf if hasattr(marginal, "cdf") else marginal
+    return _call_elementwise(function, at)
 
 
-def _classic_discrete_cdf(marginal: Any, at: np.ndarray, closed: bool) -> np.ndarray:
+def _classic_discrete_cdf(marginal: stats.rv_discrete, at: np.ndarray, closed: bool) -> np.ndarray:
     """That of an `rv_discrete`, frozen or not. It is read without its shift, which SciPy would round."""
-    family, arguments = getattr(marginal, "dist", marginal), getattr(marginal, "args", ())
+    family = getattr(marginal, "dist", marginal)
+    arguments = getattr(marginal, "args", ())
     keywords = dict(getattr(marginal, "kwds", {}))
     shapes, rest = arguments[: family.numargs], arguments[family.numargs :]
     shift = float(rest[0] if rest else keywords.pop("loc", 0))
     if hasattr(family, "xk"):  # given as a table of values
-        nearest = np.searchsorted((family.xk[1:] + family.xk[:-1]) / 2, at - shift)
+        midpoints = (family.xk[1:] + family.xk[:-1]) / 2
+        nearest = np.searchsorted(midpoints, at - shift)
         is_past = _is_past(at, family.xk[nearest] + shift, shift, closed)
-        return np.append(0, np.cumsum(family.pk))[nearest + is_past]
+        mass_before = np.append(0, np.cumsum(family.pk))
+        return mass_before[nearest + is_past]
     atoms = np.round(at - shift)
-    return family.cdf(atoms - ~_is_past(at, atoms + shift, shift, closed), *shapes, **keywords)
+    is_past = _is_past(at, atoms + shift, shift, closed)
+    last_held = np.where(is_past, atoms, atoms - 1)
+    return family.cdf(last_held, *shapes, **keywords)
 
 
 def _is_past(at: np.ndarray, atoms: np.ndarray, shift: float, closed: bool) -> np.ndarray:
@@ -47,10 +72,11 @@ def _is_past(at: np.ndarray, atoms: np.ndarray, shift: float, closed: bool) -> n
     slack = 0 if shift.is_integer() else 2 * np.spacing(np.abs(atoms) + abs(shift))
     with np.errstate(over="ignore"):
         is_rounding = (atoms != np.round(atoms)) & (at != np.round(at)) & (at == atoms.astype(np.float32))
-    return np.where(is_rounding | (np.abs(at - atoms) <= slack), closed, at > atoms)
+    is_on_atom = is_rounding | (np.abs(at - atoms) <= slack)
+    return np.where(is_on_atom, closed, at > atoms)
 
 
-def _call_elementwise(function: Callable[[Any], Any], at: np.ndarray) -> np.ndarray:
+def _call_elementwise(function: _PlainCdf, at: np.ndarray) -> np.ndarray:
     try:
         return np.asarray(function(at), np.float64).reshape(at.shape)
     except (TypeError, ValueError):  # written for one number, with `math` or `if`

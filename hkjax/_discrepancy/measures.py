@@ -3,21 +3,22 @@
 import dataclasses
 import numbers
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import ClassVar, overload
 
 import jax
 import numpy as np
 
-from hkjax._box import Box, as_box, check_columns, check_inside, flat_corners
+from hkjax._box import Box, Domain, as_box, check_columns, check_inside, flat_corners
 from hkjax._checks import as_examples, check_concrete, is_concrete
 from hkjax._data.columns import Names, check_same_order, column_names
-from hkjax._discrepancy.marginals import cdf
+from hkjax._discrepancy.marginals import Marginal, cdf
 from hkjax._promotion import standard_promotion
+from hkjax._types import Array, ArrayLike
 
 _CDF_TOLERANCE = 1e-12
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Product:
     """Independent coordinates with the given marginals: μ(x ≤ t) = Π F_j(t_j). Atoms are allowed.
 
@@ -32,33 +33,36 @@ class Product:
         array([1., 3.])
     """
 
-    marginals: Sequence[Any]
-    domain: Any = None
+    marginals: Sequence[Marginal]
+    domain: Box | None = None
 
-    def __post_init__(self) -> None:
-        marginals = tuple(self.marginals) if isinstance(self.marginals, Sequence) else ()
-        if not marginals or not all(hasattr(each, "cdf") or callable(each) for each in marginals):
+    def __init__(self, marginals: Sequence[Marginal], domain: Domain | None = None) -> None:
+        listed = tuple(marginals) if isinstance(marginals, Sequence) else ()
+        if not listed or not all(hasattr(each, "cdf") or callable(each) for each in listed):
             raise TypeError(
                 "marginals must be a list with a CDF or a scipy.stats distribution for each coordinate, "
-                f"got {self.marginals!r}."
+                f"got {marginals!r}."
             )
-        object.__setattr__(self, "marginals", marginals)
-        if self.domain is None:
-            object.__setattr__(self, "domain", _bounded_support(marginals))
+        object.__setattr__(self, "marginals", listed)
+        if domain is None:
+            object.__setattr__(self, "domain", _bounded_support(listed))
         else:
-            object.__setattr__(self, "domain", _as_concrete_box(self.domain))
-            self._check_mass_inside()
+            box = _as_concrete_box(domain)
+            object.__setattr__(self, "domain", box)
+            self._check_mass_inside(box)
 
     def __repr__(self) -> str:
         return f"Product({len(self.marginals)} marginals on {self.domain!r})"
 
-    def _check_mass_inside(self) -> None:
-        if self.domain.dim != len(self.marginals):
+    def _check_mass_inside(self, box: Box) -> None:
+        if box.dim != len(self.marginals):
             raise ValueError(
-                f"domain has {self.domain.dim} coordinates but there are {len(self.marginals)} marginals."
+                f"domain has {box.dim} coordinates but there are {len(self.marginals)} marginals."
             )
-        for axis, ends in enumerate(zip(*flat_corners(self.domain), strict=True)):
-            inside = marginal_cdf(self, axis, ends[1], True) - marginal_cdf(self, axis, ends[0], False)
+        for axis, (lower, upper) in enumerate(zip(*flat_corners(box), strict=True)):
+            inside = marginal_cdf(self, axis, upper, closed=True) - marginal_cdf(
+                self, axis, lower, closed=False
+            )
             if inside < 1 - _CDF_TOLERANCE:
                 raise ValueError(
                     f"domain holds only {inside:.12g} of marginal {axis}'s mass. "
@@ -66,22 +70,23 @@ class Product:
                 )
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, eq=False, repr=False, init=False)
 class _Reference:
     """A measure known through a finite sample."""
 
-    points: Any
-    domain: Any = None
+    points: np.ndarray
+    domain: Box | None = None
     _columns: ClassVar[Names] = ()
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "_columns", column_names(self.points))
-        points = as_examples("points", self.points, concrete=True)
-        if self.domain is not None:
-            object.__setattr__(self, "domain", _as_concrete_box(self.domain))
-            check_columns("points", self._columns, self.domain)
-            _check_fit("points", points, self.domain)
-        object.__setattr__(self, "points", points)
+    def __init__(self, points: ArrayLike, domain: Domain | None = None) -> None:
+        object.__setattr__(self, "_columns", column_names(points))
+        examples = as_examples("points", points, concrete=True)
+        box = None if domain is None else _as_concrete_box(domain)
+        if box is not None:
+            check_columns("points", self._columns, box)
+            _check_fit("points", examples, box)
+        object.__setattr__(self, "points", examples)
+        object.__setattr__(self, "domain", box)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self.points)} points, domain={self.domain})"
@@ -119,7 +124,7 @@ class HeldOut(_Reference):
     """
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Unknown:
     """An unknown measure, of which the points themselves are an iid sample.
 
@@ -135,18 +140,23 @@ class Unknown:
         0.154
     """
 
-    domain: Any = None
+    domain: Box | None = None
 
-    def __post_init__(self) -> None:
-        if self.domain is not None:
-            object.__setattr__(self, "domain", _as_concrete_box(self.domain))
+    def __init__(self, domain: Domain | None = None) -> None:
+        object.__setattr__(self, "domain", None if domain is None else _as_concrete_box(domain))
 
 
 # A Box stands for the uniform measure on it.
 Measure = Box | Product | Empirical | HeldOut | Unknown
+# An integer d is uniform on the unit cube, and so is None, in the points' own dimension.
+MeasureLike = Measure | int | None
 
 
-def read_points(points: Any, measure: Any, *, name: str = "points", concrete: bool = True) -> Any:
+@overload
+def read_points(points: ArrayLike, measure: object, *, name: str = ...) -> np.ndarray: ...
+@overload
+def read_points(points: ArrayLike, measure: object, *, name: str = ..., concrete: bool) -> Array: ...
+def read_points(points: ArrayLike, measure: object, *, name: str = "points", concrete: bool = True) -> Array:
     """The points as an array, unless their columns are in another order than the measure's."""
     names = column_names(points)
     if isinstance(measure, _Reference):
@@ -156,7 +166,7 @@ def read_points(points: Any, measure: Any, *, name: str = "points", concrete: bo
     return as_examples(name, points, concrete=concrete)
 
 
-def as_measure(measure: Any, points: Any) -> Measure:
+def as_measure(measure: object, points: Array) -> Measure:
     """The measure, checked against the points. None is uniform on the unit cube."""
     dim = points[0].size
     if measure is None or isinstance(measure, numbers.Integral):
@@ -176,7 +186,7 @@ def as_measure(measure: Any, points: Any) -> Measure:
     return measure
 
 
-def as_joint_measure(measure: Any, x: np.ndarray, y: np.ndarray | None) -> tuple[Measure, np.ndarray]:
+def as_joint_measure(measure: object, x: np.ndarray, y: np.ndarray | None) -> tuple[Measure, np.ndarray]:
     """The checked measure and its points: the inputs, each followed by its label if there are any."""
     if y is None:
         return as_measure(measure, x), x
@@ -190,7 +200,7 @@ def as_joint_measure(measure: Any, x: np.ndarray, y: np.ndarray | None) -> tuple
         ) from None
 
 
-def with_one_hot_classes(measure: Any, num_inputs: int, classes: np.ndarray) -> Any:
+def with_one_hot_classes(measure: MeasureLike, num_inputs: int, classes: np.ndarray) -> MeasureLike:
     """A measure of x followed by a class, as one of x followed by the class's one-hot row.
 
     None for a product measure, whose rows would not be one. A measure of any other size is left as it is.
@@ -208,9 +218,10 @@ def with_one_hot_classes(measure: Any, num_inputs: int, classes: np.ndarray) -> 
     if not isinstance(measure, _Reference) or measure.points[0].size != num_inputs + 1:
         return measure
     rows = measure.points.reshape(len(measure.points), -1)
-    if not np.isin(rows[:, -1], classes).all():
+    inputs, labels = rows[:, :-1], rows[:, -1:]
+    if not np.isin(labels, classes).all():
         raise ValueError(f"measure's last column must hold the classes {classes.tolist()}, as the labels do.")
-    return type(measure)(np.hstack([rows[:, :-1], rows[:, -1:] == classes]), domain)
+    return type(measure)(np.hstack([inputs, labels == classes]), domain)
 
 
 def stated_domain(measure: Measure) -> Box | None:
@@ -218,7 +229,7 @@ def stated_domain(measure: Measure) -> Box | None:
     return measure if isinstance(measure, Box) else measure.domain
 
 
-def required_domain(measure: Measure, points: Any) -> Box:
+def required_domain(measure: Measure, points: Array) -> Box:
     """A box that holds both the measure and the points."""
     if (domain := stated_domain(measure)) is not None:
         return domain
@@ -230,7 +241,7 @@ def required_domain(measure: Measure, points: Any) -> Box:
     )
 
 
-def marginal_cdf(measure: Box | Product, axis: int, at: Any, closed: bool) -> np.ndarray:
+def marginal_cdf(measure: Box | Product, axis: int, at: ArrayLike, closed: bool) -> np.ndarray:
     """P(X_axis ≤ at) if closed, and P(X_axis < at) otherwise. Infinite arguments are allowed."""
     at = np.asarray(at, np.float64)
     if isinstance(measure, Box):
@@ -238,23 +249,22 @@ def marginal_cdf(measure: Box | Product, axis: int, at: Any, closed: bool) -> np
         if lower == upper:
             return (at >= lower if closed else at > lower).astype(np.float64)
         return np.clip((at - lower) / (upper - lower), 0, 1)
-    marginal, lower, upper = measure.marginals[axis], -np.inf, np.inf
+    marginal = measure.marginals[axis]
+    lower, upper = -np.inf, np.inf
     # A plain CDF need only be right on the domain, as x ↦ x² is on [0, 1].
     if measure.domain is not None and not hasattr(marginal, "support"):
         lower, upper = (corner[axis] for corner in flat_corners(measure.domain))
-    values = np.array(at > upper if np.isfinite(upper) else at == np.inf, np.float64)
+    is_beyond = at > upper if np.isfinite(upper) else at == np.inf
+    values = np.array(is_beyond, np.float64)
     inside = np.isfinite(at) & (lower <= at) & (at <= upper)
     if inside.any():
         values[inside] = _checked_cdf(marginal, axis, at[inside], closed, lower)
     return values
 
 
-def _checked_cdf(marginal: Any, axis: int, at: np.ndarray, closed: bool, lower: float) -> np.ndarray:
-    with (
-        jax.enable_x64(True),
-        standard_promotion(),
-        np.errstate(invalid="ignore"),
-    ):  # x64 for CDFs written in JAX
+def _checked_cdf(marginal: Marginal, axis: int, at: np.ndarray, closed: bool, lower: float) -> np.ndarray:
+    # x64 is for CDFs that are written in JAX.
+    with jax.enable_x64(True), standard_promotion(), np.errstate(invalid="ignore"):
         values = cdf(marginal, at, closed)
     # The left limit at the domain's lower end is read outside it, where √x has no value.
     values = np.where(np.isnan(values) & (at == lower) & (not closed), 0, values)
@@ -267,14 +277,16 @@ def _checked_cdf(marginal: Any, axis: int, at: np.ndarray, closed: bool, lower: 
     return np.clip(values, 0, 1)
 
 
-def _bounded_support(marginals: Sequence[Any]) -> Box | None:
-    if not all(callable(getattr(each, "support", None)) for each in marginals):
+def _bounded_support(marginals: Sequence[Marginal]) -> Box | None:
+    supports = [getattr(each, "support", None) for each in marginals]
+    methods = [support for support in supports if callable(support)]
+    if len(methods) < len(marginals):
         return None
-    ends = np.array([each.support() for each in marginals], np.float64)
+    ends = np.array([support() for support in methods], np.float64)  # (d, 2)
     return Box(*ends.T) if np.isfinite(ends).all() else None
 
 
-def _as_concrete_box(domain: Any) -> Box:
+def _as_concrete_box(domain: object) -> Box:
     check_concrete("The measure's box", domain)
     return as_box(domain)
 
@@ -287,6 +299,6 @@ def _check_dim(name: str, dim: int, expected: int) -> None:
         )
 
 
-def _check_fit(name: str, points: Any, box: Box) -> None:
+def _check_fit(name: str, points: Array, box: Box) -> None:
     _check_dim(name, points[0].size, box.dim)
     check_inside(name, points.reshape(len(points), *box.shape), box)

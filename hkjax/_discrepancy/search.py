@@ -23,15 +23,17 @@ class _CountLines:
             self.misses += ranks > ends[:, None]
 
     def lift(self, corners: np.ndarray, axis: int, size: int) -> np.ndarray:
+        """Free one axis of each corner, and give the term along it, shaped (chains, size)."""
         self.misses -= self.ranks[axis] > corners[axis, :, None]
         chain, point = np.divmod(np.flatnonzero(self.misses == 0), self.ranks.shape[1])
         # The extra level holds the reference points that are beyond the grid.
-        counts = np.bincount(
-            chain * (size + 1) + self.ranks[axis, point], minlength=len(self.misses) * (size + 1)
-        )
-        return counts.reshape(-1, size + 1)[:, :size].cumsum(axis=1) * (1 / self.ranks.shape[1])
+        levels = size + 1
+        bins = chain * levels + self.ranks[axis, point]
+        counts = np.bincount(bins, minlength=len(self.misses) * levels).reshape(-1, levels)
+        return counts[:, :size].cumsum(axis=1) * (1 / self.ranks.shape[1])
 
     def drop(self, corners: np.ndarray, axis: int) -> None:
+        """Fix the freed axis again, at the corners' new indices."""
         self.misses += self.ranks[axis] > corners[axis, :, None]
 
     def select(self, chains: np.ndarray) -> None:
@@ -68,14 +70,17 @@ def round_cost(problem: Problem) -> float:
 
 def search(problem: Problem, rounds: int, rng: np.random.Generator, budget: Budget) -> Found:
     """The best corner met while cooling over the given number of rounds."""
-    dim, chains = len(problem.top), np.arange(_num_chains(problem))
+    dim = len(problem.top)
+    chains = np.arange(_num_chains(problem))
     # Boxes start with volumes spread over (0, 1), since a uniform corner has almost none.
-    corners = np.ceil(problem.top[:, None] * rng.random((dim, len(chains))) ** (1 / dim)).astype(np.int32)
+    shares = rng.random((dim, len(chains))) ** (1 / dim)
+    corners = np.ceil(problem.top[:, None] * shares).astype(np.int32)  # (d, chains)
     plus, minus = (
         _CountLines(term, corners) if isinstance(term, Counts) else _MassLines(term, corners)
         for term in (problem.plus, problem.minus)
     )
     levels = int(problem.top.max()) + 1
+    # The noise is drawn once, and each step reads it from a random start.
     noise = rng.gumbel(size=(len(chains) + 8) * levels) / levels
     replaced = len(chains) // 8  # after each round, the worst chains restart from the best
     best = Found(0.0, np.zeros_like(problem.top))
@@ -88,7 +93,8 @@ def search(problem: Problem, rounds: int, rng: np.random.Generator, budget: Budg
                 best = Found(float(values[chain, index]), corners[:, chain].copy())
                 best.corner[axis] = index
             # Adding Gumbel noise and maximising draws from the Gibbs distribution along the axis.
-            shifted = noise[rng.integers(8 * levels) :][: values.size].reshape(values.shape)
+            start = rng.integers(8 * levels)
+            shifted = noise[start : start + values.size].reshape(values.shape)
             corners[axis] = (values + temperature * shifted).argmax(axis=1)
             plus.drop(corners, axis)
             minus.drop(corners, axis)

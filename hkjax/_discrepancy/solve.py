@@ -32,9 +32,12 @@ def solve(grid: Grid, budget: Budget) -> Bracket:
     """Bracket the larger of the two problems' maxima."""
     solver = _Solver(grid, budget)
     solver.run()
-    closed = solver.found[0].value >= solver.found[1].value
-    corner = solver.found[not closed].corner
-    lower = max(solver.problems[not closed].at(corner), 0.0)
+    too_many, too_few = solver.found
+    closed = too_many.value >= too_few.value
+    corner = too_many.corner if closed else too_few.corner
+    problem = grid.too_many if closed else grid.too_few
+    # Counted afresh, the value may differ from the solver's by rounding. A closed bracket stays closed.
+    lower = max(problem.at(corner), 0.0)
     upper = lower if solver.upper <= solver.lower else max(solver.upper, lower)
     return Bracket(lower, upper, grid.coordinates(corner, closed), closed)
 
@@ -42,7 +45,8 @@ def solve(grid: Grid, budget: Budget) -> Bracket:
 class _Solver:
     def __init__(self, grid: Grid, budget: Budget) -> None:
         self.problems = [grid.too_many, grid.too_few]
-        self.enclosing, self.is_coarse = grid.enclosing, grid.is_coarse
+        self.enclosing = grid.enclosing
+        self.is_coarse = grid.is_coarse
         self.budget = budget
         origin = np.zeros_like(grid.too_many.top)
         self.found = [Found(problem.at(origin), origin) for problem in self.problems]
@@ -55,14 +59,14 @@ class _Solver:
 
     def run(self) -> None:
         problem = self.problems[0]
-        dim, levels = len(problem.top), affordable_levels(problem)
-        cost, fits = 2 * sweep_cost(problem), problem.top.max() < levels
-        if dim == 1 or cost <= _CHEAP_SWEEP or (not fits and cost < self.budget.left / (1 + self.is_coarse)):
-            self.found = [sweep(problem, self.budget) for problem in self.problems]
-            found = (
-                [sweep(problem, self.budget) for problem in self.enclosing] if self.is_coarse else self.found
-            )
-            self.upper = max(each.value for each in found)
+        dim = len(problem.top)
+        levels = affordable_levels(problem)
+        fits = problem.top.max() < levels  # whether the branch and bound's tables hold the whole grid
+        cost = 2 * sweep_cost(problem)
+        passes = 2 if self.is_coarse else 1  # a coarse grid's enclosing problems are swept too
+        can_sweep = cost < self.budget.left / passes
+        if dim == 1 or cost <= _CHEAP_SWEEP or (can_sweep and not fits):
+            self._sweep()
         elif fits and not self.is_coarse:
             self._branch()
         else:
@@ -73,10 +77,18 @@ class _Solver:
                 self.budget.spend(setup)
                 self._descend([Brancher(each.relaxed(levels), self.budget) for each in self.enclosing])
 
+    def _sweep(self) -> None:
+        self.found = [sweep(problem, self.budget) for problem in self.problems]
+        if self.is_coarse:
+            self.upper = max(sweep(problem, self.budget).value for problem in self.enclosing)
+        else:
+            self.upper = self.lower
+
     def _branch(self) -> None:
         branchers = [Brancher(problem, self.budget) for problem in self.problems]
         # A better lower bound prunes more, so searching and proving take turns, each longer than the last.
-        effort, stop = 2 * _FIRST_ROUNDS * round_cost(self.problems[0]), 0.4 * self.budget.total
+        effort = 2 * _FIRST_ROUNDS * round_cost(self.problems[0])
+        stop = 0.4 * self.budget.total
         while self.budget.spent < stop and self.upper > self.lower:
             self._search(min(effort, stop / 4))
             self._prove(branchers, self.lower, min(_PROOF_PER_SEARCH * effort, stop - self.budget.spent))
@@ -114,25 +126,32 @@ class _Solver:
     def _descend(self, branchers: list[Brancher]) -> None:
         """Prove ever lower thresholds. A depth-first search that is cut short proves nothing."""
         power = 4.0  # cost ≈ threshold^−power, refitted after each pass
-        threshold, previous = 0.9, None
+        threshold = 0.9
+        previous: tuple[float, float] | None = None
         while True:
-            threshold, start = max(threshold, self.lower), self.budget.spent
+            threshold = max(threshold, self.lower)
+            start = self.budget.spent
             if not self._prove(branchers, threshold, self.budget.left):
                 return
             if self.upper <= max(self.lower, *(each.best.value for each in branchers)):
                 return
             cost = self.budget.spent - start
             if previous is not None:
-                power = max(math.log(cost / previous[1]) / math.log(previous[0] / threshold), power * 0.8, 2)
+                previous_threshold, previous_cost = previous
+                fitted = math.log(cost / previous_cost) / math.log(previous_threshold / threshold)
+                power = max(fitted, power * 0.8, 2)
             # The last pass is sized to use most of what is left, and the earlier ones to stay cheap.
             affordable = 0.6 * self.budget.left / cost
             if affordable < 1.1:
                 return
             previous = threshold, cost
-            threshold *= max((affordable if affordable < 10 else 4) ** (-1 / power), 0.6)
+            growth = affordable if affordable < 10 else 4  # of the cost, from this pass to the next
+            threshold *= max(growth ** (-1 / power), 0.6)
 
     def _sweep_relaxed(self) -> None:
         dim = len(self.problems[0].top)
         corners = self.budget.left / (2 * corner_cost(dim))
-        levels = max(int(min(corners ** (1 / dim), MAX_SLAB ** (1 / (dim - 1)))), 1)
+        levels_in_budget = corners ** (1 / dim)
+        levels_in_memory = MAX_SLAB ** (1 / (dim - 1))
+        levels = max(int(min(levels_in_budget, levels_in_memory)), 1)
         self.upper = max(sweep(each.relaxed(levels), self.budget).value for each in self.enclosing)

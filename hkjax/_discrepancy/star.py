@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,17 @@ from hkjax._cost import as_budget
 from hkjax._discrepancy.budget import Budget
 from hkjax._discrepancy.grid import build_grid
 from hkjax._discrepancy.local import anchor_sign, signed_discrepancies
-from hkjax._discrepancy.measures import HeldOut, Measure, Unknown, as_measure, read_points, stated_domain
+from hkjax._discrepancy.measures import (
+    HeldOut,
+    Measure,
+    MeasureLike,
+    Unknown,
+    as_measure,
+    read_points,
+    stated_domain,
+)
 from hkjax._discrepancy.solve import solve
+from hkjax._types import ArrayLike
 
 DEFAULT_BUDGET = 5.0
 
@@ -60,8 +68,8 @@ class StarDiscrepancy(Claimed):
 
 
 def star_discrepancy(
-    points: Any,
-    measure: Any = None,
+    points: ArrayLike,
+    measure: MeasureLike = None,
     *,
     anchor: str = "lower",
     delta: float = 0.05,
@@ -92,9 +100,8 @@ def star_discrepancy(
     points = read_points(points, measure)
     measure = as_measure(measure, points)
     axes = range(points[0].size)
-    result = projected_discrepancy(
-        points, measure, axes, anchor, as_probability("delta", delta, 0.05), as_budget(budget), progress
-    )
+    delta = as_probability("delta", delta, 0.05)
+    result = projected_discrepancy(points, measure, axes, anchor, delta, as_budget(budget), progress)
     if result.corner is None:
         return result
     corner = _prefer_finite(result, flat_examples(points), measure)
@@ -113,14 +120,16 @@ def projected_discrepancy(
     """The star discrepancy of the projection on `axes`, from checked arguments."""
     sign = anchor_sign(anchor)
     if isinstance(measure, Unknown):
-        return StarDiscrepancy(0.0, iid_bound(len(points), len(axes), delta), 1 - delta, anchor, None, True)
+        upper = iid_bound(len(points), len(axes), delta)
+        return StarDiscrepancy(0.0, upper, 1 - delta, anchor, None, True)
     budget = Budget(units, progress)
     with budget.bar:
         grid = build_grid(flat_examples(points), measure, sign, axes, budget)
         lower, upper, corner, closed = solve(grid, budget)
     if isinstance(measure, HeldOut):
         # The worst box depends on S and μ alone, so one-sided Hoeffding covers it without a union bound.
-        upper = min(upper + math.sqrt(math.log(1 / delta) / (2 * len(measure.points))), 1.0)
+        deviation = math.sqrt(math.log(1 / delta) / (2 * len(measure.points)))
+        upper = min(upper + deviation, 1.0)
         return StarDiscrepancy(0.0, upper, 1 - delta, anchor, sign * corner, closed)
     return StarDiscrepancy(lower, upper, 1.0, anchor, sign * corner, closed)
 
@@ -129,7 +138,9 @@ def iid_bound(n: int, dim: int, delta: float) -> float:
     """A bound on D* for n iid points of any measure: m brackets on all axes but one, and DKW on that one."""
     brackets = np.unique(np.geomspace(1, 100 * dim * math.sqrt(n), 4000).round())
     deviation = np.sqrt(((dim - 1) * np.log(brackets) + math.log(2 / delta)) / (2 * n))
-    return min(float(((dim - 1) / brackets + deviation).min()), 1.0)
+    # The best m depends on n, d and δ alone, so taking the least needs no union bound.
+    bounds = (dim - 1) / brackets + deviation
+    return min(float(bounds.min()), 1.0)
 
 
 def _prefer_finite(result: StarDiscrepancy, points: np.ndarray, measure: Measure) -> np.ndarray:
@@ -137,6 +148,7 @@ def _prefer_finite(result: StarDiscrepancy, points: np.ndarray, measure: Measure
     assert result.corner is not None
     if (domain := stated_domain(measure)) is None:
         return result.corner
-    corners = np.stack([result.corner, np.clip(result.corner, *flat_corners(domain))])
+    clipped = np.clip(result.corner, *flat_corners(domain))
+    corners = np.stack([result.corner, clipped])
     values = signed_discrepancies(points, corners, measure, anchor_sign(result.anchor), result.closed)
-    return corners[int(values[0] == values[1])]
+    return clipped if values[0] == values[1] else result.corner

@@ -53,12 +53,14 @@ def _mass_blocks(term: Masses, shape: tuple[int, ...], rows: int) -> Iterator[np
 
 
 def _count_blocks(term: Counts, shape: tuple[int, ...], rows: int) -> Iterator[np.ndarray]:
+    """The term on `rows` indices of the first axis at a time: cumulative sums of a histogram of the ranks."""
     on_grid = (term.ranks < np.array(shape)[:, None]).all(axis=0)
     cells = np.sort(np.ravel_multi_index(tuple(term.ranks[:, on_grid]), shape))
     slab = math.prod(shape[1:])
-    below = np.zeros(shape[1:], np.int64)
+    below = np.zeros(shape[1:], np.int64)  # the counts in the last row of the block before
     for start in range(0, shape[0], rows):
-        first, last = start * slab, min(start + rows, shape[0]) * slab
+        first = start * slab
+        last = min(start + rows, shape[0]) * slab
         inside = cells[np.searchsorted(cells, first) : np.searchsorted(cells, last)]
         counts = np.bincount(inside - first, minlength=last - first).reshape(-1, *shape[1:])
         for axis in range(1, len(shape)):
