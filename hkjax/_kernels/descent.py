@@ -4,17 +4,19 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, SupportsIndex
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hkjax._box import Domain
 from hkjax._checks import as_count, as_labels, as_positive, is_concrete
 from hkjax._kernels.families import Kernel, as_kernel
 from hkjax._kernels.function import KernelFunction, norm_of, warn_of_cancellation
 from hkjax._kernels.gram import as_centres, best_precision, eigenpairs, kernel_matrix, to_host
 from hkjax._networks.adapters import as_function
+from hkjax._types import Array, ArrayLike, Function, KeyLike, Model, Numeric
 from hkjax._variation.functions import hardy_krause
 from hkjax._variation.result import Variation
 
@@ -43,28 +45,29 @@ class Descent:
         (array([ 0,  5, 10]), 0.0)
     """
 
-    steps: Any
-    loss: Any
-    norm: Any
-    step_size: Any
-    max_step_size: Any
+    steps: Array
+    loss: Array
+    norm: Array
+    step_size: Numeric
+    max_step_size: Numeric
     kernel: Kernel
-    centres: Any
-    coefficients: Any
+    centres: Array
+    coefficients: Array
 
     def __len__(self) -> int:
         return len(self.steps)
 
-    def __getitem__(self, record: Any) -> KernelFunction:
+    def __getitem__(self, record: SupportsIndex) -> KernelFunction:
         if not is_concrete(record):
             return self._iterate(jnp.asarray(self.coefficients)[record])
         # JAX would clamp an index that is out of range.
-        return self._iterate(self.coefficients[range(len(self))[operator.index(record)]])
+        index = range(len(self))[operator.index(record)]
+        return self._iterate(self.coefficients[index])
 
     def __iter__(self) -> Iterator[KernelFunction]:
         return map(self._iterate, self.coefficients)
 
-    def variation(self, domain: Any, key: Any = None, **options: Any) -> Variation:
+    def variation(self, domain: Domain, key: KeyLike = None, **options: Any) -> Variation:
         """`hardy_krause(f_t, domain, key, **options)`, with a leading axis for the records.
 
         Every record uses the same points (`num_samples=1024` by default), so the curve is smoother than
@@ -72,7 +75,9 @@ class Descent:
         """
         return self._map(lambda f: hardy_krause(f, domain, key, **(_DEFAULTS | options)))
 
-    def derivative_gap(self, teacher: Any, domain: Any, key: Any = None, **options: Any) -> Variation:
+    def derivative_gap(
+        self, teacher: Model, domain: Domain, key: KeyLike = None, **options: Any
+    ) -> Variation:
         """The variation of f_t − teacher, Σ_u ∫ |∂_u f_t − ∂_u teacher|, at each record.
 
         This is what bounds the variation of the squared error. That f_t and the teacher have
@@ -81,7 +86,7 @@ class Descent:
         target = as_function(teacher, "teacher")
         return self._map(lambda f: hardy_krause(_difference(f, target), domain, key, **(_DEFAULTS | options)))
 
-    def _iterate(self, coefficients: Any) -> KernelFunction:
+    def _iterate(self, coefficients: Array) -> KernelFunction:
         return KernelFunction(self.kernel, self.centres, coefficients)
 
     def _map(self, measure: Callable[[KernelFunction], Variation]) -> Variation:
@@ -98,7 +103,13 @@ class Descent:
 
 
 def gradient_descent(
-    kernel: Kernel, x: Any, y: Any, num_steps: int, *, step_size: Any = None, record_every: int = 1
+    kernel: Kernel,
+    x: ArrayLike,
+    y: ArrayLike,
+    num_steps: int,
+    *,
+    step_size: Numeric | None = None,
+    record_every: int = 1,
 ) -> Descent:
     """Run f ← f − η (2/n) Σ_i (f(x_i) − y_i) K(x_i, ·) from f = 0.
 
@@ -119,19 +130,24 @@ def gradient_descent(
         >>> print(f"{descent[-1](0.5):.3f}")
         5.000
     """
-    kernel, x = as_kernel(kernel), as_centres(x)
+    kernel = as_kernel(kernel)
+    x = as_centres(x)
     y = as_labels("y", y, len(x))
-    num_steps, record_every = as_count("num_steps", num_steps), as_count("record_every", record_every)
+    num_steps = as_count("num_steps", num_steps)
+    record_every = as_count("record_every", record_every)
     if num_steps // record_every * y.size > _MAX_RECORDED:
         raise ValueError(
             f"record_every={record_every} would keep more than {_MAX_RECORDED:,} coefficients. Raise it."
         )
     with best_precision(kernel, x, y, step_size):
-        matrix, targets = kernel_matrix(kernel, x), y.reshape(len(x), -1)
+        matrix = kernel_matrix(kernel, x)
+        targets = y.reshape(len(x), -1)  # (examples, outputs)
         limit, reachable = _limit_and_reachable(matrix, targets)
         step_size = _checked_step(step_size, limit)
-        path = _descend(matrix, reachable, 2 * step_size / len(x), num_steps, record_every)
-        loss, norm, path = to_host((*_losses_and_norms(matrix, targets, path), path))
+        rate = 2 * step_size / len(x)
+        path = _descend(matrix, reachable, rate, num_steps, record_every)
+        loss, norm = to_host(_losses_and_norms(matrix, targets, path))
+        path = to_host(path)
     warn_of_cancellation(matrix, path[-1], y)
     steps = np.minimum(np.arange(len(path)) * record_every, num_steps)
     return Descent(steps, loss, norm, step_size, limit, kernel, x, path.reshape(-1, *y.shape))
@@ -140,12 +156,13 @@ def gradient_descent(
 @jax.jit
 def _losses_and_norms(matrix: jax.Array, targets: jax.Array, path: jax.Array) -> tuple[jax.Array, jax.Array]:
     def measure(alpha: jax.Array) -> tuple[jax.Array, jax.Array]:
-        return jnp.sum((matrix @ alpha - targets) ** 2) / len(matrix), norm_of(matrix, alpha)
+        loss = jnp.sum((matrix @ alpha - targets) ** 2) / len(matrix)
+        return loss, norm_of(matrix, alpha)
 
     return jax.vmap(measure)(path)
 
 
-def _limit_and_reachable(matrix: jax.Array, targets: Any) -> tuple[Any, Any]:
+def _limit_and_reachable(matrix: jax.Array, targets: Array) -> tuple[Numeric, Array]:
     """The step size at which descent starts to diverge, and the targets to descend on."""
     if not is_concrete(matrix):
         return len(matrix) / jnp.linalg.eigvalsh(matrix)[-1], targets
@@ -153,10 +170,11 @@ def _limit_and_reachable(matrix: jax.Array, targets: Any) -> tuple[Any, Any]:
     if eigenvalues[-1] == 0:
         raise ValueError("kernel is zero on x, so descent cannot move. Change the kernel or the data.")
     # The part of y in K's null space leaves f as it is, but would grow α, and its rounding, for ever.
-    return len(matrix) / eigenvalues[-1], (vectors * (eigenvalues > 0)) @ (vectors.T @ targets)
+    reachable = (vectors * (eigenvalues > 0)) @ (vectors.T @ targets)
+    return len(matrix) / eigenvalues[-1], reachable
 
 
-def _checked_step(step_size: Any, limit: Any) -> Any:
+def _checked_step(step_size: Numeric | None, limit: Numeric) -> Numeric:
     if step_size is None:
         return limit / 2
     if is_concrete(step_size):
@@ -173,21 +191,24 @@ def _checked_step(step_size: Any, limit: Any) -> Any:
 def _descend(
     matrix: jax.Array, targets: jax.Array, rate: jax.Array, num_steps: int, record_every: int
 ) -> jax.Array:
-    targets, rate = targets.astype(matrix.dtype), rate.astype(matrix.dtype)
+    """The recorded iterates of α ← α − rate · (Kα − y), shaped (records, examples, outputs)."""
+    targets = targets.astype(matrix.dtype)
+    rate = rate.astype(matrix.dtype)
 
     def advance(alpha: jax.Array, count: int) -> jax.Array:
         return jax.lax.fori_loop(0, count, lambda _, a: a - rate * (matrix @ a - targets), alpha)
 
+    def record_and_advance(alpha: jax.Array, _: None) -> tuple[jax.Array, jax.Array]:
+        return advance(alpha, record_every), alpha
+
     num_full, remainder = divmod(num_steps, record_every)
-    last, path = jax.lax.scan(
-        lambda alpha, _: (advance(alpha, record_every), alpha), jnp.zeros_like(targets), length=num_full
-    )
+    last, path = jax.lax.scan(record_and_advance, jnp.zeros_like(targets), length=num_full)
     ending = [last, advance(last, remainder)] if remainder else [last]
     return jnp.concatenate([path, jnp.stack(ending)])
 
 
-def _difference(f: KernelFunction, teacher: Callable[[Any], Any]) -> Callable[[Any], jax.Array]:
-    def error(x: Any) -> jax.Array:
+def _difference(f: KernelFunction, teacher: Function) -> Callable[[jax.Array], jax.Array]:
+    def error(x: jax.Array) -> jax.Array:
         ours, theirs = f(x), jnp.asarray(teacher(x))
         if ours.size != theirs.size:
             raise ValueError(

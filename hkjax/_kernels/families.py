@@ -2,22 +2,22 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from hkjax._checks import as_constant, as_count, as_positive, as_real_array, is_concrete
+from hkjax._types import ArrayLike, Numeric
 
-Kernel = Callable[[Any, Any], Any]
+Kernel = Callable[..., Numeric]  # of two examples
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Gaussian:
-    bandwidth: Any
+    bandwidth: Numeric
 
-    def __call__(self, x: Any, other: Any) -> jax.Array:
+    def __call__(self, x: ArrayLike, other: ArrayLike) -> jax.Array:
         offset = jnp.asarray(x) - jnp.asarray(other)
         if jnp.shape(self.bandwidth) not in ((), offset.shape):
             raise ValueError(
@@ -31,13 +31,13 @@ class Gaussian:
 @dataclasses.dataclass(frozen=True, eq=False)
 class Polynomial:
     degree: int = dataclasses.field(metadata={"static": True})
-    offset: Any
+    offset: Numeric
 
-    def __call__(self, x: Any, other: Any) -> jax.Array:
+    def __call__(self, x: ArrayLike, other: ArrayLike) -> jax.Array:
         return (jnp.sum(jnp.asarray(x) * jnp.asarray(other)) + self.offset) ** self.degree
 
 
-def gaussian(bandwidth: Any = 1.0) -> Kernel:
+def gaussian(bandwidth: ArrayLike = 1.0) -> Kernel:
     """The kernel K(x, x') = exp(−‖(x − x') / bandwidth‖² / 2).
 
     Args:
@@ -55,7 +55,7 @@ def gaussian(bandwidth: Any = 1.0) -> Kernel:
     return Gaussian(scale if scale.ndim else smallest)
 
 
-def polynomial(degree: int, offset: Any = 1.0) -> Kernel:
+def polynomial(degree: int, offset: ArrayLike = 1.0) -> Kernel:
     """The kernel K(x, x') = (x·x' + offset)^degree.
 
     Its features are the monomials of that degree in (x, √offset).
@@ -69,7 +69,7 @@ def polynomial(degree: int, offset: Any = 1.0) -> Kernel:
     return Polynomial(as_count("degree", degree), float(constant) if is_concrete(constant) else constant)
 
 
-def as_kernel(kernel: Any) -> Kernel:
+def as_kernel(kernel: object) -> Kernel:
     """A kernel that can sit inside a pytree."""
     if isinstance(kernel, Gaussian | Polynomial | jax.tree_util.Partial):
         return kernel

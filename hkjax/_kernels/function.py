@@ -3,7 +3,6 @@
 import dataclasses
 import math
 import warnings
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +20,7 @@ from hkjax._kernels.gram import (
     to_host,
 )
 from hkjax._roots import safe_power
+from hkjax._types import Array, ArrayLike
 
 # A rounding error worth a warning, as a share of the largest target.
 _NOTICEABLE = 0.01
@@ -44,12 +44,13 @@ class KernelFunction:
     """
 
     kernel: Kernel
-    centres: Any
-    coefficients: Any
+    centres: Array
+    coefficients: Array
 
-    def __call__(self, x: Any) -> jax.Array:
+    def __call__(self, x: ArrayLike) -> jax.Array:
         """The value at one example."""
-        x, centres = jnp.asarray(x), jnp.asarray(self.centres)
+        x = jnp.asarray(x)
+        centres = jnp.asarray(self.centres)
         if x.size != math.prod(centres.shape[1:]):
             raise ValueError(
                 f"x has shape {x.shape} but one example has shape {centres.shape[1:]}. "
@@ -58,7 +59,7 @@ class KernelFunction:
         row = kernel_row(self.kernel, centres, x.reshape(centres.shape[1:]))
         return jnp.tensordot(row, jnp.asarray(self.coefficients), axes=1, precision="highest")
 
-    def norm(self) -> Any:
+    def norm(self) -> Array:
         """The norm in the kernel's space, sqrt(αᵀKα)."""
         with best_precision(self.kernel, self.centres, self.coefficients):
             coefficients = jnp.asarray(fresh(self.coefficients), float).reshape(len(self.centres), -1)
@@ -68,7 +69,7 @@ class KernelFunction:
         return f"KernelFunction({self.kernel!r}, centres of shape {jnp.shape(self.centres)})"
 
 
-def least_squares(kernel: Kernel, x: Any, y: Any) -> KernelFunction:
+def least_squares(kernel: Kernel, x: ArrayLike, y: ArrayLike) -> KernelFunction:
     """The limit of gradient descent: the function of least norm among the best fits, α = K⁺y.
 
     Eigenvalues of K at rounding level count as zero. A smooth kernel on close, noisy data gives
@@ -80,23 +81,28 @@ def least_squares(kernel: Kernel, x: Any, y: Any) -> KernelFunction:
         >>> print(f"{f(3.0):.3f}")
         9.000
     """
-    kernel, x = as_kernel(kernel), as_centres(x)
+    kernel = as_kernel(kernel)
+    x = as_centres(x)
     y = as_labels("y", y, len(x))
     with best_precision(kernel, x, y):
         matrix = kernel_matrix(kernel, x)
         eigenvalues, vectors = eigenpairs(matrix)
+        # 1/λ, and 0 where λ = 0.
         inverse = (eigenvalues > 0) / (eigenvalues + (eigenvalues == 0))
-        coefficients = (vectors * inverse) @ (vectors.T @ y.reshape(len(x), -1))
+        targets = y.reshape(len(x), -1)
+        coefficients = (vectors * inverse) @ (vectors.T @ targets)
     warn_of_cancellation(matrix, coefficients, y)
     return KernelFunction(kernel, x, coefficients.reshape(y.shape))
 
 
-def warn_of_cancellation(matrix: Any, coefficients: Any, y: Any) -> None:
+def warn_of_cancellation(matrix: Array, coefficients: Array, y: Array) -> None:
     """Warn if JAX's working precision cannot add up the terms α_i K(x_i, x) to a useful value."""
     if not is_concrete(matrix, coefficients, y):
         return
     dtype = jax.dtypes.canonicalize_dtype(float)
-    rounding = np.finfo(dtype).eps * (np.abs(np.asarray(matrix)) @ np.abs(np.asarray(coefficients))).max()
+    # A sum's rounding error scales with the sum of its terms' magnitudes, however much they cancel.
+    magnitudes = np.abs(np.asarray(matrix)) @ np.abs(np.asarray(coefficients))
+    rounding = np.finfo(dtype).eps * magnitudes.max()
     if rounding > _NOTICEABLE * np.abs(y).max():
         warnings.warn(
             f"The coefficients are so large that the values may be off by {rounding:.1g} in {dtype}. "
@@ -108,4 +114,5 @@ def warn_of_cancellation(matrix: Any, coefficients: Any, y: Any) -> None:
 @jax.jit
 def norm_of(matrix: jax.Array, coefficients: jax.Array) -> jax.Array:
     """sqrt(αᵀKα), for coefficients shaped (examples, outputs)."""
-    return safe_power(jnp.maximum(jnp.sum(coefficients * (matrix @ coefficients)), 0), 0.5)
+    square = jnp.sum(coefficients * (matrix @ coefficients))
+    return safe_power(jnp.maximum(square, 0), 0.5)

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +10,7 @@ import numpy as np
 from hkjax._checks import as_examples, is_concrete
 from hkjax._kernels.families import Gaussian, Kernel, Polynomial, as_kernel
 from hkjax._promotion import standard_promotion
+from hkjax._types import Array, ArrayLike, PyTree
 
 MAX_EXAMPLES = 10_000
 _ROWS_AT_ONCE = 128
@@ -18,7 +18,7 @@ _ROWS_AT_ONCE = 128
 _ROUNDING = 1e-5
 
 
-def gram(kernel: Kernel, x: Any) -> Any:
+def gram(kernel: Kernel, x: ArrayLike) -> Array:
     """The matrix K(x_i, x_j) of the examples along the first axis of `x`.
 
     Example:
@@ -27,12 +27,13 @@ def gram(kernel: Kernel, x: Any) -> Any:
         array([[1., 1.],
                [1., 4.]])
     """
-    kernel, x = as_kernel(kernel), as_centres(x)
+    kernel = as_kernel(kernel)
+    x = as_centres(x)
     with best_precision(kernel, x):
         return to_host(kernel_matrix(kernel, x))
 
 
-def mercer_eigenvalues(kernel: Kernel, x: Any) -> Any:
+def mercer_eigenvalues(kernel: Kernel, x: ArrayLike) -> Array:
     """The eigenvalues of K/n, largest first: estimates of Mercer's, for the distribution of `x`.
 
     A step of size η multiplies the residual along the i-th eigenvector by 1 − 2ηλ_i.
@@ -42,14 +43,15 @@ def mercer_eigenvalues(kernel: Kernel, x: Any) -> Any:
         >>> kernels.mercer_eigenvalues(kernels.polynomial(1, offset=2.0), [-1.0, 1.0]).round(6)
         array([2., 1.])
     """
-    kernel, x = as_kernel(kernel), as_centres(x)
+    kernel = as_kernel(kernel)
+    x = as_centres(x)
     with best_precision(kernel, x):
         eigenvalues = to_host(jnp.linalg.eigvalsh(kernel_matrix(kernel, x)))
         _check_positive(eigenvalues)
         return eigenvalues[::-1].clip(0) / len(x)
 
 
-def as_centres(x: Any) -> Any:
+def as_centres(x: ArrayLike) -> Array:
     """Examples along the first axis, few enough for their kernel matrix to be factorised."""
     examples = as_examples("x", x)
     if len(examples) > MAX_EXAMPLES:
@@ -61,7 +63,7 @@ def as_centres(x: Any) -> Any:
 
 
 @contextlib.contextmanager
-def best_precision(kernel: Kernel, x: Any, *others: Any) -> Iterator[None]:
+def best_precision(kernel: Kernel, x: Array, *others: object) -> Iterator[None]:
     """Compute in float64 unless something is traced. Kernel matrices are very ill-conditioned."""
     is_eager = is_concrete(x, others) and _is_eager(kernel, x[0])
     with (
@@ -72,22 +74,24 @@ def best_precision(kernel: Kernel, x: Any, *others: Any) -> Iterator[None]:
         yield
 
 
-def _is_eager(kernel: Kernel, example: Any) -> bool:
+def _is_eager(kernel: Kernel, example: Array) -> bool:
     # Tracing the kernel exposes what it closes over. Under jit, even a new constant is traced.
-    return is_concrete(jnp.zeros(()), jax.make_jaxpr(lambda a: kernel(a, a))(example).consts)
+    new_constant = jnp.zeros(())
+    closed_over = jax.make_jaxpr(lambda a: kernel(a, a))(example).consts
+    return is_concrete(new_constant, closed_over)
 
 
-def fresh(tree: Any) -> Any:
+def fresh(tree: PyTree) -> PyTree:
     """Copies of the NumPy arrays. JAX remembers the float32 version of an array that it has seen."""
     return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, tree)
 
 
-def to_host(tree: Any) -> Any:
+def to_host(tree: PyTree) -> PyTree:
     """NumPy arrays where the values can be read, so that float64 outlives `best_precision`."""
     return jax.tree.map(lambda a: np.asarray(a) if isinstance(a, jax.Array) and is_concrete(a) else a, tree)
 
 
-def kernel_matrix(kernel: Kernel, x: Any) -> jax.Array:
+def kernel_matrix(kernel: Kernel, x: Array) -> jax.Array:
     """K(x_i, x_j), checked to be finite and symmetric where it can be read."""
     kernel, x = fresh((kernel, x))
     # A user's kernel is traced afresh, since a cache would miss a change to what it closes over.
@@ -110,7 +114,7 @@ def _rows(kernel: Kernel, x: jax.Array) -> jax.Array:
 _cached_rows = jax.jit(_rows)
 
 
-def kernel_row(kernel: Kernel, centres: Any, x: Any) -> jax.Array:
+def kernel_row(kernel: Kernel, centres: Array, x: Array) -> jax.Array:
     """K(centre, x) for each centre."""
     row = jax.vmap(lambda centre: jnp.asarray(kernel(centre, x)))(centres)
     if row.size != len(centres):
@@ -118,16 +122,17 @@ def kernel_row(kernel: Kernel, centres: Any, x: Any) -> jax.Array:
     return row.reshape(-1)
 
 
-def eigenpairs(matrix: jax.Array) -> tuple[Any, Any]:
+def eigenpairs(matrix: jax.Array) -> tuple[Array, Array]:
     """The ascending eigenvalues, with those at rounding level set to 0, and the eigenvectors."""
     eigenvalues, vectors = to_host(jnp.linalg.eigh(matrix))
     _check_positive(eigenvalues)
     noise = len(matrix) * np.finfo(matrix.dtype).eps * eigenvalues[-1]
     # A negative eigenvalue is pure rounding, so it shows how much of that the positive ones hold.
-    return eigenvalues * ((eigenvalues > noise) & (eigenvalues > -4 * eigenvalues[0])), vectors
+    is_signal = (eigenvalues > noise) & (eigenvalues > -4 * eigenvalues[0])
+    return eigenvalues * is_signal, vectors
 
 
-def _check_positive(eigenvalues: Any) -> None:
+def _check_positive(eigenvalues: Array) -> None:
     if is_concrete(eigenvalues) and eigenvalues[0] < -_ROUNDING * np.abs(eigenvalues).max():
         raise ValueError(
             f"kernel is not positive semi-definite on x (it has the eigenvalue {float(eigenvalues[0]):.3g}), "
