@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -17,9 +17,13 @@ from hkjax._discrepancy.star import projected_discrepancy
 from hkjax._koksma_hlawka.integrand import Integrand, Terms
 from hkjax._koksma_hlawka.interpolant import affordable_sizes, constant_interpolant, interpolate
 from hkjax._relu.variation import ExactVariation
+from hkjax._types import KeyLike, Shape, Subset, Weights
 from hkjax._variation.functions import hardy_krause
 from hkjax._variation.result import remarks
 from hkjax._weights import as_input_weights
+
+# A caller's upper bound on the variation: in all, or by subset.
+KnownVariation = float | Mapping[Subset, float] | ExactVariation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,7 +36,7 @@ class Factors:
     remainder: float = 0.0
     stderr: float = 0.0
     terms: Terms | None = None
-    by_subset: dict[tuple[int, ...], tuple[float, float]] | None = None
+    by_subset: dict[Subset, tuple[float, float]] | None = None
     lipschitz: float | None = None
     grid_size: int | None = None
     notes: tuple[str, ...] = ()
@@ -63,7 +67,7 @@ class Sample:
     def confidence(self) -> float:
         return 1 - self.delta if isinstance(self.measure, HeldOut | Unknown) else 1.0
 
-    def star(self, axes: Any = None) -> tuple[float, tuple[str, ...]]:
+    def star(self, axes: Sequence[int] | None = None) -> tuple[float, tuple[str, ...]]:
         """An upper bound on the star discrepancy of a projection, and a note if the budget loosened it."""
         axes = range(self.points.shape[1]) if axes is None else axes
         found = projected_discrepancy(
@@ -74,11 +78,13 @@ class Sample:
         return found.upper, ("the star discrepancy is an upper bound, which a larger budget may lower",)
 
 
-def given_variation(variation: Any, integrand: Integrand, anchor: str) -> Factors:
+def given_variation(variation: KnownVariation, integrand: Integrand, anchor: str) -> Factors:
     """The caller's upper bound, unless a coarse grid refutes it."""
-    kind, terms = "upper_bound", None
+    kind = "upper_bound"
+    terms: Terms | None = None
     if isinstance(variation, ExactVariation):
-        kind, variation = "exact", variation.by_subset
+        kind = "exact"
+        variation = variation.by_subset
     if isinstance(variation, Mapping):
         terms = {
             _as_subset(u, integrand.box.dim): as_non_negative("variation", v) for u, v in variation.items()
@@ -90,24 +96,44 @@ def given_variation(variation: Any, integrand: Integrand, anchor: str) -> Factor
             "estimates the variation itself where that is sound."
         )
     total = as_non_negative("variation", variation)
-    for size in list(affordable_sizes(integrand, 4096))[-1:]:
-        interpolant = interpolate(integrand, size, anchor)
+    if sizes := list(affordable_sizes(integrand, 4096)):
+        # A grid sum bounds the variation from below.
+        interpolant = interpolate(integrand, sizes[-1], anchor)
         interpolant.check_claim("variation", total, interpolant.variation)
     return Factors(total, kind, terms=terms, notes=("the variation is the caller's",))
 
 
-def _as_subset(subset: Any, dim: int) -> tuple[int, ...]:
-    valid = isinstance(subset, tuple) and all(
-        isinstance(j, int | np.integer) and 0 <= j < dim for j in subset
-    )
-    if not (valid and 0 < len(subset) == len(set(subset))):
-        raise ValueError(f"variation has the key {subset!r}. Use tuples of distinct coordinates below {dim}.")
-    return subset
+def _as_subset(subset: object, dim: int) -> Subset:
+    if isinstance(subset, tuple) and subset:
+        are_coordinates = all(isinstance(j, int | np.integer) and 0 <= j < dim for j in subset)
+        if are_coordinates and len(set(subset)) == len(subset):
+            return subset
+    raise ValueError(f"variation has the key {subset!r}. Use tuples of distinct coordinates below {dim}.")
 
 
-def estimated_variation(integrand: Integrand, anchor: str, **options: Any) -> Factors:
+class Sampling(NamedTuple):
+    """The options of `hardy_krause` that the caller sets."""
+
+    key: KeyLike
+    num_samples: int | None
+    budget: float
+
+
+def estimated_variation(
+    integrand: Integrand, anchor: str, sampling: Sampling, norm: str, input_weights: np.ndarray | None
+) -> Factors:
     """A smooth function's variation, by sampling its mixed partials."""
-    found = hardy_krause(integrand.function, integrand.box, anchor=anchor, method="autodiff", **options)
+    found = hardy_krause(
+        integrand.function,
+        integrand.box,
+        sampling.key,
+        anchor=anchor,
+        num_samples=sampling.num_samples,
+        method="autodiff",
+        norm=norm,
+        input_weights=input_weights,
+        budget=sampling.budget,
+    )
     if not math.isfinite(found.value):
         return no_variation("g or a derivative of it is NaN or infinite somewhere on the box")
     notes = () if found.reliable else (f"the variation's estimate is {remarks(found)[0]}",)
@@ -130,9 +156,10 @@ def subsets_form(factors: Factors, sample: Sample) -> Factors:
     dim = sample.points.shape[1]
     terms = {subset: value for subset, value in factors.terms.items() if value > 0}
     # δ is split over all the subsets, since which of them have variation may depend on the sample.
-    delta = math.ldexp(sample.delta, -dim) / (1 - 0.5**dim)
+    delta = math.ldexp(sample.delta, -dim) / (1 - 0.5**dim)  # δ / (2^d − 1), without overflow
+    # Each further coordinate doubles a projection's share of the budget.
     shares = {subset: 2.0 ** min(len(subset), 30) for subset in terms}
-    unit = sample.budget / sum(shares.values(), 0.0 if shares else 1.0)
+    unit = sample.budget / sum(shares.values()) if shares else sample.budget
     upper: Terms = {}
     notes: tuple[str, ...] = ()
     ordered = sorted(terms, key=len, reverse=True)
@@ -141,18 +168,20 @@ def subsets_form(factors: Factors, sample: Sample) -> Factors:
         value, loosened = part.star(subset)
         # A projection's discrepancy is at most that of any superset.
         supersets = (upper.get(tuple(sorted({*subset, axis})), 1.0) for axis in range(dim))
-        upper[subset], notes = min(value, *supersets), notes or loosened
+        upper[subset] = min(value, *supersets)
+        notes = notes or loosened
     total = sum(terms.values())
+    weighted = sum(terms[subset] * upper[subset] for subset in terms)
     return dataclasses.replace(
         factors,
         variation=total,
-        discrepancy=sum(terms[subset] * upper[subset] for subset in terms) / total if terms else 0.0,
+        discrepancy=weighted / total if terms else 0.0,
         by_subset={subset: (terms[subset], upper[subset]) for subset in terms},
         notes=factors.notes + notes,
     )
 
 
-def as_l2_weights(input_weights: Any, shape: tuple[int, ...], columns: Names) -> np.ndarray:
+def as_l2_weights(input_weights: Weights | None, shape: Shape, columns: Names) -> np.ndarray:
     """One positive weight γ for each coordinate."""
     weights = as_input_weights(1.0 if input_weights is None else input_weights, shape, columns)
     if (weights == 0).any():
@@ -164,17 +193,21 @@ def as_l2_weights(input_weights: Any, shape: tuple[int, ...], columns: Names) ->
 
 def l2_form(factors: Factors, sample: Sample, integrand: Integrand, weights: np.ndarray) -> Factors:
     """The L2 variation times the weighted L2 discrepancy."""
-    measure, discrepancy = sample.measure, 0.0
+    measure = sample.measure
+    discrepancy = 0.0
     if isinstance(measure, HeldOut | Unknown):
         # The kernel lies in [1, K]. So n iid points are on average within sqrt((K − 1)/n) of their measure,
         # one point moves that distance by at most sqrt(2(K − 1))/n, and McDiarmid's inequality adds the rest.
         n = len(measure.points if isinstance(measure, HeldOut) else sample.points)
-        discrepancy = math.sqrt(((1 + weights).prod() - 1) / n) * (1 + math.sqrt(math.log(1 / sample.delta)))
+        kernel_max = (1 + weights).prod()
+        mean_distance = math.sqrt((kernel_max - 1) / n)
+        discrepancy = mean_distance * (1 + math.sqrt(math.log(1 / sample.delta)))
     if not isinstance(measure, Unknown):
-        known = (
-            Empirical(measure.points, integrand.box) if isinstance(measure, HeldOut | Empirical) else measure
-        )
-        discrepancy += weighted_l2_discrepancy(
+        # For a held-out sample, the triangle inequality adds the distance from the points to that sample.
+        known: Measure = measure
+        if isinstance(measure, HeldOut | Empirical):
+            known = Empirical(measure.points, integrand.box)
+        distance = weighted_l2_discrepancy(
             sample.points,
             known,
             anchor=sample.anchor,
@@ -182,7 +215,8 @@ def l2_form(factors: Factors, sample: Sample, integrand: Integrand, weights: np.
             budget=max(sample.budget, DEFAULT_LIMIT),
             progress=sample.progress,
         )
-    return dataclasses.replace(factors, discrepancy=float(discrepancy))
+        discrepancy += float(distance)
+    return dataclasses.replace(factors, discrepancy=discrepancy)
 
 
 def lipschitz_form(
@@ -193,8 +227,13 @@ def lipschitz_form(
     The inequality holds for every m at once, so choosing m from the sample costs nothing.
     """
     anchor = sample.variation_anchor
-    best = interpolate(integrand, grid_size, anchor) if grid_size else constant_interpolant(integrand)
-    grids, sizes = [best], [] if grid_size else list(affordable_sizes(integrand))
+    if grid_size:
+        best = interpolate(integrand, grid_size, anchor)
+        sizes = []
+    else:
+        best = constant_interpolant(integrand)
+        sizes = list(affordable_sizes(integrand))
+    finest = best
     # Without an affordable grid the discrepancy is multiplied by zero.
     discrepancy, notes = sample.star() if grid_size or sizes else (1.0, ())
 
@@ -202,15 +241,15 @@ def lipschitz_form(
         return variation * discrepancy + lipschitz * reach
 
     for size in sizes:
-        grids.append(grid := interpolate(integrand, size, anchor))
-        best = min(best, grid, key=lambda each: bound(each.variation, each.reach))
+        finest = interpolate(integrand, size, anchor)
+        best = min(best, finest, key=lambda each: bound(each.variation, each.reach))
         # Grid sums tend to grow with m, so a finer grid would gain nothing worth its cost.
-        if bound(grid.variation, 0) >= 0.999 * bound(best.variation, best.reach):
+        if bound(finest.variation, 0) >= 0.999 * bound(best.variation, best.reach):
             break
-    if math.isinf(grids[-1].variation):
+    if math.isinf(finest.variation):
         return no_variation("g is NaN or infinite somewhere on the box")
     if is_claim:
-        grids[-1].check_claim("lipschitz", lipschitz, grids[-1].steepest)
+        finest.check_claim("lipschitz", lipschitz, finest.steepest)
         notes += ("the Lipschitz constant is the caller's",)
     if not best.size:
         notes += ("no affordable grid improves on the Lipschitz constant times the box's diagonal",)

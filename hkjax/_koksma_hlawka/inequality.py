@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import numpy as np
 
@@ -16,20 +15,22 @@ from hkjax._checks import (
     check_concrete,
     flat_examples,
 )
+from hkjax._complexity.losses import Loss
 from hkjax._cost import DEFAULT_LIMIT, as_budget
 from hkjax._data.columns import column_names
 from hkjax._derivatives.partials import MAX_ORDER
-from hkjax._discrepancy.measures import as_joint_measure, read_points, required_domain
+from hkjax._discrepancy.measures import Measure, MeasureLike, as_joint_measure, read_points, required_domain
 from hkjax._discrepancy.star import DEFAULT_BUDGET
 from hkjax._errors import NotApplicableError
 from hkjax._jaxpr.tracing import precision_notes
 from hkjax._koksma_hlawka import forms
-from hkjax._koksma_hlawka.forms import Factors, Sample
+from hkjax._koksma_hlawka.forms import Factors, KnownVariation, Sample, Sampling
 from hkjax._koksma_hlawka.integrand import Integrand, flat_box
 from hkjax._koksma_hlawka.labels import read_against_teacher, read_labels
 from hkjax._koksma_hlawka.result import KoksmaHlawkaBound, multiply_out
 from hkjax._networks.layers import network_function
 from hkjax._networks.parameters import is_weights_only
+from hkjax._types import ActivationLike, ArrayLike, Function, KeyLike, LossLike, Network, Weights
 from hkjax.bounds._arguments import as_loss_range
 
 # The forms in which each option has a meaning.
@@ -43,24 +44,24 @@ _NUM_PROBES = 2048
 
 
 def koksma_hlawka(
-    g: Any,
-    points: Any,
-    measure: Any,
+    g: Network,
+    points: ArrayLike,
+    measure: Measure | int,
     *,
     form: str = "auto",
     anchor: str = "upper",
-    loss: Any = None,
-    teacher: Any = None,
-    labels: Any = None,
-    activation: Any = None,
-    variation: Any = None,
+    loss: LossLike | None = None,
+    teacher: Network | None = None,
+    labels: ArrayLike | None = None,
+    activation: ActivationLike = None,
+    variation: KnownVariation | None = None,
     lipschitz: float | None = None,
     grid_size: int | None = None,
-    input_weights: Any = None,
-    key: Any = None,
+    input_weights: Weights | None = None,
+    key: KeyLike = None,
     num_samples: int | None = None,
     delta: float = 0.05,
-    loss_range: Any = None,
+    loss_range: ArrayLike | None = None,
     budget: float = DEFAULT_BUDGET,
     progress: bool = True,
 ) -> KoksmaHlawkaBound:
@@ -118,30 +119,10 @@ def koksma_hlawka(
             "measure is required, since the bound is false if the data follow another. Pass a Box or a "
             "dimension for the uniform measure, or one of hkjax.measures."
         )
-    x, y = read_points(points, measure), None
-    examples = x if x.ndim > 1 else x[:, None]
-    if loss is not None and labels is not None and teacher is None:
-        y, measure, loss = read_labels(network_function(g, activation, "g"), examples, labels, measure, loss)
-    elif labels is not None:
-        y = as_labels("labels", labels, len(x), inputs="points", concrete=True)
-    measure, joint = as_joint_measure(measure, x, y)
-    box = required_domain(measure, joint)
-    input_shape = x.shape[1:] or (box.shape if y is None else (1,))
-    if loss is not None and teacher is not None:
-        target = network_function(teacher, activation if is_weights_only(teacher) else None, "teacher")
-        loss = read_against_teacher(target, x.reshape(len(x), *input_shape), loss)
-    integrand = Integrand(
-        g, loss, teacher, activation, flat_box(box), input_shape, None if y is None else y.shape[1:]
-    )
-    sample = Sample(
-        flat_examples(joint),
-        measure,
-        anchor,
-        as_probability("delta", delta, 0.05),
-        as_budget(budget),
-        progress,
-    )
-    columns = column_names(points) if y is None else ()
+    integrand, joint, measure = _read_integrand(g, points, measure, loss, teacher, labels, activation)
+    delta = as_probability("delta", delta, 0.05)
+    sample = Sample(flat_examples(joint), measure, anchor, delta, as_budget(budget), progress)
+    columns = column_names(points) if labels is None else ()
     request = _Request(
         integrand,
         sample,
@@ -149,31 +130,68 @@ def koksma_hlawka(
         None if lipschitz is None else as_non_negative("lipschitz", lipschitz),
         None if grid_size is None else as_count("grid_size", grid_size),
         forms.as_l2_weights(input_weights, joint.shape[1:], columns),
-        {
-            "key": as_key(key),
-            "num_samples": None if num_samples is None else as_count("num_samples", num_samples),
-            "budget": max(sample.budget, DEFAULT_LIMIT),
-        },
+        Sampling(
+            key=as_key(key),
+            num_samples=None if num_samples is None else as_count("num_samples", num_samples),
+            budget=max(sample.budget, DEFAULT_LIMIT),
+        ),
     )
     trivial = None if loss_range is None else float(as_loss_range(loss_range)[1])
     observed = _observed_range(integrand, sample)
     if math.isfinite(observed):
         form, factors = request.answer(form)
     else:
-        form, factors = form.replace("auto", "plain"), forms.no_variation("g is NaN or infinite on the box")
+        form = "plain" if form == "auto" else form
+        factors = forms.no_variation("g is NaN or infinite on the box")
     factors = dataclasses.replace(factors, notes=factors.notes + precision_notes(integrand.program.graph))
     return multiply_out(form, factors, sample.confidence, observed if trivial is None else trivial)
 
 
+def _read_integrand(
+    g: Network,
+    points: ArrayLike,
+    measure: MeasureLike,
+    loss: LossLike | None,
+    teacher: Network | None,
+    labels: ArrayLike | None,
+    activation: ActivationLike,
+) -> tuple[Integrand, np.ndarray, Measure]:
+    """The function whose gap is bounded, its points (each x followed by any label), and their measure."""
+    x = read_points(points, measure)
+    y = None
+    rule: Loss | Function | None = None
+    if loss is not None and labels is not None and teacher is None:
+        predict = network_function(g, activation, "g")
+        examples = x if x.ndim > 1 else x[:, None]
+        y, measure, rule = read_labels(predict, examples, labels, measure, loss)
+    elif labels is not None:
+        y = np.asarray(as_labels("labels", labels, len(x), inputs="points", concrete=True))
+    measure, joint = as_joint_measure(measure, x, y)
+    box = required_domain(measure, joint)
+    input_shape = x.shape[1:]
+    if not input_shape:  # each x is a bare number
+        input_shape = box.shape if y is None else (1,)
+    if loss is not None and teacher is not None:
+        target = network_function(teacher, activation if is_weights_only(teacher) else None, "teacher")
+        rule = read_against_teacher(target, x.reshape(len(x), *input_shape), loss)
+    if loss is not None and rule is None:
+        raise ValueError("loss has nothing to compare g with. Pass a teacher or labels.")
+    label_shape = None if y is None else y.shape[1:]
+    integrand = Integrand(g, rule, teacher, activation, flat_box(box), input_shape, label_shape)
+    return integrand, joint, measure
+
+
 @dataclasses.dataclass(frozen=True)
 class _Request:
+    """The checked arguments, and the choice of a form from what can be known of the variation."""
+
     integrand: Integrand
     sample: Sample
-    variation: Any
+    variation: KnownVariation | None
     lipschitz: float | None
     grid_size: int | None
-    input_weights: Any
-    sampling: dict[str, Any]
+    input_weights: np.ndarray
+    sampling: Sampling
 
     def answer(self, form: str) -> tuple[str, Factors]:
         """The form that was used, and its factors."""
@@ -182,11 +200,14 @@ class _Request:
         if form == "l2":
             weights = self.input_weights
             factors = self._estimate(norm="l2", input_weights=1 / weights)
-            known = factors.kind != "unknown"
-            return form, forms.l2_form(factors, self.sample, self.integrand, weights) if known else factors
+            if factors.kind == "unknown":
+                return form, factors
+            return form, forms.l2_form(factors, self.sample, self.integrand, weights)
         factors = self._known_variation() or self._estimate()
         if factors.kind == "unknown":
-            return ("lipschitz", self._lipschitz(factors.notes)) if form == "auto" else (form, factors)
+            if form == "auto":
+                return "lipschitz", self._lipschitz(factors.notes)
+            return form, factors
         if form == "subsets":
             return form, forms.subsets_form(factors, self.sample)
         return "plain", forms.plain_form(factors, self.sample)
@@ -198,7 +219,7 @@ class _Request:
         terms = self.integrand.exact_variation(anchor)
         return None if terms is None else Factors(sum(terms.values()), "exact", terms=terms)
 
-    def _estimate(self, **options: Any) -> Factors:
+    def _estimate(self, norm: str = "l1", input_weights: np.ndarray | None = None) -> Factors:
         if kinks := self.integrand.kinks:
             return forms.no_variation(
                 f"the input passes through {', '.join(kinks)}, so sampling and grids bound the variation "
@@ -210,7 +231,7 @@ class _Request:
                 "the Lipschitz form does not need it"
             )
         return forms.estimated_variation(
-            self.integrand, self.sample.variation_anchor, **self.sampling, **options
+            self.integrand, self.sample.variation_anchor, self.sampling, norm, input_weights
         )
 
     def _lipschitz(self, notes: tuple[str, ...] = (), required: bool = False) -> Factors:
@@ -223,12 +244,11 @@ class _Request:
                 if required:
                     raise NotApplicableError(f"form='lipschitz' needs a constant, but {reason}.") from error
                 return Factors(math.inf, "unknown", notes=(*notes, reason))
-        return forms.lipschitz_form(
-            self.integrand, self.sample, constant, self.grid_size, self.lipschitz is not None
-        )
+        is_claim = self.lipschitz is not None
+        return forms.lipschitz_form(self.integrand, self.sample, constant, self.grid_size, is_claim)
 
 
-def _check_options(form: str, **options: Any) -> None:
+def _check_options(form: str, **options: object) -> None:
     for name, value in options.items():
         if value is not None and form not in _USED_BY[name]:
             raise ValueError(f"{name} has no meaning in form={form!r}. Use form={_USED_BY[name][-1]!r}.")
@@ -240,7 +260,7 @@ def _observed_range(integrand: Integrand, sample: Sample) -> float:
     """The range of g over the points, random corners of the box, and random points inside it."""
     check_concrete("g", integrand.program)
     unit = np.random.default_rng(0).random((_NUM_PROBES, integrand.box.dim))
-    unit[::2] = unit[::2].round()
+    unit[::2] = unit[::2].round()  # every other probe is a corner
     box = integrand.box
     probes = np.minimum(box.lower + unit * box.width, box.upper)
     values = integrand.values(np.concatenate([sample.points, probes]))

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +22,9 @@ from hkjax._networks.parameters import is_weights_only, named_kernels
 from hkjax._promotion import standard_promotion
 from hkjax._relu.net import Stage, compose, read_exact_stages
 from hkjax._relu.regions import LinearRegions
+from hkjax._types import ActivationLike, Array, Function, Network, Shape, Subset
 
-Terms = dict[tuple[int, ...], float]
+Terms = dict[Subset, float]
 
 _CHUNK = 4096
 _MAX_REGIONS = 100_000
@@ -35,13 +35,13 @@ _FLOAT32_MARGIN = 1 + 1e-5  # spectral norms are computed in the weights' precis
 class Integrand:
     """g itself, x ↦ loss(g(x), teacher(x)), (x, y) ↦ loss(g(x), y), or (x, y) ↦ g(x, y)."""
 
-    g: Any
-    loss: Any
-    teacher: Any
-    activation: Any
+    g: Network
+    loss: Loss | Function | None
+    teacher: Network | None
+    activation: ActivationLike
     box: Box  # flat, of x followed by any y
-    input_shape: tuple[int, ...]
-    label_shape: tuple[int, ...] | None
+    input_shape: Shape
+    label_shape: Shape | None
 
     def __post_init__(self) -> None:
         has_labels = self.label_shape is not None
@@ -49,13 +49,11 @@ class Integrand:
             raise ValueError("teacher and labels were both given. Pass one source of labels.")
         if self.teacher is not None and self.loss is None:
             raise ValueError("teacher was given without a loss. Name one, such as loss='squared'.")
-        if self.loss is not None and self.teacher is None and not has_labels:
-            raise ValueError("loss has nothing to compare g with. Pass a teacher or labels.")
 
     @functools.cached_property
     def function(self) -> Callable[[jax.Array], jax.Array]:
         """One number from one flat point."""
-        g: Callable[..., Any] = network_function(self.g, self.activation, "g")
+        g: Function = network_function(self.g, self.activation, "g")
         if self.teacher is not None:
             teacher = network_function(self.teacher, self._teacher_activation, "teacher")
         if self.loss is not None:
@@ -79,22 +77,24 @@ class Integrand:
     @functools.cached_property
     def program(self) -> Program:
         """The function traced in float64, where its code allows that."""
-        function, shape = self.function, self.box.shape
+        function = self.function
+        shape = self.box.shape
         try:
             with jax.enable_x64(True), standard_promotion():
                 wide = trace(function, jax.ShapeDtypeStruct(shape, np.float64), name="g", origin="points")
             # Random numbers drawn inside g would be other ones than the caller gets.
-            if jax.enable_x64.value or all(
-                step.name != "random_bits" for step in wide.graph.main.all_steps()
-            ):
+            steps = wide.graph.main.all_steps()
+            if jax.enable_x64.value or all(step.name != "random_bits" for step in steps):
                 return wide
         except (TypeError, ValueError):
             pass
         try:
             return trace(function, jax.ShapeDtypeStruct(shape, np.float32), name="g", origin="points")
         except (TypeError, ValueError) as error:
-            hint = " With labels, pass a loss, or a g of (x, y)." * (self.loss is None and self._has_target)
-            raise type(error)(f"{error}{hint}") from error.__cause__
+            message = str(error)
+            if self.loss is None and self._has_target:
+                message += " With labels, pass a loss, or a g of (x, y)."
+            raise type(error)(message) from error.__cause__
 
     @property
     def kinks(self) -> tuple[str, ...]:
@@ -103,7 +103,8 @@ class Integrand:
 
     def values(self, points: np.ndarray) -> np.ndarray:
         """The function at each row, in chunks of one size so that it compiles once."""
-        program, chunks = self.program, []
+        program = self.program
+        chunks = []
         with jax.enable_x64(True):
             for start in range(0, len(points), _CHUNK):
                 chunk = np.resize(points[start : start + _CHUNK], (_CHUNK, points.shape[1]))
@@ -118,16 +119,21 @@ class Integrand:
         _check_readable("g", self.g, shape, self.activation)
         if self.teacher is not None:
             _check_readable("teacher", self.teacher, shape, self._teacher_activation)
-        options = {"domain": self.box, "input_shape": shape, "activation": self.activation}
-        return (
-            float(lipschitz_bound(self.g, loss=self.loss, teacher=self.teacher, **options)) * _FLOAT32_MARGIN
+        bound = lipschitz_bound(
+            self.g,
+            loss=self.loss,
+            domain=self.box,
+            teacher=self.teacher,
+            input_shape=shape,
+            activation=self.activation,
         )
+        return float(bound) * _FLOAT32_MARGIN
 
     def exact_variation(self, anchor: str) -> Terms | None:
         """The variation of a ReLU net, or of its absolute error, on at most two coordinates."""
-        if self.box.dim > 2 or getattr(self.loss, "name", self.loss) != (
-            "absolute" if self._has_target else None
-        ):
+        loss_name = getattr(self.loss, "name", self.loss)
+        exact_loss_name = "absolute" if self._has_target else None
+        if self.box.dim > 2 or loss_name != exact_loss_name:
             return None
         try:
             regions = LinearRegions(self._stages(), self.box, _MAX_REGIONS)
@@ -139,12 +145,14 @@ class Integrand:
         shape = self.input_shape or (1,)
         stages = read_exact_stages(self.g, shape, self.activation)
         if self.teacher is not None:
-            return _absolute_difference(
-                stages, read_exact_stages(self.teacher, shape, self._teacher_activation)
-            )
+            teacher_stages = read_exact_stages(self.teacher, shape, self._teacher_activation)
+            return _absolute_difference(stages, teacher_stages)
         if self.label_shape is not None:
-            x, y = np.eye(2)[:, :1], np.eye(2)[:, 1:]
-            return _absolute_difference(compose(x, np.zeros(1), stages), [Stage(y, np.zeros(1), None)])
+            # The box has two coordinates at most, so x and y are one each.
+            pick_x, pick_y = np.eye(2)[:, :1], np.eye(2)[:, 1:]
+            prediction = compose(pick_x, np.zeros(1), stages)
+            label = [Stage(pick_y, np.zeros(1), None)]
+            return _absolute_difference(prediction, label)
         return stages
 
     @property
@@ -156,7 +164,7 @@ class Integrand:
         return int(np.prod(self.input_shape))
 
     @property
-    def _teacher_activation(self) -> Any:
+    def _teacher_activation(self) -> ActivationLike:
         return self.activation if is_weights_only(self.teacher) else None
 
 
@@ -170,7 +178,7 @@ def _evaluate(program: Program, points: jax.Array) -> jax.Array:
     return program.on_batch(points)
 
 
-def _check_readable(name: str, model: Any, shape: tuple[int, ...], activation: Any) -> None:
+def _check_readable(name: str, model: Network, shape: Shape, activation: ActivationLike) -> None:
     """Refuse, in the caller's terms, a model whose Lipschitz constant does not follow from its layers."""
     try:
         activation_constants(read_layers(model, input_shape=shape, activation=activation, name=name))
@@ -182,8 +190,8 @@ def _check_readable(name: str, model: Any, shape: tuple[int, ...], activation: A
         raise NotApplicableError(reason) from error
 
 
-def _named_loss(rule: Loss) -> Callable[[Any, Any], Any]:
-    def loss(prediction: Any, label: Any) -> Any:
+def _named_loss(rule: Loss) -> Function:
+    def loss(prediction: Array, label: Array) -> Array:
         if jnp.size(prediction) != jnp.size(label):
             raise ValueError(
                 f"g has {jnp.size(prediction)} outputs but a label has {jnp.size(label)}; "
@@ -196,18 +204,18 @@ def _named_loss(rule: Loss) -> Callable[[Any, Any], Any]:
 
 def _absolute_difference(first: list[Stage], second: list[Stage]) -> list[Stage]:
     """Σ |first − second| as one net, which runs the two side by side."""
-    outputs, depth = len(first[-1].bias), max(len(first), len(second))
+    outputs = len(first[-1].bias)
+    depth = max(len(first), len(second))
     identity = np.eye(outputs)
-    padded = [
-        net + [Stage(identity, np.zeros(outputs), None)] * (depth - len(net)) for net in (first, second)
-    ]
+    unchanged = Stage(identity, np.zeros(outputs), None)
+    padded = [net + [unchanged] * (depth - len(net)) for net in (first, second)]
     stages = [_side_by_side(*pair) for pair in zip(*padded, strict=True)]
     inputs = len(first[0].kernel)
-    return [
-        *compose(np.tile(np.eye(inputs), 2), np.zeros(2 * inputs), stages),
-        Stage(np.vstack([identity, -identity]), np.zeros(outputs), -1.0),
-        Stage(np.ones((outputs, 1)), np.zeros(1), None),
-    ]
+    both = compose(np.tile(np.eye(inputs), 2), np.zeros(2 * inputs), stages)  # each net gets a copy of x
+    # A leaky ReLU of slope −1 is the absolute value.
+    distances = Stage(np.vstack([identity, -identity]), np.zeros(outputs), -1.0)
+    total = Stage(np.ones((outputs, 1)), np.zeros(1), None)
+    return [*both, distances, total]
 
 
 def _side_by_side(first: Stage, second: Stage) -> Stage:

@@ -53,25 +53,31 @@ def interpolate(integrand: Integrand, size: int, anchor: str) -> Interpolant:
         )
     box = integrand.box
     wide = np.flatnonzero(box.width > 0)
-    shape, steps = (size + 1,) * len(wide), box.width[wide] / size
+    knots = size + 1  # on each axis that has a width
+    steps = box.width[wide] / size
+    strides = knots ** np.arange(len(wide))[::-1]
     chunks = []
     for start in range(0, count, 2**16):
         indices = np.arange(start, min(start + 2**16, count))
         points = np.tile(box.lower, (len(indices), 1))
-        points[:, wide] += indices[:, None] // (size + 1) ** np.arange(len(wide))[::-1] % (size + 1) * steps
+        digits = indices[:, None] // strides % knots  # each point's knot on each axis
+        points[:, wide] += digits * steps
         chunks.append(integrand.values(np.minimum(points, box.upper)))
-    values = np.concatenate(chunks).reshape(shape)
+    values = np.concatenate(chunks).reshape((knots,) * len(wide))
     if not np.isfinite(values).all():
         return Interpolant(size, math.inf, math.inf, 0.0)
     slopes = [np.abs(np.diff(values, axis=axis)).max() / step for axis, step in enumerate(steps)]
     variation = _grid_sum(values if anchor == "lower" else np.flip(values))
-    return Interpolant(size, variation, float(max(slopes, default=0)), float(np.linalg.norm(steps)))
+    steepest = float(max(slopes, default=0))
+    cell_diagonal = float(np.linalg.norm(steps))
+    return Interpolant(size, variation, steepest, cell_diagonal)
 
 
 def _grid_sum(values: np.ndarray) -> float:
     """The sum over all faces through index 0. Differences that keep each axis's first slice give them all."""
     for axis in range(values.ndim):
         values = np.diff(values, axis=axis, prepend=0)
+    # The first entry is the value at the anchor itself, which is no variation.
     return float(np.abs(np.ravel(values)[1:]).sum())
 
 

@@ -5,6 +5,7 @@ import math
 
 from hkjax._claims import Result, Statement, show, upper_bound
 from hkjax._koksma_hlawka.forms import Factors
+from hkjax._types import Subset
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +44,7 @@ class KoksmaHlawkaBound(Result):
     stderr: float
     trivial: float
     form: str
-    by_subset: dict[tuple[int, ...], tuple[float, float]] | None
+    by_subset: dict[Subset, tuple[float, float]] | None
     lipschitz: float | None
     grid_size: int | None
     notes: tuple[str, ...]
@@ -57,18 +58,24 @@ class KoksmaHlawkaBound(Result):
         return upper_bound(self.value, self.rigorous, self.stderr, self.confidence)
 
     def _headline(self) -> str:
-        return f"{self.form}, on |gap|: {self._statement()}{', vacuous' * self.vacuous}"
+        headline = f"{self.form}, on |gap|: {self._statement()}"
+        return f"{headline}, vacuous" if self.vacuous else headline
 
     def _details(self) -> list[str]:
+        notes = [f"note: {note}" for note in self.notes]
+        if not math.isfinite(self.value):
+            return notes
         factors = f"variation {show(self.variation)} × discrepancy {show(self.discrepancy)}"
-        factors += f" + remainder {show(self.remainder)}" if self.form == "lipschitz" else ""
-        return [factors] * math.isfinite(self.value) + [f"note: {note}" for note in self.notes]
+        if self.form == "lipschitz":
+            factors += f" + remainder {show(self.remainder)}"
+        return [factors, *notes]
 
 
 def multiply_out(form: str, factors: Factors, confidence: float, trivial: float) -> KoksmaHlawkaBound:
     """The bound that the factors give."""
     value = factors.variation * factors.discrepancy + factors.remainder
-    value = value if math.isfinite(value) else math.inf
+    if not math.isfinite(value):  # an infinite variation comes with a NaN discrepancy
+        value = math.inf
     return KoksmaHlawkaBound(
         value=value,
         variation=factors.variation,
