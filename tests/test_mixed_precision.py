@@ -12,7 +12,9 @@ from hkjax import bounds, complexity, relu, spectral
 RNG = np.random.default_rng(0)
 X = RNG.random((20, 2)).astype(np.float32)
 Y = np.arange(20) % 2
-PAIRS = [(RNG.normal(size=shape).astype(np.float32), np.ones(shape[1], np.float32)) for shape in ((2, 3), (3, 1))]
+PAIRS = [
+    (RNG.normal(size=shape).astype(np.float32), np.ones(shape[1], np.float32)) for shape in ((2, 3), (3, 1))
+]
 MODEL = nnx.Sequential(nnx.Linear(2, 3, rngs=nnx.Rngs(0)), nnx.tanh, nnx.Linear(3, 1, rngs=nnx.Rngs(1)))
 
 
@@ -22,11 +24,17 @@ def losses(model, x):
 
 # Each takes a float32 number near 1, which may be traced.
 CALLS = {
-    "variation": lambda c: hkjax.hardy_krause(MODEL, 2, num_samples=16, input_weights=c, order_weights=c).value,
+    "variation": lambda c: (
+        hkjax.hardy_krause(MODEL, 2, num_samples=16, input_weights=c, order_weights=c).value
+    ),
     "grid": lambda c: hkjax.hardy_krause(MODEL, 2, method="grid", grid_size=2, input_weights=c).value,
-    "penalty": lambda c: hkjax.variation_penalty(MODEL, 2, None, around=c * X, input_weights=c, order_weights=c),
+    "penalty": lambda c: hkjax.variation_penalty(
+        MODEL, 2, None, around=c * X, input_weights=c, order_weights=c
+    ),
     "Lipschitz": lambda c: complexity.lipschitz_bound(PAIRS, loss="squared", domain=3),
-    "teacher": lambda c: complexity.lipschitz_bound(MODEL, loss="squared", domain=2, teacher=MODEL, teacher_lipschitz=c),
+    "teacher": lambda c: complexity.lipschitz_bound(
+        MODEL, loss="squared", domain=2, teacher=MODEL, teacher_lipschitz=c
+    ),
     "power": lambda c: complexity.spectral_norms(PAIRS, method="power")[0],
     "Fisher–Rao": lambda c: complexity.fisher_rao(MODEL, c * X, Y, "logistic"),
     "margin": lambda c: bounds.spectral_margin(PAIRS, c * X, Y, c).value,

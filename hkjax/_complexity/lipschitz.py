@@ -14,6 +14,7 @@ from hkjax._complexity.operators import chain_lipschitz
 from hkjax._errors import NotApplicableError
 from hkjax._networks.layers import Layer, network_function, read_layers, run_layers
 from hkjax._networks.parameters import is_weights_only
+from hkjax._promotion import standard_promotion
 from hkjax._roots import safe_norm
 from hkjax._types import ActivationLike, Array, ArrayLike, Network, Numeric
 
@@ -21,6 +22,7 @@ from hkjax._types import ActivationLike, Array, ArrayLike, Network, Numeric
 _MOST_CELLS = 4096
 
 
+@standard_promotion()
 def lipschitz_bound(
     network: Network,
     *,

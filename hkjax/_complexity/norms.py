@@ -5,14 +5,16 @@ from collections.abc import Sequence
 import jax
 import jax.numpy as jnp
 
-from hkjax._errors import UnsuitableFunctionError
 from hkjax._checks import as_count, as_key, as_positive, as_real_array, check_choice
 from hkjax._complexity.operators import exact_norm, norm_bound, power_norm, spectral_product, unit_norm_sum
+from hkjax._errors import UnsuitableFunctionError
 from hkjax._networks.layers import Layer, read_layers
 from hkjax._networks.parameters import is_weights_only, named_kernels
+from hkjax._promotion import standard_promotion
 from hkjax._types import Array, KeyLike, Network
 
 
+@standard_promotion()
 def spectral_norms(
     network: Network,
     key: KeyLike = None,
@@ -47,6 +49,7 @@ def spectral_norms(
     return jnp.stack([norm(layer) for layer in layers])
 
 
+@standard_promotion()
 def spectral_complexity(
     network: Network, *, reference: Network | None = None, input_shape: int | Sequence[int] | None = None
 ) -> jax.Array:
@@ -73,6 +76,7 @@ def spectral_complexity(
     return spectral_product(jnp.stack(norms), jnp.stack(unit_sums))
 
 
+@standard_promotion()
 def frobenius_norm(network: Network, *, input_shape: int | Sequence[int] | None = None) -> jax.Array:
     """Σ ‖W_i‖_F², over the kernels as the model holds them. It is a sum of squares, with no root.
 
@@ -86,6 +90,7 @@ def frobenius_norm(network: Network, *, input_shape: int | Sequence[int] | None 
     return _sum_of_squares(list(_kernels(network, input_shape, "network").values()))
 
 
+@standard_promotion()
 def distance_to_init(
     network: Network, initial: Network, *, input_shape: int | Sequence[int] | None = None
 ) -> jax.Array:
@@ -114,6 +119,7 @@ def distance_to_init(
     return _sum_of_squares([now[path] - then[path] for path in now])
 
 
+@standard_promotion()
 def path_norm(network: Network, *, input_shape: int | Sequence[int] | None = None) -> jax.Array:
     """Σ over the paths from an input to an output of Π w², with no root. Exact.
 
@@ -190,7 +196,9 @@ def _rank(layer: Layer, rtol: float | None) -> jax.Array:
 def _kernels(network: Network, input_shape: int | Sequence[int] | None, name: str) -> dict[str, Array]:
     kernels = named_kernels(network, name) or _in_order(network, input_shape, name)
     if any(map(jnp.iscomplexobj, kernels.values())):
-        raise UnsuitableFunctionError(f"{name} has complex weights. Pass their real and imaginary parts apart.")
+        raise UnsuitableFunctionError(
+            f"{name} has complex weights. Pass their real and imaginary parts apart."
+        )
     return {path: as_real_array(f"{name}{path}", kernel) for path, kernel in kernels.items()}
 
 

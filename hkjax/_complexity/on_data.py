@@ -12,9 +12,11 @@ from hkjax._errors import UnsuitableFunctionError
 from hkjax._jaxpr.builder import as_program
 from hkjax._networks.layers import network_function, shape_errors
 from hkjax._networks.parameters import is_weights_only, read_pairs, split_parameters
+from hkjax._promotion import standard_promotion
 from hkjax._types import ActivationLike, Array, ArrayLike, LossLike, Network
 
 
+@standard_promotion()
 def margins(network: Network, x: ArrayLike, y: ArrayLike, *, activation: ActivationLike = None) -> jax.Array:
     """Each example's margin: the true class's output less the largest other one. Positive if correct.
 
@@ -45,6 +47,7 @@ def margins(network: Network, x: ArrayLike, y: ArrayLike, *, activation: Activat
     return own - best_other
 
 
+@standard_promotion()
 def fisher_rao(
     network: Network, x: ArrayLike, y: ArrayLike, loss: LossLike, *, activation: ActivationLike = None
 ) -> jax.Array:

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from hkjax._box import Box, Domain, as_box, check_columns, check_inside, flat_corners
-from hkjax._checks import as_examples, check_concrete, is_concrete
+from hkjax._checks import as_examples, check_concrete, is_concrete, replicated
 from hkjax._data.columns import Names, check_same_order, column_names
 from hkjax._discrepancy.marginals import Marginal, cdf
 from hkjax._promotion import standard_promotion
@@ -163,7 +163,7 @@ def read_points(points: ArrayLike, measure: object, *, name: str = "points", con
         check_same_order(name, names, "measure", measure._columns)
     if isinstance(box := getattr(measure, "domain", measure), Box):
         check_columns(name, names, box)
-    return as_examples(name, points, concrete=concrete)
+    return replicated(as_examples(name, points, concrete=concrete))
 
 
 def as_measure(measure: object, points: Array) -> Measure:

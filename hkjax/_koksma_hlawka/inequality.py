@@ -18,6 +18,7 @@ from hkjax._checks import (
 from hkjax._complexity.losses import Loss
 from hkjax._cost import DEFAULT_LIMIT, as_budget
 from hkjax._data.columns import column_names
+from hkjax._derivatives.kinks import find_kinks
 from hkjax._derivatives.partials import MAX_ORDER
 from hkjax._discrepancy.measures import Measure, MeasureLike, as_joint_measure, read_points, required_domain
 from hkjax._discrepancy.star import DEFAULT_BUDGET
@@ -203,7 +204,8 @@ class _Request:
             if factors.kind == "unknown":
                 return form, factors
             return form, forms.l2_form(factors, self.sample, self.integrand, weights)
-        factors = self._known_variation() or self._estimate()
+        # "auto" prefers the guaranteed Lipschitz form at any join, even one as smooth as an ELU's.
+        factors = self._known_variation() or self._estimate(any_kink=form == "auto")
         if factors.kind == "unknown":
             if form == "auto":
                 return "lipschitz", self._lipschitz(factors.notes)
@@ -219,13 +221,16 @@ class _Request:
         terms = self.integrand.exact_variation(anchor)
         return None if terms is None else Factors(sum(terms.values()), "exact", terms=terms)
 
-    def _estimate(self, norm: str = "l1", input_weights: np.ndarray | None = None) -> Factors:
-        if kinks := self.integrand.kinks:
+    def _estimate(
+        self, norm: str = "l1", input_weights: np.ndarray | None = None, any_kink: bool = False
+    ) -> Factors:
+        dim = self.integrand.box.dim
+        if kinks := find_kinks(self.integrand.program.graph, math.inf if any_kink else dim):
             return forms.no_variation(
                 f"the input passes through {', '.join(kinks)}, so sampling and grids bound the variation "
                 "only from below, and it may be infinite; the Lipschitz form does not need it"
             )
-        if (dim := self.integrand.box.dim) > MAX_ORDER:
+        if dim > MAX_ORDER:
             return forms.no_variation(
                 f"the variation has 2^{dim} − 1 terms, and is estimated for at most {MAX_ORDER} coordinates; "
                 "the Lipschitz form does not need it"

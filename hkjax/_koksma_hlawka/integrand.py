@@ -13,7 +13,6 @@ from hkjax._box import Box, flat_corners
 from hkjax._complexity.lipschitz import lipschitz_bound
 from hkjax._complexity.losses import Loss
 from hkjax._complexity.operators import activation_constants
-from hkjax._derivatives.kinks import find_kinks
 from hkjax._errors import NotApplicableError
 from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.tracing import trace
@@ -95,11 +94,6 @@ class Integrand:
             if self.loss is None and self._has_target:
                 message += " With labels, pass a loss, or a g of (x, y)."
             raise type(error)(message) from error.__cause__
-
-    @property
-    def kinks(self) -> tuple[str, ...]:
-        """The non-smooth operations that a point passes through."""
-        return find_kinks(self.program.graph)
 
     def values(self, points: np.ndarray) -> np.ndarray:
         """The function at each row, in chunks of one size so that it compiles once."""
@@ -220,7 +214,7 @@ def _absolute_difference(first: list[Stage], second: list[Stage]) -> list[Stage]
 
 def _side_by_side(first: Stage, second: Stage) -> Stage:
     slopes = [
-        np.broadcast_to(each.slope if each.has_kink else 1.0, len(each.bias)) for each in (first, second)
+        np.broadcast_to(1.0 if each.slope is None else each.slope, len(each.bias)) for each in (first, second)
     ]
     return Stage(
         linalg.block_diag(first.kernel, second.kernel),

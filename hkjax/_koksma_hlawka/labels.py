@@ -11,6 +11,7 @@ from hkjax._complexity.losses import Loss, as_loss
 from hkjax._data.classes import read_classes
 from hkjax._discrepancy.measures import MeasureLike, as_joint_measure, required_domain, with_one_hot_classes
 from hkjax._jaxpr.tracing import trace
+from hkjax._promotion import standard_promotion
 from hkjax._types import ArrayLike, Function, LossLike
 
 _MOST_ROWS = 4096  # on which g is run to check the order of the classes
@@ -29,9 +30,12 @@ def read_labels(
 ) -> Labelled:
     """Read the labels of the examples `x`, whose predictions `loss` is to compare them with."""
     loss = loss if callable(loss) else as_loss(loss)
-    program = trace(predict, jnp.asarray(x[0]), name="g", origin="points")
+    example = jnp.asarray(x[0])
+    # The caller's own loss may take several arrays, of which the first then has the scores.
+    score = (lambda point: jax.tree.leaves(predict(point))[0]) if callable(loss) else predict
+    program = trace(score, example, name="g", origin="points")
     output = jax.ShapeDtypeStruct(*program.graph.output)
-    takes_index = callable(loss) and _needs_integer_label(loss, output)
+    takes_index = callable(loss) and _needs_integer_label(loss, predict, example)
     has_classes = takes_index or (isinstance(loss, Loss) and (loss.is_for_classes or output.size > 1))
     classes = read_classes("labels", labels, output.size)
     # Numbers from 1 to K are classes only for a loss that takes classes.
@@ -75,12 +79,13 @@ def read_against_teacher(teacher: Function, x: np.ndarray, loss: LossLike | Loss
     return loss.for_labels("teacher", answers) if is_hard else loss
 
 
-def _needs_integer_label(loss: Function, output: jax.ShapeDtypeStruct) -> bool:
+@standard_promotion()
+def _needs_integer_label(loss: Function, predict: Function, example: jax.Array) -> bool:
     """Whether the caller's loss indexes by its label."""
 
     def runs(dtype: type) -> bool:
         try:
-            jax.eval_shape(lambda p, y: loss(p, y), output, jax.ShapeDtypeStruct((), dtype))
+            jax.eval_shape(lambda x, y: loss(predict(x), y), example, jax.ShapeDtypeStruct((), dtype))
         except (TypeError, ValueError, IndexError):
             return False
         return True

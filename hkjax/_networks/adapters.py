@@ -215,5 +215,7 @@ def _call_on_one_example(
         return as_it_is()
     if evaluation.mixes_examples(graph):
         way_out = "If it is written for one example, pass lambda x: module(x) instead."
-        raise evaluation.training_mode_error("takes statistics across its batch or mixes its examples", way_out, modules)
+        raise evaluation.training_mode_error(
+            "takes statistics across its batch or mixes its examples", way_out, modules
+        )
     return jax.tree.map(lambda one, many: one.reshape(many.shape[1:]), call(x[None]), batched)

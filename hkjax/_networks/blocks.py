@@ -174,7 +174,9 @@ def trace_blocks(f: Function, input_shape: Sequence[int]) -> list[Block]:
             "network must return one array that depends on its input. Wrap it in a function that does."
         )
     if any(node.slot.is_complex for node in expressions.nodes):
-        raise UnsupportedArchitectureError("network computes with complex numbers, and layers are read as real.")
+        raise UnsupportedArchitectureError(
+            "network computes with complex numbers, and layers are read as real."
+        )
     blocks = _cut(source, _ancestors(outputs[0], expressions.nodes))
     return [block for block in blocks if not all(node.is_identity for node in block.nodes)]
 

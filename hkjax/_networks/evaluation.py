@@ -60,7 +60,9 @@ def _always_evaluating(layer_class: type[nnx.BatchNorm | nnx.Dropout | nnx.Multi
         bound = inspect.signature(original).bind(self, *args, **kwargs)
         bound.arguments |= {name: True for name in _LAYER_FLAGS if name in bound.arguments}
         # A subclass may take the flags among its **kwargs.
-        return original(*bound.args, **(bound.kwargs | {name: True for name in _LAYER_FLAGS if name in bound.kwargs}))
+        return original(
+            *bound.args, **(bound.kwargs | {name: True for name in _LAYER_FLAGS if name in bound.kwargs})
+        )
 
     return types.new_class(
         layer_class.__name__, (layer_class,), exec_body=lambda own: own.update(__call__=call)
@@ -87,7 +89,7 @@ def force_linen_layer(
 
 
 def mixes_examples(graph: Graph) -> bool:
-    """Whether a graph of a batch lets one example affect another. The batch's size must divide no other axis."""
+    """Whether one example of a batch affects another. The batch's size must divide no other axis."""
     batch_size = graph.input.shape[0]
 
     def batch_axes(slot: int) -> set[int]:

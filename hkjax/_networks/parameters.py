@@ -94,7 +94,9 @@ def other_state(model: PyTree) -> dict[str, Array]:
         # A State of bare arrays has lost their kinds, and holds parameters alone.
         kinds = nnx.Variable if isinstance(model, nnx.State) else ...
         others = nnx.All(kinds, nnx.Not((nnx.Param, nnx.RngState, nnx.Intermediate)))
-        state = nnx.to_pure_dict(nnx.filter_state(model if isinstance(model, nnx.State) else nnx.state(model), others))
+        state = nnx.to_pure_dict(
+            nnx.filter_state(model if isinstance(model, nnx.State) else nnx.state(model), others)
+        )
     elif isinstance(model, Mapping) and "params" in model:
         state = {name: each for name, each in model.items() if name not in ("params", "intermediates")}
     elif callable(model):

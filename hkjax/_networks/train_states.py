@@ -6,8 +6,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, TypeGuard, TypeVar
 
-from hkjax._types import Array, Function
-from hkjax._types import PyTree, TrainState
+from hkjax._types import Array, Function, PyTree, TrainState
 
 if TYPE_CHECKING:
     from flax import linen, nnx
@@ -30,7 +29,7 @@ def linen_variables(state: TrainState) -> Mapping[str, PyTree]:
 
 
 def applied_to_variables(state: TrainState) -> Function:
-    """The state's `apply_fn` as a function of `linen_variables`, although it may take the parameters alone."""
+    """The state's `apply_fn` as a function of `linen_variables`, even if it takes the parameters alone."""
     from flax.errors import ApplyScopeInvalidVariablesStructureError
 
     def apply(variables: Mapping[str, PyTree], x: Array, **kwargs: object) -> PyTree:

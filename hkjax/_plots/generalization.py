@@ -75,7 +75,9 @@ def worst_box(
     inside = is_below(sign * flat, sign * corner).all(axis=1)
     share = inside.mean()
     # The local discrepancy is the box's share of the points less its mass.
-    mass = share - local_discrepancy(points, star.corner, measure, anchor=anchor, closed=star.closed)
+    mass = share - local_discrepancy(
+        points, np.asarray(star.corner), measure, anchor=anchor, closed=star.closed
+    )
     lower, upper = _view(flat, corner, measure)
     start = lower if anchor == "lower" else upper
     end = np.clip(corner, lower, upper)

@@ -11,6 +11,7 @@ from hkjax._box import Domain
 from hkjax._checks import as_count, as_key, as_probability, check_choice
 from hkjax._complexity.norms import distance_to_init
 from hkjax._discrepancy.measures import Measure
+from hkjax._promotion import standard_promotion
 from hkjax._report import arguments as reading
 from hkjax._report.arguments import Setting
 from hkjax._report.guarantees import FORMS, classical_findings, koksma_hlawka_findings
@@ -24,6 +25,7 @@ from hkjax._types import ActivationLike, Anchor, ArrayLike, KeyLike, LossLike, N
 from hkjax.bounds._arguments import as_loss_range
 
 
+@standard_promotion()
 def report(
     model: Network,
     x: ArrayLike,

@@ -12,6 +12,7 @@ from hkjax._chart import Chart, as_chart, as_wave_vectors
 from hkjax._checks import as_constant, as_count, as_positive
 from hkjax._complexity.lipschitz import lipschitz_bound
 from hkjax._errors import NotApplicableError
+from hkjax._promotion import standard_promotion
 from hkjax._roots import safe_norm
 from hkjax._spectral.sampling import cell_centres, on_chart, sample
 from hkjax._types import ActivationLike, Array, ArrayLike, Network
@@ -19,6 +20,7 @@ from hkjax._types import ActivationLike, Array, ArrayLike, Network
 _BOUNDARY_POINTS = 2**12
 
 
+@standard_promotion()
 def transform_bound(
     f: Network,
     domain: Domain,
@@ -60,6 +62,7 @@ def transform_bound(
     return _bound(values, chart.box.width.ravel(), cells, constant, vectors)
 
 
+@standard_promotion()
 def architecture_lipschitz_bound(
     num_layers: int, width: int, dim: int, max_weight: float, *, activation_lipschitz: float = 1.0
 ) -> float:

@@ -14,6 +14,7 @@ from hkjax._complexity.operators import norm_bound, norm_by_squaring
 from hkjax._networks.blocks import UnsupportedArchitectureError
 from hkjax._networks.layers import read_layers
 from hkjax._networks.parameters import named_kernels
+from hkjax._promotion import standard_promotion
 from hkjax._spectral.sampling import on_chart
 from hkjax._spectral.spectrum import spectrum
 from hkjax._types import ActivationLike, ArrayLike, KeyLike, Network, Shape
@@ -57,6 +58,7 @@ class Snapshot(Printable):
         return [f"layer norms: {Statement(Claim.UPPER_BOUND, self.layer_norms)}", repr(self.variation)]
 
 
+@standard_promotion()
 def snapshot(
     network: Network,
     domain: Domain,

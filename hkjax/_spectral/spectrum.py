@@ -61,6 +61,7 @@ class Spectrum(Claimed):
         return f"amplitudes: {self._statement()} on {self.grid_size} cells an axis"
 
 
+@standard_promotion()
 def spectrum(
     f: Network,
     domain: Domain,
@@ -108,11 +109,10 @@ def spectrum(
         vectors = 2 * np.pi * periods * (width > 0) / (width + (width == 0))
     # NumPy keeps the phase accurate on a box far from the origin.
     xp = array_library(vectors, lower)
-    with standard_promotion():
-        # Substituting x = lower + width × u leaves a mean over the unit cube, times this factor.
-        angles = vectors * width
-        phase = (vectors * lower).sum(axis=-1)
-        factor = width.prod() * xp.exp(-1j * phase)
+    # Substituting x = lower + width × u leaves a mean over the unit cube, times this factor.
+    angles = vectors * width
+    phase = (vectors * lower).sum(axis=-1)
+    factor = width.prod() * xp.exp(-1j * phase)
     transform, amplitudes = _transform(values, angles, factor, cells, is_whole_grid=k is None)
     frequencies = vectors[..., 0] if dim == 1 else vectors
     return Spectrum(jnp.asarray(frequencies), transform, amplitudes, cells)

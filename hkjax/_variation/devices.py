@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import Mesh, PartitionSpec
 
-from hkjax._types import Array, PyTree
+from hkjax._types import PyTree
 
 
 def check_mesh(mesh: object) -> None:

@@ -4,16 +4,15 @@ import warnings
 
 import jax
 
-from hkjax._checks import as_non_negative, replicated
 from hkjax import _cost, _sequences
 from hkjax._box import Box, Domain, as_box, check_columns, check_inside
-from hkjax._checks import as_count, as_positive, as_real_array, check_choice
+from hkjax._checks import as_count, as_non_negative, as_positive, as_real_array, check_choice, replicated
 from hkjax._data.columns import column_names
 from hkjax._derivatives.kinks import check_forward_mode, find_kinks
 from hkjax._jaxpr.footprint import footprint
 from hkjax._jaxpr.graph import Graph
 from hkjax._types import Anchor, Array, ArrayLike, KeyLike, Model, Weights
-from hkjax._variation import devices, subsets
+from hkjax._variation import subsets
 from hkjax._variation.integrand import pose, read_weights
 from hkjax._variation.penalty_terms import Settings, estimate
 from hkjax._variation.subsets import Orders

@@ -10,6 +10,7 @@ import numpy as np
 
 from hkjax import _sequences
 from hkjax._derivatives.partials import MAX_NESTED_ORDER, leading, partials
+from hkjax._promotion import standard_promotion
 from hkjax._types import Array
 from hkjax._variation import devices, subsets
 from hkjax._variation.integrand import Problem, magnitude
@@ -84,6 +85,7 @@ class _Draws:
         return subsets.draw(fractions[:, :order], faces.dim), unit, fractions[:, -1:]
 
 
+@standard_promotion()
 def _by_shared_points(draws: _Draws, shares: dict[int, float], index: jax.Array) -> jax.Array:
     """All orders at one point, with the last derivative in reverse mode: about d terms for each order."""
     problem, faces, graph = draws.problem, draws.problem.faces, draws.problem.program.graph

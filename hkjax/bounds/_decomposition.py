@@ -2,11 +2,13 @@
 
 import dataclasses
 
+from hkjax._promotion import standard_promotion
 from hkjax._types import Numeric
 from hkjax.bounds._arguments import Quantity, at_least, is_exact
 from hkjax.bounds._result import Bound
 
 
+@standard_promotion()
 def risk_decomposition(gap: Bound, *, optimization_error: Quantity, model_error: Quantity) -> Bound:
     """true risk − the least possible risk ≤ optimisation error + 2 sup |gap| + model error.
 

@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from hkjax._promotion import standard_promotion
 from hkjax._types import ArrayLike, Numeric
 from hkjax.bounds._arguments import (
     IID,
@@ -18,6 +19,7 @@ from hkjax.bounds._arguments import (
 from hkjax.bounds._result import Bound
 
 
+@standard_promotion()
 def mutual_information(
     n: ArrayLike, information: Quantity, loss_range: LossRange = None, *, sigma: Quantity | None = None
 ) -> Bound:
@@ -46,6 +48,7 @@ def mutual_information(
     return Bound(value, None, width, "mutual information", "|E[gap]|", assumptions, is_exact(information))
 
 
+@standard_promotion()
 def contracted_information(
     n: ArrayLike,
     information: Quantity,

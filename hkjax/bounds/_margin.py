@@ -13,6 +13,7 @@ from hkjax._complexity.operators import activation_constants, spectral_product
 from hkjax._errors import NotApplicableError
 from hkjax._networks.layers import Layer, read_layers
 from hkjax._networks.parameters import is_weights_only, split_parameters
+from hkjax._promotion import standard_promotion
 from hkjax._roots import safe_norm
 from hkjax._types import ActivationLike, ArrayLike, Network, Numeric
 from hkjax.bounds._arguments import IID, as_delta, at_least, count_examples, deviation, log, positive
@@ -24,6 +25,7 @@ _GRID_RATIO = 1.02
 _SMALLEST_NORM = 1e-12
 
 
+@standard_promotion()
 def spectral_margin(
     network: Network,
     x: ArrayLike,

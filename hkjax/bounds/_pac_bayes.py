@@ -9,6 +9,7 @@ from hkjax._checks import array_library, as_count, as_key, as_real_array, is_con
 from hkjax._networks.adapters import is_nnx_module
 from hkjax._networks.evaluation import nnx_copy
 from hkjax._networks.parameters import other_state, split_parameters
+from hkjax._promotion import standard_promotion
 from hkjax._types import Array, ArrayLike, KeyLike, Numeric, PyTree
 from hkjax.bounds._arguments import (
     Checked,
@@ -36,6 +37,7 @@ _GIBBS = "Gibbs risk"
 _BATCH = 16
 
 
+@standard_promotion()
 def mcallester(n: ArrayLike, kl: Quantity, delta: ArrayLike = 0.05, loss_range: LossRange = None) -> Bound:
     """gap ≤ B sqrt((KL + ln(n/δ)) / (2(n − 1))), for the Gibbs risk of every posterior at once.
 
@@ -54,6 +56,7 @@ def mcallester(n: ArrayLike, kl: Quantity, delta: ArrayLike = 0.05, loss_range: 
     return Bound(value, 1 - delta, width, "McAllester", "gap", assumptions + _ASSUMPTIONS, is_exact(kl))
 
 
+@standard_promotion()
 def pac_bayes_kl(
     n: ArrayLike, kl: Quantity, train_risk: Quantity, delta: ArrayLike = 0.05, loss_range: LossRange = None
 ) -> Bound:
@@ -108,6 +111,7 @@ def pac_bayes_kl(
     return Bound(value, 1 - delta, trivial, "PAC-Bayes kl", "gap", assumptions, rigorous, terms)
 
 
+@standard_promotion()
 def gaussian_kl(
     posterior_mean: PyTree, prior_mean: PyTree, posterior_std: PyTree, prior_std: PyTree
 ) -> jax.Array:
@@ -157,6 +161,7 @@ def _state_divergence(posterior: PyTree, prior: PyTree) -> jax.Array:
     return total
 
 
+@standard_promotion()
 def gibbs_risk(
     losses: Losses,
     model: PyTree,

@@ -35,6 +35,7 @@ _FINITE_BATCH = 256
 _FITTED_BATCH = 8
 
 
+@standard_promotion()
 def rademacher(
     n: ArrayLike,
     complexity: Quantity,
@@ -73,6 +74,7 @@ def rademacher(
     return Bound(value, 1 - delta, width, "Rademacher", quantity, assumptions, is_exact(complexity), terms)
 
 
+@standard_promotion()
 def linear_class(
     x: ArrayLike,
     weight_norm: ArrayLike,
@@ -112,6 +114,7 @@ def linear_class(
     return dataclasses.replace(bound, name="linear class", assumptions=assumptions)
 
 
+@standard_promotion()
 def empirical_rademacher(values: ArrayLike, key: KeyLike = None, *, num_samples: int = 1024) -> Estimate:
     """An unbiased estimate of E_σ max_h mean_i σ_i values[h, i], for a finite class.
 
@@ -134,6 +137,7 @@ def empirical_rademacher(values: ArrayLike, key: KeyLike = None, *, num_samples:
     return mean_estimate(_NAME, _best_correlations(centred, keys))
 
 
+@standard_promotion()
 def fitted_rademacher(
     losses: Losses,
     model: PyTree,
@@ -221,10 +225,9 @@ def _lowest_value(
         parameters, state = carry
         value, gradient = jax.value_and_grad(objective)(parameters)
         # A line search, as in L-BFGS, needs the objective too.
-        with standard_promotion():
-            updates, state = optimizer.update(
-                gradient, state, parameters, value=value, grad=gradient, value_fn=objective
-            )
+        updates, state = optimizer.update(
+            gradient, state, parameters, value=value, grad=gradient, value_fn=objective
+        )
         parameters = project(optax.apply_updates(parameters, updates))
         return (parameters, state), value
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from hkjax._promotion import standard_promotion
 from hkjax._types import ArrayLike
 from hkjax.bounds._arguments import IID, LossRange, as_loss_range, at_least, bounded_loss, checked, positive
 from hkjax.bounds._result import Bound
@@ -10,6 +11,7 @@ _PLAIN_SGD = "plain SGD on examples drawn uniformly, with no momentum or Adam"
 _REGULAR = "that Lipschitz and smooth in the parameters"
 
 
+@standard_promotion()
 def sgd_stability(
     n: ArrayLike,
     step_sizes: ArrayLike,
@@ -48,6 +50,7 @@ def sgd_stability(
     return Bound(value, None, width, "convex SGD", "|E[gap]|", assumptions)
 
 
+@standard_promotion()
 def nonconvex_sgd_stability(
     n: ArrayLike,
     num_steps: ArrayLike,

@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from hkjax._checks import as_count, as_key
 from hkjax._claims import Printable
+from hkjax._promotion import standard_promotion
 from hkjax._types import ArrayLike, KeyLike, Numeric, PyTree
 from hkjax.bounds._arguments import (
     Losses,
@@ -29,6 +30,7 @@ from hkjax.bounds._result import Bound, Estimate, mean_estimate
 _ALGORITHM = "a deterministic algorithm that ignores the examples' order and is that stable"
 
 
+@standard_promotion()
 def hypothesis_stability(
     n: ArrayLike, stability: Quantity, delta: ArrayLike = 0.05, loss_range: LossRange = None
 ) -> Bound:
@@ -46,6 +48,7 @@ def hypothesis_stability(
     return dataclasses.replace(bound, quantity="leave-one-out gap")
 
 
+@standard_promotion()
 def pointwise_stability(
     n: ArrayLike,
     hypothesis: Quantity,
@@ -67,6 +70,7 @@ def pointwise_stability(
     return _by_chebyshev(n, beta, delta, loss_range, "pointwise stability", is_exact(hypothesis, pointwise))
 
 
+@standard_promotion()
 def uniform_stability(
     n: ArrayLike, stability: Quantity, delta: ArrayLike = 0.05, loss_range: LossRange = None
 ) -> Bound:
@@ -124,6 +128,7 @@ class Stability(Printable):
         return [f"{name}: {estimate._statement()}" for name, estimate in vars(self).items()]
 
 
+@standard_promotion()
 def leave_one_out_stability(
     train: Callable[[PyTree], PyTree],
     losses: Losses,

@@ -2,6 +2,7 @@
 
 import math
 
+from hkjax._promotion import standard_promotion
 from hkjax._types import ArrayLike, Numeric
 from hkjax.bounds._arguments import IID, LossRange, as_delta, at_least, bounded_loss, checked, deviation, log
 from hkjax.bounds._result import Bound
@@ -9,6 +10,7 @@ from hkjax.bounds._result import Bound
 FIXED_CLASS = "a class fixed before the sample"
 
 
+@standard_promotion()
 def hoeffding(n: ArrayLike, delta: ArrayLike = 0.05, loss_range: LossRange = None) -> Bound:
     """|gap| ≤ B sqrt(ln(2/δ) / (2n)), for a model fixed before the sample: a test set, say.
 
@@ -25,6 +27,7 @@ def hoeffding(n: ArrayLike, delta: ArrayLike = 0.05, loss_range: LossRange = Non
     return Bound(value, 1 - delta, width, "Hoeffding", "|gap|", assumptions)
 
 
+@standard_promotion()
 def finite_class(
     n: ArrayLike, class_size: ArrayLike, delta: ArrayLike = 0.05, loss_range: LossRange = None
 ) -> Bound:
@@ -49,6 +52,7 @@ def finite_class(
     return Bound(value, 1 - delta, width, "finite class", "sup |gap|", (*assumptions, FIXED_CLASS))
 
 
+@standard_promotion()
 def vc(n: ArrayLike, dimension: ArrayLike, delta: ArrayLike = 0.05, *, two_sided: bool = False) -> Bound:
     """sup gap ≤ sqrt(2D ln(en/D) / n) + sqrt(ln(1/δ) / (2n)), for the 0-1 loss and VC dimension D ≤ n.
 

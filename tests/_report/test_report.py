@@ -268,7 +268,9 @@ def test_terms_on_random_faces_are_estimates_with_errors():
 
 def test_a_loss_that_counts_errors_and_complex_weights_are_no_faults():
     rngs, options = nnx.Rngs(0), {"orders": 1, "num_samples": 16, "forms": (), "progress": False}
-    counted = report(nnx.Linear(2, 2, rngs=rngs), X, X[:, 0] > 0.5, loss=lambda p, y: p.argmax() != y.argmax(), **options)
+    counted = report(
+        nnx.Linear(2, 2, rngs=rngs), X, X[:, 0] > 0.5, loss=lambda p, y: p.argmax() != y.argmax(), **options
+    )
     assert 0 < counted.to_dict()["fit"]["training custom loss"]["value"] < 1
     model = nnx.Sequential(nnx.Linear(2, 1, param_dtype=jnp.complex64, rngs=rngs), jnp.real)
     assert "complex" in report(model, X, X[:, 0], **options).to_dict()["not_applicable"]["Frobenius norm"]

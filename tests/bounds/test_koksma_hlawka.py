@@ -301,5 +301,13 @@ def test_a_plain_function_without_a_lipschitz_constant_is_called_one(name):
 
 def test_a_prediction_of_several_arrays_for_a_loss_of_the_callers():
     points, labels = np.array([[0.2], [0.7]]), np.array([0.1, 0.9])
-    apart = hkjax.koksma_hlawka(lambda x: (x[0], 1.0), points, 2, labels=labels, loss=lambda p, y: p[1] * p[0] * y)
+    apart = hkjax.koksma_hlawka(
+        lambda x: (x[0], 1.0), points, 2, labels=labels, loss=lambda p, y: p[1] * p[0] * y
+    )
     assert apart.variation == pytest.approx(3, rel=1e-3)
+
+
+def test_a_join_that_is_smooth_enough_has_a_variation():
+    # The function rises throughout, so its variation is the difference of its ends.
+    found = hkjax.koksma_hlawka(lambda x: jax.nn.elu(2 * x[0] - 1), np.array([[0.2], [0.7]]), 1, form="plain")
+    assert found.variation == pytest.approx(2 - np.exp(-1), rel=1e-3)
