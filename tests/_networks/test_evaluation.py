@@ -188,7 +188,7 @@ def train_states():
 
 
 @pytest.mark.parametrize(
-    ("state", "model"), train_states(), ids=["Linen", "function", "NNX", "NNX in Linen's"]
+    ("state", "model"), list(train_states()), ids=["Linen", "function", "NNX", "NNX in Linen's"]
 )
 def test_a_train_state_stands_for_its_model(state, model):
     for measure in (
