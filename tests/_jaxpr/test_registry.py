@@ -68,7 +68,15 @@ def having(condition):
 def along_a_line(name, count=20_001):
     """The example's values on a line through [-3, 3]⁴, and the step along the first coordinate."""
     t = np.linspace(-3, 3, count)
-    return np.asarray(jax.vmap(CALLS[name])(t[:, None] * np.array([1, -0.7, 0.4, 0.9]))), t[1] - t[0]
+    return np.asarray(lax.map(CALLS[name], t[:, None] * np.array([1, -0.7, 0.4, 0.9]))), t[1] - t[0]
+
+
+def step_of(name):
+    """The example's step of that name, and random operands for it."""
+    graph = trace(CALLS[name], jnp.ones(4), origin="x").graph
+    step = next(step for step in reversed(graph.main.steps) if step.name == name)
+    slots = [graph.slots[slot] for slot in step.inputs]
+    return step, [RNG.normal(size=slot.shape) if slot.is_float else np.zeros(*slot) for slot in slots]
 
 
 @having(lambda record: True)
@@ -102,6 +110,40 @@ def test_autodiff_is_right_to_the_order_that_the_record_claims(name):
         assert np.abs(np.diff(fine, axis=0)).max() < 0.2 * np.abs(np.diff(coarse, axis=0)).max()
 
 
+@having(lambda record: record.smoothness == SMOOTH)
+def test_a_smooth_function_has_no_kink(name):
+    def largest_change_of_slope(count):
+        values, step = along_a_line(name, count)
+        with np.errstate(invalid="ignore"):
+            slopes = np.diff(values, axis=0) / step
+            slopes[np.abs(slopes) > 5] = np.nan  # beside a pole
+            return np.nanmax(np.abs(slopes[2:] - slopes[:-2]), initial=0)
+
+    assert largest_change_of_slope(40_001) < 0.3 * largest_change_of_slope(4001) + 1e-9
+
+
+@having(lambda record: record.is_piecewise_linear)
+def test_a_piecewise_linear_step_has_no_curvature(name):
+    step, operands = step_of(name)
+    first = next(i for i, x in enumerate(operands) if x.ndim)
+
+    def f(x):
+        return step.bind(*operands[:first], x, *operands[first + 1 :])[0]
+
+    assert not jax.jacfwd(jax.jacfwd(f))(operands[first]).any()
+
+
+@having(lambda record: record.tower is not None)
+def test_a_tower_lists_the_derivatives(name):
+    x, f, derivatives = jnp.asarray(0.6), CALLS[name], []
+    for _ in range(4):
+        derivatives.append(f(x))
+        f = jax.grad(f)
+    scaled, scale = known(name).tower(x, 4)
+    powers = 1.0 if scale is None else float(scale) ** np.arange(4)
+    np.testing.assert_allclose(np.asarray(scaled) / powers, derivatives, rtol=1e-10)
+
+
 @having(lambda record: record.copies_elements or record.form is Form.JOIN)
 def test_a_move_only_copies_elements(name):
     x = RNG.normal(size=4)
@@ -110,12 +152,9 @@ def test_a_move_only_copies_elements(name):
 
 @pytest.mark.parametrize("name", [name for name in CALLS if known(name).is_linear or known(name).products])
 def test_a_linear_or_bilinear_step_is_linear_in_each_moving_operand(name):
-    graph = trace(CALLS[name], jnp.ones(4), origin="x").graph
-    step = next(step for step in reversed(graph.main.steps) if step.name == name)
-    slots = [graph.slots[slot] for slot in step.inputs]
-    base = [RNG.normal(size=slot.shape) if slot.is_float else np.zeros(*slot) for slot in slots]
+    step, base = step_of(name)
     # A bilinear map is linear in its first operand, and a linear one in all its floating operands.
-    moving = [0] if known(name).products else [i for i, slot in enumerate(slots) if slot.is_float]
+    moving = [0] if known(name).products else [i for i, x in enumerate(base) if x.dtype == float]
     other = [RNG.normal(size=x.shape) if i in moving else x for i, x in enumerate(base)]
     mixed = [2 * x - 3 * y if i in moving else x for i, (x, y) in enumerate(zip(base, other, strict=True))]
     a, b, c = (step.bind(*operands)[0] for operands in (base, other, mixed))

@@ -81,6 +81,7 @@ def test_broadcasting_and_transformations(bound, arguments, quantity, truth):
     assert result.value[0] == pytest.approx(truth, rel=1e-5)
     assert slope[0] == pytest.approx((values[2] - values[0]) / 0.02, rel=1e-3)
     assert np.isnan(result.value[1])
+    assert jax.jit(of_n)(np.float32(N)).value == pytest.approx(truth, rel=1e-5)
 
 
 @each_bound
