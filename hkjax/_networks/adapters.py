@@ -142,7 +142,10 @@ def _needs_rngs(module: nnx.Module) -> bool:
         return inspect.signature(each.__call__).parameters.get("rngs") if callable(each) else None
 
     taken = filter(None, map(parameter, evaluation.nnx_modules(module)))
-    return parameter(module) is not None and any(each.default is each.empty for each in taken)
+    # Newer versions of `nnx.Sequential` take them among any other keywords.
+    passes_keywords = callable(module) and inspect.getfullargspec(module.__call__).varkw is not None
+    accepts = passes_keywords or parameter(module) is not None
+    return accepts and any(each.default is each.empty for each in taken)
 
 
 def _linen_function(module: linen.Module, variables: object, call_kwargs: dict[str, object]) -> Function:
