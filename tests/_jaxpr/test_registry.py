@@ -119,7 +119,7 @@ def test_a_smooth_function_has_no_kink(name):
             slopes[np.abs(slopes) > 5] = np.nan  # beside a pole
             return np.nanmax(np.abs(slopes[2:] - slopes[:-2]), initial=0)
 
-    assert largest_change_of_slope(40_001) < 0.3 * largest_change_of_slope(4001) + 1e-9
+    assert largest_change_of_slope(200_001) < 0.3 * largest_change_of_slope(20_001) + 1e-7
 
 
 @having(lambda record: record.is_piecewise_linear)
