@@ -85,8 +85,8 @@ SMOOTH_FUNCTIONS = {
 }
 
 
-# Their custom rules only save work.
-_SAFE_TO_INLINE = ("_softmax", "_logsumexp_impl")
+# Their custom rules only save work or digits.
+_SAFE_TO_INLINE = ("_softmax", "_logsumexp_impl", "_soft_sign_and_scale")
 # These count as primitives, with records of their own.
 _AS_PRIMITIVES: dict[str, Function] = {"logaddexp": jnp.logaddexp, "relu": jax.nn.relu}
 
