@@ -3,7 +3,7 @@
 import datetime
 import math
 import operator
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from types import ModuleType
 from typing import SupportsFloat, SupportsIndex, cast
 
@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._types import Array, ArrayLike, KeyLike
+from hkjax._types import Array, ArrayLike, Flag, KeyLike
 
 _KINDS = {"U": "text", "S": "text", "M": "dates", "m": "durations"}
 
@@ -30,6 +30,20 @@ def check_concrete(name: str, *values: object) -> None:
     """Refuse traced values where the numbers themselves are needed."""
     if not is_concrete(values):
         raise TypeError(f"{name} is traced, but its values are needed. Call this outside jit, grad and vmap.")
+
+
+def require(value: Array, is_valid: Flag, refusal: Callable[[], str]) -> Array:
+    """The value, if `is_valid` holds throughout. Traced code cannot raise, so there it is NaN where not.
+
+    `refusal` gives the error's message. The caller must let the NaN reach its result: a comparison, a
+    clip or a look-up would lose it, so after those require the result instead of the argument.
+    """
+    if not is_concrete(is_valid):
+        # A factor, unlike a selection, carries the NaN into gradients too.
+        return value * jnp.where(is_valid, 1.0, jnp.nan)
+    if not np.all(is_valid):
+        raise ValueError(refusal())
+    return value
 
 
 def as_key(key: KeyLike) -> jax.Array:

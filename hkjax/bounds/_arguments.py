@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import as_real_array, is_concrete
+from hkjax._checks import as_real_array, is_concrete, require
 from hkjax._types import Array, ArrayLike, Numeric, PyTree
 from hkjax.bounds._result import Estimate
 
@@ -32,13 +32,12 @@ def checked(name: str, value: Quantity, is_valid: Callable[[Array], Array], requ
     array = as_real_array(name, value.value if isinstance(value, Estimate) else value)
     array = array.astype(np.float64) if is_concrete(array) else array
     valid = is_valid(array)
-    if not is_concrete(valid):
-        # A factor, unlike a selection, carries the NaN into gradients too.
-        return array * jnp.where(valid, 1.0, jnp.nan)
-    if not np.all(valid):
+
+    def refusal() -> str:
         first_invalid = np.broadcast_to(array, valid.shape)[~valid][0]
-        raise ValueError(f"{name} must be {requirement}, got {first_invalid:g}.")
-    return array[()]  # a scalar, if the array has no axes
+        return f"{name} must be {requirement}, got {first_invalid:g}."
+
+    return require(array, valid, refusal)[()]  # a scalar, if the array has no axes
 
 
 def at_least(name: str, value: Quantity, minimum: float = 0) -> Checked:
