@@ -5,8 +5,10 @@
 - an NNX module, a bound Linen module (`module.bind(variables)`), an Equinox module, a TrainState, or a
   function of one example. Its layers, their order and its activations are read from its computation. A
   function or a convolutional net also needs `input_shape`, the shape of one example.
-- Linen variables, or a list of `(kernel, bias)` pairs with kernels shaped (in, out). These are taken
-  as a plain MLP with `activation` (a function or a name in `jax.nn`; ReLU by default) between layers.
+- a list of `(kernel, bias)` pairs with kernels shaped (in, out): a plain MLP with `activation` (a function
+  or a name in `jax.nn`; ReLU by default) between layers.
+- Linen variables, as far as they settle the answer. They do not say what the net computes, so a call that
+  takes `activation` needs it, and the layers' sizes must fit in one order only.
 
 A formula for a chain of layers refuses any other architecture with a `hkjax.NotApplicableError`.
 """

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from hkjax._checks import as_count, as_key, as_positive, as_real_array, check_choice
 from hkjax._complexity.operators import exact_norm, norm_bound, power_norm, spectral_product, unit_norm_sum
 from hkjax._errors import UnsuitableFunctionError
-from hkjax._networks.layers import Layer, read_layers
-from hkjax._networks.parameters import is_weights_only, named_kernels
+from hkjax._networks.layers import Layer, read_linear_maps
+from hkjax._networks.parameters import check_no_skip, is_weights_only, named_kernels
 from hkjax._promotion import standard_promotion
 from hkjax._types import Array, KeyLike, Network
 
@@ -41,7 +41,7 @@ def spectral_norms(
     check_choice("method", method, ("exact", "upper_bound", "power"))
     num_steps = as_count("num_steps", num_steps)
     key = as_key(key)
-    layers = read_layers(network, input_shape=input_shape)
+    layers = read_linear_maps(network, input_shape)
     if method == "power":
         keys = jax.random.split(key, len(layers))
         return jnp.stack([power_norm(layer, k, num_steps) for layer, k in zip(layers, keys, strict=True)])
@@ -69,7 +69,8 @@ def spectral_complexity(
         >>> round(float(complexity.spectral_complexity([(np.eye(10), None)] * 8)), 2)
         226.27
     """
-    layers = read_layers(network, input_shape=input_shape)
+    check_no_skip(network)
+    layers = read_linear_maps(network, input_shape)
     references = read_references(reference, layers, input_shape)
     unit_sums = [unit_norm_sum(layer, other) for layer, other in zip(layers, references, strict=True)]
     norms = [norm_bound(layer) for layer in layers]
@@ -130,7 +131,8 @@ def path_norm(network: Network, *, input_shape: int | Sequence[int] | None = Non
         >>> float(complexity.path_norm([([[3, 0], [0, 1]], None), ([[1], [2]], None)]))
         13.0
     """
-    layers = read_layers(network, input_shape=input_shape)
+    check_no_skip(network)
+    layers = read_linear_maps(network, input_shape)
     # For each unit, the sum over the paths that reach it.
     paths: Array = jnp.ones(layers[0].sizes[0])
     for layer in layers:
@@ -143,14 +145,15 @@ def ranks(
 ) -> jax.Array:
     """Each layer's numerical rank: the number of singular values above `rtol` times the largest.
 
-    `rtol` defaults to the layer's longer side times the machine epsilon, as in NumPy.
+    `rtol` defaults to the layer's longer side times the machine epsilon, as in NumPy. A rank cannot
+    be NaN, so a layer with a NaN or infinite weight has −1.
 
     Examples:
         >>> from hkjax import complexity
         >>> complexity.ranks([([[1, 2], [2, 4]], None), ([[1, 0, 0], [0, 1, 0]], None)]).tolist()
         [1, 2]
     """
-    return jnp.stack([_rank(layer, rtol) for layer in read_layers(network, input_shape=input_shape)])
+    return jnp.stack([_rank(layer, rtol) for layer in read_linear_maps(network, input_shape)])
 
 
 def kernel_dimensions(
@@ -163,8 +166,9 @@ def kernel_dimensions(
         >>> complexity.kernel_dimensions([([[1, 2], [2, 4]], None), ([[1, 0, 0], [0, 1, 0]], None)]).tolist()
         [1, 0]
     """
-    layers = read_layers(network, input_shape=input_shape)
-    return jnp.stack([layer.sizes[0] - _rank(layer, rtol) for layer in layers])
+    layers = read_linear_maps(network, input_shape)
+    found = [(layer.sizes[0], _rank(layer, rtol)) for layer in layers]
+    return jnp.stack([jnp.where(rank < 0, rank, inputs - rank) for inputs, rank in found])
 
 
 def read_references(
@@ -174,7 +178,7 @@ def read_references(
     if reference is None:
         return [None] * len(layers)
     shape = None if is_weights_only(reference) else input_shape
-    references = read_layers(reference, input_shape=shape, name="reference")
+    references = read_linear_maps(reference, shape, "reference")
     sizes = [layer.sizes for layer in layers]
     reference_sizes = [layer.sizes for layer in references]
     if sizes != reference_sizes:
@@ -185,12 +189,13 @@ def read_references(
 
 
 def _rank(layer: Layer, rtol: float | None) -> jax.Array:
-    values = jnp.linalg.svd(jax.lax.stop_gradient(jnp.asarray(layer.kernel)), compute_uv=False)
+    kernel = jax.lax.stop_gradient(jnp.asarray(layer.kernel))
+    values = jnp.linalg.svd(kernel, compute_uv=False)
     if rtol is None:
         tolerance = max(layer.sizes) * float(jnp.finfo(values.dtype).eps)
     else:
         tolerance = as_positive("rtol", rtol)
-    return jnp.sum(values > tolerance * values[0])
+    return jnp.where(jnp.isfinite(kernel).all(), jnp.sum(values > tolerance * values[0]), -1)
 
 
 def _kernels(network: Network, input_shape: int | Sequence[int] | None, name: str) -> dict[str, Array]:
@@ -203,7 +208,7 @@ def _kernels(network: Network, input_shape: int | Sequence[int] | None, name: st
 
 
 def _in_order(network: Network, input_shape: int | Sequence[int] | None, name: str) -> dict[str, Array]:
-    layers = read_layers(network, input_shape=input_shape, name=name)
+    layers = read_linear_maps(network, input_shape, name)
     kernels = [layer.weights for layer in layers if layer.weights is not None]
     return {f"[{index}]": kernel for index, kernel in enumerate(kernels)}
 

@@ -102,9 +102,8 @@ class Block:
 
     @property
     def is_fixed(self) -> bool:
-        """Whether the block holds no array of real numbers, which training could have changed."""
-        constants = [x for node in self.nodes for x in node.operands if isinstance(x, Constant)]
-        return all(constant.is_in_code or not constant.slot.is_float for constant in constants)
+        """Whether the block holds no array, which training could have changed. Indices and masks count."""
+        return all(x.is_in_code for node in self.nodes for x in node.operands if isinstance(x, Constant))
 
     def __call__(self, flat: Array) -> jax.Array:
         """Run the block on a flattened value."""
@@ -129,7 +128,8 @@ class _Expressions(Domain[Value]):
         self.nodes: list[Node] = []
 
     def constant(self, slot: int, array: Array | None) -> Value:
-        return _constant(self.plain.constants[slot], self.graph.slots[slot], slot in self.graph.literals)
+        is_number_in_code = slot in self.graph.literals and self.graph.slots[slot].size == 1
+        return _constant(self.plain.constants[slot], self.graph.slots[slot], is_number_in_code)
 
     def apply(self, step: Step, operands: list[Value]) -> list[Value]:
         # Layers are read from what a function computes, so what it tells autodiff plays no part.

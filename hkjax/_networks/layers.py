@@ -24,7 +24,7 @@ from hkjax._networks.activations import IDENTITY, Activation, compose
 from hkjax._networks.adapters import as_function, is_linen_module
 from hkjax._networks.affine_maps import Affine, dense_step, read_steps
 from hkjax._networks.blocks import UnsupportedArchitectureError, trace_blocks
-from hkjax._networks.parameters import is_weights_only, named_kernels, read_pairs
+from hkjax._networks.parameters import check_declared, is_weights_only, named_kernels, read_pairs
 from hkjax._networks.train_states import is_train_state
 from hkjax._types import ActivationLike, Array, Function, Network
 
@@ -124,7 +124,7 @@ def read_layers(
             from its computation; or Linen variables or a list of (kernel, bias) pairs, which are
             taken as a plain MLP with no activation after the last layer (see `is_weights_only`).
         input_shape: the shape of one example. Needed for functions and convolutions.
-        activation: for variables and lists only, a function or a name in `jax.nn`; ReLU by default.
+        activation: a function or a name in `jax.nn`. Variables need it, and a list has ReLU by default.
         name: the argument's name in error messages.
         x64: with `input_shape`, hold the constants in float64. The network is still traced in the caller's
             mode, since in another it may be another function: `jax.random` draws other numbers.
@@ -146,6 +146,14 @@ def read_layers(
         ) from error
     with jax.enable_x64(x64 or jax.enable_x64.value):
         return _assemble(read_steps(blocks), math.prod(shape), name)
+
+
+def read_linear_maps(
+    network: Network, input_shape: int | Sequence[int] | None, name: str = "network"
+) -> list[Layer]:
+    """The layers, for a measure that no activation enters. Variables then need to declare none."""
+    any_activation = "relu" if is_weights_only(network) else None
+    return read_layers(network, input_shape=input_shape, activation=any_activation, name=name)
 
 
 def network_function(network: Network, activation: ActivationLike = None, name: str = "network") -> Function:
@@ -197,6 +205,7 @@ def _assumed_layers(
     network: Network, shape: tuple[int, ...] | None, activation: ActivationLike, name: str
 ) -> list[Layer]:
     pairs = read_pairs(network, name)
+    check_declared(network, activation, name)
     if shape is not None and math.prod(shape) != len(pairs[0][0]):
         raise ValueError(f"{name} takes {len(pairs[0][0])} inputs, not examples of shape {shape}.")
     # An activation may depend on the width. One unit would hide a softmax; two show it.

@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import re
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import cast
 
@@ -14,7 +13,7 @@ from hkjax._checks import as_real_array
 from hkjax._networks import train_states
 from hkjax._networks.adapters import is_linen_module, is_nnx_module
 from hkjax._networks.blocks import UnsupportedArchitectureError
-from hkjax._types import Array, ArrayLike, PyTree, Shape
+from hkjax._types import ActivationLike, Array, ArrayLike, PyTree, Shape
 
 Pair = tuple[Array, Array | None]
 _MOST_LAYERS_TO_ORDER = 16
@@ -22,8 +21,30 @@ _PASS_THE_MODULE = "Pass module.bind(variables), so that the layers are read fro
 
 
 def is_weights_only(network: object) -> bool:
-    """Whether the network is a list or Linen variables, whose architecture has to be assumed."""
+    """Whether the network is a list or Linen variables, which hold no computation."""
     return isinstance(network, Mapping | list | tuple)
+
+
+def check_declared(network: object, activation: ActivationLike, name: str) -> None:
+    """Refuse variables as a function. A list of pairs is an MLP by definition; they may be any net's."""
+    if isinstance(network, Mapping) and activation is None:
+        raise UnsupportedArchitectureError(
+            f"{name} is variables, which do not say what the net computes. {_PASS_THE_MODULE} If it is a "
+            "plain MLP, with nothing after its last layer, you can pass activation instead."
+        )
+
+
+def check_no_skip(network: object, name: str = "network") -> None:
+    """Refuse variables as a chain if a skip connection, which has no weights, would fit among them."""
+    if not isinstance(network, Mapping):
+        return
+    kernels = [kernel for kernel, _ in read_pairs(network, name)]
+    widths = [len(kernels[0]), *(kernel.shape[1] for kernel in kernels)]
+    if len(set(widths)) < len(widths):
+        raise UnsupportedArchitectureError(
+            f"{name} is variables, which do not show whether a skip connection joins its layers of equal "
+            f"width. {_PASS_THE_MODULE}"
+        )
 
 
 def read_pairs(network: PyTree, name: str = "network") -> list[Pair]:
@@ -154,47 +175,41 @@ def _linen_pairs(variables: Mapping[str, PyTree], name: str) -> list[Pair]:
     pairs = dict(_dense_entries(variables.get("params", variables), name))
     if not pairs:
         raise ValueError(f"{name} has no layers. Pass what module.init returns.")
-    numbered = sorted(pairs, key=lambda path: [int(part) for part in re.findall(r"\d+", path)])
-    is_one_series = len({re.sub(r"\d+", "#", path) for path in pairs}) == 1
-    sizes = {path: kernel.shape for path, (kernel, _) in pairs.items()}
-    if not (is_one_series and all(sizes[a][1] == sizes[b][0] for a, b in itertools.pairwise(numbered))):
-        return [pairs[path] for path in _only_chain(sizes, name)]
-    # Linen numbers layers as they are made, so in Dense(1)(relu(Dense(16)(x))) the last one is Dense_0.
-    if re.search(r"'[A-Z]\w*_\d+'", numbered[0]) and _find_only_chain(sizes) is None:
-        warnings.warn(
-            f"{name}: the layers' shapes fit in several orders, so they are taken in the order of their "
-            f"numbers, which is wrong if their calls are nested. {_PASS_THE_MODULE}",
-            stacklevel=2,
+    if state := other_state(variables):
+        raise UnsupportedArchitectureError(
+            f"{name}{next(iter(state))} is not part of a Dense layer. {_PASS_THE_MODULE}"
         )
-    return [pairs[path] for path in numbered]
+    # Names say nothing: Linen numbers layers as it makes them, so in Dense(1)(Dense(9)(x)) Dense_0 is last.
+    sizes = {path: kernel.shape for path, (kernel, _) in pairs.items()}
+    return [pairs[path] for path in _only_chain(sizes, name)]
 
 
 def _dense_entries(tree: PyTree, path: str) -> Iterator[tuple[str, Pair]]:
     if not isinstance(tree, Mapping):
         raise UnsupportedArchitectureError(f"{path} is not part of a Dense layer. {_PASS_THE_MODULE}")
     if "kernel" in tree and set(tree) <= {"kernel", "bias"}:
-        # Partitioning metadata boxes an array.
-        parts: dict[str, PyTree] = {name: getattr(part, "value", part) for name, part in tree.items()}
-        yield path, _checked_pair(path, parts["kernel"], parts.get("bias"))
+        yield path, _checked_pair(path, _unboxed(tree["kernel"]), _unboxed(tree.get("bias")))
     else:
         for key, subtree in tree.items():
             yield from _dense_entries(subtree, f"{path}[{key!r}]")
 
 
+def _unboxed(part: PyTree) -> PyTree:
+    """The array inside partitioning metadata or an NNX variable."""
+    return part if isinstance(part, list | tuple | None) else jax.tree.leaves(part)[0]
+
+
 def _only_chain(sizes: dict[str, Shape], name: str) -> list[str]:
-    """The one order in which the layers' sizes fit together, where their names give none."""
-    if (chain := _find_only_chain(sizes)) is None:
-        raise UnsupportedArchitectureError(
-            f"{name}: neither the names nor the sizes of the layers give one order. {_PASS_THE_MODULE}"
-        )
-    return chain
-
-
-def _find_only_chain(sizes: dict[str, Shape]) -> list[str] | None:
+    """The one order in which the layers' sizes fit together."""
     # Two layers of one shape could be swapped; ruling that out first also keeps the search small.
     is_searchable = len(set(sizes.values())) == len(sizes) <= _MOST_LAYERS_TO_ORDER
     chains = list(itertools.islice(_chains([], sizes), 2)) if is_searchable else []
-    return chains[0] if len(chains) == 1 else None
+    if len(chains) != 1:
+        raise UnsupportedArchitectureError(
+            f"{name} is variables, which do not say in what order the layers run, and their sizes do not "
+            f"settle it. {_PASS_THE_MODULE}"
+        )
+    return chains[0]
 
 
 def _chains(start: list[str], sizes: dict[str, Shape]) -> Iterator[list[str]]:

@@ -206,7 +206,7 @@ def linear_regions(
         domain: a Box with one or two coordinates, or 1 or 2 for the unit interval or square.
         origin, directions: for a net with more inputs, take it on the line or plane
             `origin + t @ directions`, with t in `domain`.
-        activation: for a list or Linen variables, such as `jax.nn.leaky_relu`; ReLU by default.
+        activation: such as `jax.nn.leaky_relu`. Linen variables need it, and a list has ReLU by default.
         max_regions: stop with a ValueError as soon as there are more regions than this.
 
     Examples:

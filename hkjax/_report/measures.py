@@ -10,6 +10,7 @@ from hkjax import complexity
 from hkjax._errors import NotApplicableError
 from hkjax._jaxpr.tracing import in_one_program
 from hkjax._networks.layers import read_layers
+from hkjax._networks.parameters import is_weights_only, read_pairs
 from hkjax._report.arguments import Setting
 from hkjax._report.lines import Finding, Line, Omission, attempt, cause
 from hkjax._types import ArrayLike
@@ -46,6 +47,8 @@ def complexity_findings(setting: Setting) -> Iterator[Finding]:
 def _of_layers(setting: Setting) -> Iterator[Finding]:
     """The measures that need a chain of layers."""
     network, activation = setting.model.network, setting.model.activation
+    if is_weights_only(network):
+        network = read_pairs(network)  # which `activation` has declared a plain MLP
     shape = setting.box.shape
     computations: dict[str, Callable[[], jax.Array]] = {
         "spectral norms": lambda: complexity.spectral_norms(network, method="upper_bound", input_shape=shape),

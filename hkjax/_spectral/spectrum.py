@@ -86,7 +86,7 @@ def spectrum(
             gives NaN if it is traced.
         grid_size: cells an axis; by default, 16 or more in each period of the highest k, if affordable.
         origin, directions: take f on the line or plane `origin + t @ directions`, with t in `domain`.
-        activation: for a list of `(kernel, bias)` pairs or Linen variables; ReLU by default.
+        activation: Linen variables need it, and a list of `(kernel, bias)` pairs has ReLU by default.
 
     Examples:
         >>> import jax.numpy as jnp

@@ -33,13 +33,7 @@ def as_nnx(pairs, activation=jax.nn.relu):
     return nnx.Sequential(*steps[:-1])
 
 
-def as_variables(pairs):
-    return {
-        "params": {f"Dense_{i}": {"kernel": kernel, "bias": bias} for i, (kernel, bias) in enumerate(pairs)}
-    }
-
-
-@pytest.mark.parametrize("form", [list, as_nnx, as_variables])
+@pytest.mark.parametrize("form", [list, as_nnx])
 @pytest.mark.parametrize("seed", range(3))
 def test_measures_equal_their_definitions(form, seed):
     pairs, initial = random_pairs(seed), random_pairs(seed + 10)

@@ -44,26 +44,23 @@ def test_order_comes_from_the_computation():
         np.testing.assert_array_equal(layer.bias, linear.bias[...])
 
 
-def test_dense_10_follows_dense_9():
-    variables = jax.tree.map(
-        lambda leaf: leaf, Deep().init(jax.random.key(0), jnp.ones(4))
-    )  # Sorts the keys.
-    with pytest.warns(UserWarning, match="fit in several orders"):
-        readings = [read_layers(variables), read_layers(variables["params"])]
-    for layers in (*readings, read_layers(Deep().bind(variables))):
-        for index, layer in enumerate(layers):
-            np.testing.assert_array_equal(layer.kernel, variables["params"][f"Dense_{index}"]["kernel"])
+def test_a_bound_module_gives_the_order_that_its_variables_do_not():
+    variables = Deep().init(jax.random.key(0), jnp.ones(4))
+    for index, layer in enumerate(read_layers(Deep().bind(variables))):
+        np.testing.assert_array_equal(layer.kernel, variables["params"][f"Dense_{index}"]["kernel"])
+    with pytest.raises(ValueError, match=r"in what order.*module\.bind"):
+        read_layers(variables, activation="relu")
 
 
-def test_unnumbered_variables_are_ordered_by_size_or_refused():
+def test_variables_are_ordered_by_size_or_refused():
     def variables(**shapes):
         return {name: {"kernel": np.ones(shape)} for name, shape in shapes.items()}
 
-    layers = read_layers(variables(head=(5, 1), middle=(5, 5), stem=(3, 5)))
+    layers = read_layers(variables(head=(5, 1), middle=(5, 5), stem=(3, 5)), activation="relu")
     assert [layer.sizes for layer in layers] == [(3, 5), (5, 5), (5, 1)]
     for ambiguous in (variables(a=(4, 4), b=(4, 4)), variables(decoder=(2, 4), encoder=(4, 2))):
         with pytest.raises(ValueError, match=r"module\.bind"):
-            read_layers(ambiguous)
+            read_layers(ambiguous, activation="relu")
 
 
 @pytest.mark.parametrize(
@@ -202,11 +199,11 @@ def test_nested_linen_calls_number_their_layers_backwards():
             return linen.Dense(1)(linen.relu(linen.Dense(16)(x)))
 
     variables = Nested().init(jax.random.key(0), jnp.ones(1))
-    with pytest.warns(UserWarning, match=r"several orders.*module\.bind"):
-        read_layers(variables)
+    with pytest.raises(ValueError, match=r"in what order.*module\.bind"):
+        read_layers(variables, activation="relu")
     assert [layer.sizes for layer in read_layers(Nested().bind(variables))] == [(1, 16), (16, 1)]
     # With another input width the shapes settle it.
-    assert read_layers(Nested().init(jax.random.key(0), jnp.ones(2)))[0].sizes == (2, 16)
+    assert read_layers(Nested().init(jax.random.key(0), jnp.ones(2)), activation="relu")[0].sizes == (2, 16)
 
 
 def test_a_broadcast_that_transposes():
