@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from hkjax._checks import check_choice, is_concrete
+from hkjax._checks import check_choice, is_concrete, require
 from hkjax._types import Array, Numeric
 
 CLASS_LOSSES = ("cross_entropy", "logistic", "hinge")
@@ -78,14 +78,18 @@ class Loss:
             return self
         has_negative = (y < 0).any()
         has_zero = (y == 0).any()
-        if not is_concrete(y):
-            zero_or_default = jnp.where(has_zero, 0.0, self.labels[0])
-            return self.reading(jnp.where(has_negative, -1.0, zero_or_default))
-        if (has_negative and has_zero) or (np.abs(y).max() > 1 and self.name != "cross_entropy"):
-            raise ValueError(
+        is_too_large = (abs(y).max() > 1) & (self.name != "cross_entropy")
+        factor = require(
+            np.ones((), np.float32),
+            ~((has_negative & has_zero) | is_too_large),
+            lambda: (
                 f"{name} runs from {y.min():g} to {y.max():g}, but the {self.name} loss takes two classes. "
                 "Pass labels 0 and 1, or −1 and 1."
-            )
+            ),
+        )
+        if not is_concrete(y):
+            read = self.reading(jnp.where(has_negative, -1.0, jnp.where(has_zero, 0.0, self.labels[0])))
+            return dataclasses.replace(read, value=lambda p, y: factor * read.value(p, y))
         if has_negative:
             return self.reading(-1)
         if has_zero:

@@ -64,7 +64,7 @@ def report(
         y: their labels. One-hot rows, and classes as in `complexity.margins`, mean a classifier.
         test_data: `(x_test, y_test)`, not used in training, on which the gap is measured.
         teacher: the function that the model imitates. Koksma–Hlawka then bounds the loss against it.
-        initial: the model before training.
+        initial: a copy of the model from before training.
         loss: a name that `complexity.lipschitz_bound` lists, or a function of one example's outputs and
             targets, both vectors. By default cross-entropy or logistic for logits, and otherwise squared.
         loss_range: B for a loss in [0, B], or (low, high). The classical bounds need it for a regressor.

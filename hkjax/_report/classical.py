@@ -1,5 +1,6 @@
 """The classical bounds on the gap that the model and the data allow."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator
 
@@ -7,11 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax import bounds
-from hkjax._jaxpr.tracing import in_one_program
+from hkjax._complexity.norms import distance_to_init
+from hkjax._jaxpr.bits import count_bits
+from hkjax._jaxpr.tracing import in_one_program, precision_notes
 from hkjax._networks.layers import read_layers
 from hkjax._report.arguments import Setting
 from hkjax._report.lines import Finding, Line, Omission, attempt, join_notes
 from hkjax._report.risks import ERROR_RATE, Risk, Risks
+from hkjax.bounds._fitted import count_standardised
+
+_BITS_OF_A_SCALING = 2 * 64  # a column's mean and spread
+_PREPARATION = "whatever prepared x and y"
 
 _NEEDS_MORE_THAN_A_MODEL = {
     "variation risk": "needs bins fixed before the sample; see bounds.variation_risk",
@@ -49,17 +56,28 @@ def _test_set(name: str, setting: Setting, risk: Risk) -> Iterator[Finding]:
         quantity, value = "gap", max(highest - risk.train, 0.0)
     else:
         quantity, value = "|gap|", abs(risk.gap) + float(bounds.hoeffding(n, setting.delta, risk.loss_range))
-    yield _classical(name, setting, risk, quantity, value, "no use of the test data before")
+    yield _classical(
+        name,
+        setting,
+        risk,
+        quantity,
+        value,
+        f"that the test rows played no part in the model, the loss, its range or {_PREPARATION}",
+    )
 
 
 def _finite_class(name: str, setting: Setting, risk: Risk) -> Iterator[Finding]:
-    bits = sum(8 * array.nbytes for array in setting.model.arrays())
-    if not bits:
-        yield Omission(name, "a plain function hides its weights; pass the module")
-        return
-    # The weights' bits can spell at most 2^bits models.
-    bound = bounds.finite_class(len(setting.train.x), 1 << bits, setting.delta, risk.loss_range)
-    yield _classical(name, setting, risk, "|gap|", float(bound), f"that only {bits:,} bits were fitted")
+    train = setting.train
+    # One more bit says whether a single output is positive above 0 or above ½.
+    bits = count_bits(setting.model.program, "model") + 1
+    bits += _BITS_OF_A_SCALING * (count_standardised(train.x) + count_standardised(train.targets))
+    # Each program gets the share 2^(−bits) of δ, so its architecture too may depend on the sample.
+    bound = bounds.finite_class(len(train.x), 1 << bits, setting.delta, risk.loss_range)
+    assumes = (
+        f"that only the {bits:,} bits of the traced model were fitted, and not the loss, its range or "
+        f"{_PREPARATION}"
+    )
+    yield _classical(name, setting, risk, "|gap|", float(bound), assumes)
 
 
 def _vc(name: str, setting: Setting, risk: Risk) -> Iterator[Finding]:
@@ -73,7 +91,8 @@ def _vc(name: str, setting: Setting, risk: Risk) -> Iterator[Finding]:
         yield Omission(name, f"there are fewer examples than the VC dimension, {dimension}")
     else:
         bound = bounds.vc(len(setting.train.x), dimension, setting.delta)
-        yield _classical(name, setting, risk, "gap", float(bound), "inputs chosen without the sample")
+        assumes = f"that the columns, and {_PREPARATION} beyond rescaling, were fixed before the sample"
+        yield _classical(name, setting, risk, "gap", float(bound), assumes)
 
 
 def _spectral_margin(name: str, setting: Setting, risk: Risk) -> Iterator[Finding]:
@@ -83,6 +102,10 @@ def _spectral_margin(name: str, setting: Setting, risk: Risk) -> Iterator[Findin
     if setting.task.threshold or margins.max() <= 0:
         yield Omission(name, "needs scores whose sign or order gives the class, with some positive margin")
         return
+    initial = setting.initial
+    if initial is not None and not distance_to_init(model.network, initial, input_shape=setting.box.shape):
+        yield Omission(name, "initial has the model's own weights; pass a copy made before training")
+        return
     margin = float(np.median(margins[margins > 0]))
     bound = functools.partial(
         bounds.spectral_margin,
@@ -91,13 +114,18 @@ def _spectral_margin(name: str, setting: Setting, risk: Risk) -> Iterator[Findin
         train.classes,
         margin,
         setting.delta,
-        reference=setting.initial,
+        reference=initial,
         activation=model.activation,
     )
     # The theorem starts from the ramp loss, which is above the training error.
     value = float(in_one_program(lambda: jnp.asarray(bound().terms["error_bound"]))) - risk.train
-    fixed = "an architecture" if setting.initial is None else "an architecture and initial weights"
-    yield _classical(name, setting, risk, "gap", value, f"{fixed} chosen without the sample")
+    fixed = "the architecture, its activations" + ("" if initial is None else ", initial")
+    assumes = f"that {fixed} and {_PREPARATION} were fixed before the sample"
+    line = _classical(name, setting, risk, "gap", value, assumes)
+    if line.kind != "vacuous" and count_standardised(train.x):
+        yield Omission(name, "x was standardised by the sample; take its mean and spread from other rows")
+    else:
+        yield line
 
 
 def _classical(name: str, setting: Setting, risk: Risk, quantity: str, value: float, assumes: str) -> Line:
@@ -106,5 +134,7 @@ def _classical(name: str, setting: Setting, risk: Risk, quantity: str, value: fl
     # The true risk lies in the loss's range, which bounds the gap without any theorem.
     trivial = high - risk.train if quantity == "gap" else max(high - risk.train, risk.train - low)
     kind = "rigorous_bound" if value < trivial else "vacuous"
-    note = join_notes(risk.describe_bound(quantity, 1 - setting.delta), f"assumes {assumes}")
-    return Line("bounds", name, value, kind, note=note, gap=risk.gap, risk=risk.name, failure=setting.delta)
+    assumptions = join_notes(f"assumes {assumes}", *precision_notes(setting.model.program.graph))
+    note = join_notes(risk.describe_bound(quantity, 1 - setting.delta), assumptions)
+    line = Line("bounds", name, value, kind, note=note, gap=risk.gap, risk=risk.name, failure=setting.delta)
+    return dataclasses.replace(line, assumptions=assumptions)

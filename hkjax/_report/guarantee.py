@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from hkjax._report.lines import Finding, Line, Omission
+from hkjax._report.lines import Finding, Line, Omission, join_notes
 from hkjax._report.risks import Risks
 
 GUARANTEE = "guarantee"
@@ -19,7 +19,7 @@ def guarantee_findings(risks: Risks, lines: Sequence[Line]) -> Iterator[Finding]
         is_found = True
         best = min(rigorous, key=lambda line: line.value)
         assert isinstance(best.value, float)
-        note = f"from the {best.name} bound below{_chances(best, tried)}"
+        note = join_notes(f"from the {best.name} bound below{_chances(best, tried)}", best.assumptions)
         yield Line(GUARANTEE, f"true {risk.name}", risk.train + best.value, "rigorous_bound", note=note)
     if not is_found:
         yield Omission(GUARANTEE, f"no bound is both rigorous and informative{_way_out(risks)}")

@@ -10,7 +10,7 @@ from hkjax._box import Box, flat_corners
 from hkjax._checks import flat_examples
 from hkjax._derivatives.kinks import find_kinks
 from hkjax._derivatives.partials import MAX_ORDER
-from hkjax._discrepancy.measures import Measure, Unknown
+from hkjax._discrepancy.measures import HeldOut, Measure, Unknown
 from hkjax._koksma_hlawka.floors import floors
 from hkjax._koksma_hlawka.forms import Sample
 from hkjax._koksma_hlawka.inequality import koksma_hlawka
@@ -20,10 +20,13 @@ from hkjax._report.lines import Finding, Line, Omission, attempt, join_notes
 from hkjax._report.risks import Risk, imitation
 from hkjax._report.variation import affordable_order
 from hkjax._types import LossLike, Network
+from hkjax.bounds._fitted import is_fitted
 
 FORMS = {form.lower(): f"Koksma–Hlawka ({form})" for form in ("plain", "subsets", "L2", "Lipschitz")}
 _SHARE_OF_BUDGET = 0.1  # for each form's discrepancy
 _MOST_POINTS_FOR_L2 = 20_000  # its discrepancy visits every pair
+_GIVEN_DOMAIN = "assumes that the given domain holds every possible input"
+_GIVEN_MEASURE = "assumes that fresh examples follow the given measure, inside its box"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +77,7 @@ class Forms:
         option = f'forms=["{form}"]'
         note = join_notes(
             self.risk.describe_bound("|gap|", 1 - self.setting.delta),
-            "skipped, since a coarse grid shows it to be at least this",
+            "skipped, since a coarse grid shows it to be at least its floor",
             f"{option} computes it",
         )
         line = self._line(form, self._vacuous_floors[form], "vacuous", note, self.setting.delta)
@@ -129,15 +132,17 @@ class Forms:
             kind = "estimate"
         else:
             kind = "rigorous_bound"
-        given = "domain" if setting.measure is None else "measure"
+        assumptions = guess or (_GIVEN_DOMAIN if setting.measure is None else _GIVEN_MEASURE)
         note = join_notes(
             self.risk.describe_bound("|gap|", bound.confidence),
             "" if bound.rigorous else "the variation is sampled",
-            guess or f"assumes the given {given}",
+            assumptions,
             *bound.notes,
         )
         line = self._line(form, bound.value, kind, note, 1 - bound.confidence)
-        return dataclasses.replace(line, stderr=bound.stderr or None, is_sampled=is_sampled)
+        return dataclasses.replace(
+            line, stderr=bound.stderr or None, is_sampled=is_sampled, assumptions=assumptions
+        )
 
     def _line(self, form: str, value: float, kind: str, note: str, failure: float) -> Line:
         risk = self.risk
@@ -148,10 +153,14 @@ class Forms:
 
 def _measure(setting: Setting) -> tuple[Measure, str]:
     """The measure for the inequality, and what it takes from the data that should be known beforehand."""
-    if setting.measure is not None:
-        return setting.measure, ""
-    task = setting.task
-    guess = "" if setting.is_box_given else "assumes that no input falls outside the data's box"
+    task, measure = setting.task, setting.measure
+    if measure is not None:
+        # Any other measure is known in full, and has no mass outside its box.
+        box = measure.domain if isinstance(measure, Unknown | HeldOut) else None
+        is_guessed = box is not None and _is_the_datas(box, setting, has_labels=setting.teacher is None)
+        return measure, "assumes that no example falls outside the data's box" if is_guessed else ""
+    is_box_known = setting.is_box_given and not _is_the_datas(setting.box, setting, has_labels=False)
+    guess = "" if is_box_known else "assumes that no input falls outside the data's box"
     if setting.teacher is not None:
         return Unknown(setting.box), guess
     if task.is_classifier:
@@ -159,7 +168,7 @@ def _measure(setting: Setting) -> tuple[Measure, str]:
     else:
         other = setting.test or setting.train
         labels = Box.from_data(np.concatenate([setting.train.targets, other.targets]))
-        guessed = "label" if setting.is_box_given else "example"
+        guessed = "label" if is_box_known else "example"
         guess = f"assumes that no {guessed} falls outside the data's box"
     # Rounding to float32 can move an input on the box's side just past it.
     inputs = Box.from_data(np.vstack([*flat_corners(setting.box), flat_examples(setting.train.x)]))
@@ -167,3 +176,10 @@ def _measure(setting: Setting) -> tuple[Measure, str]:
     label_lower, label_upper = flat_corners(labels)
     joint = Box(np.concatenate([input_lower, label_lower]), np.concatenate([input_upper, label_upper]))
     return Unknown(joint), guess
+
+
+def _is_the_datas(box: Box, setting: Setting, has_labels: bool) -> bool:
+    """Whether a box that the caller gave was fitted to the training examples, with any test ones or not."""
+    splits = filter(None, (setting.train, setting.test))
+    points = [np.hstack([flat_examples(each.x), *([each.targets] if has_labels else [])]) for each in splits]
+    return is_fitted(box, points[0]) or is_fitted(box, np.vstack(points))

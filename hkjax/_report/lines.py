@@ -26,10 +26,11 @@ class Line:
     risk: str = ""  # for a bound, the name of the risk whose gap it bounds
     failure: float = 0.0  # for a bound, the probability that it fails
     option: str = ""  # for a bound that was skipped, what computes it; the value is the least it can be
+    assumptions: str = ""  # for a bound, the part of its note that a guarantee from it repeats
 
     @property
     def claim(self) -> Claim:
-        """What the value claims. `kind` is coarser, and is what `to_dict` gives."""
+        """What the value claims. `kind` is coarser."""
         if self.kind == "lower_bound":
             return Claim.ESTIMATED_LOWER_BOUND if self.is_sampled else Claim.LOWER_BOUND
         if self.kind == "exact":
@@ -37,6 +38,16 @@ class Line:
         if self.kind == "rigorous_bound" or (self.kind == "vacuous" and not self.is_sampled):
             return Claim.UPPER_BOUND
         return Claim.ESTIMATED_UPPER_BOUND if self.section == "bounds" else Claim.ESTIMATE
+
+    def to_dict(self) -> dict[str, object]:
+        """Its entry in `Report.to_dict`."""
+        value = list(self.value) if isinstance(self.value, tuple) else self.value
+        kind = "estimate" if self.claim is Claim.ESTIMATED_LOWER_BOUND else self.kind
+        entry: dict[str, object] = {"value": value, "kind": kind, "stderr": self.stderr, "note": self.note}
+        if self.section == "bounds":
+            entry["gap"] = self.gap
+        # A floor is no upper bound, so it must not stand where one is read.
+        return entry | {"value": None, "floor": value} if self.option else entry
 
 
 @dataclasses.dataclass(frozen=True)

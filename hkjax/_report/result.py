@@ -60,15 +60,12 @@ class Report:
         "fit", "interactions", "guarantee", "bounds", "variation", "first_order", "inputs" and "complexity"
         each map a line's name to its "value", "kind", "stderr" and "note"; a bound also has the measured
         "gap". "not_applicable" maps names to reasons, and "summary" is the first line. "skipped" maps a
-        vacuous bound that was not computed to the option that computes it; its "value" is a floor.
+        vacuous bound that was not computed to the option that computes it. Its "value" is None, and its
+        "floor" is the least that it can be.
         """
         sections: dict[str, dict[str, object]] = {section: {} for section in _HEADINGS}
         for line in self._lines:
-            value = list(line.value) if isinstance(line.value, tuple) else line.value
-            entry = {"value": value, "kind": line.kind, "stderr": line.stderr, "note": line.note}
-            if line.section == "bounds":
-                entry["gap"] = line.gap
-            sections[line.section][line.name] = entry
+            sections[line.section][line.name] = line.to_dict()
         reasons = {omission.name: omission.reason for omission in self._omissions}
         skipped = {line.name: line.option for line in self._lines if line.option}
         return {"summary": self.summary, **sections, "not_applicable": reasons, "skipped": skipped}

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import as_real_array, is_concrete, require
+from hkjax._checks import array_library, as_real_array, is_concrete, require
 from hkjax._types import Array, ArrayLike, Numeric, PyTree
 from hkjax.bounds._result import Estimate
 
@@ -31,13 +31,21 @@ def checked(name: str, value: Quantity, is_valid: Callable[[Array], Array], requ
     """A number or array for which `is_valid` holds."""
     array = as_real_array(name, value.value if isinstance(value, Estimate) else value)
     array = array.astype(np.float64) if is_concrete(array) else array
-    valid = is_valid(array)
+    valid = is_valid(array) & array_library(array).isfinite(array)
 
     def refusal() -> str:
         first_invalid = np.broadcast_to(array, valid.shape)[~valid][0]
         return f"{name} must be {requirement}, got {first_invalid:g}."
 
     return require(array, valid, refusal)[()]  # a scalar, if the array has no axes
+
+
+def unless_refused(value: Numeric, *arguments: PyTree) -> Numeric:
+    """The value, or NaN if a traced argument that it may not depend on is NaN or infinite anywhere."""
+    for leaf in jax.tree.leaves(arguments):
+        if not is_concrete(leaf):
+            value = require(value, jnp.isfinite(leaf).all(), str)
+    return value
 
 
 def at_least(name: str, value: Quantity, minimum: float = 0) -> Checked:

@@ -45,7 +45,9 @@ def mutual_information(
     nats = at_least("information", information)
     n = at_least("n", n, 1)
     value = scale * (2 * nats / n) ** 0.5
-    return Bound(value, None, width, "mutual information", "|E[gap]|", assumptions, is_exact(information))
+    return Bound(
+        value, None, width, "mutual information", "|E[gap]|", assumptions, is_exact(information, sigma)
+    )
 
 
 @standard_promotion()
@@ -70,13 +72,13 @@ def contracted_information(
     share = checked("contraction", contraction, lambda eta: (eta >= 0) & (eta <= 1), "between 0 and 1")
     nats = at_least("information", information)
     num_contractions = at_least("depth", depth, 1) - 1
-    kept = nats * share**num_contractions
+    kept = nats * share**num_contractions + 0 * share * num_contractions  # NaN⁰ and 1 to the NaN are 1
     bound = mutual_information(n, kept, loss_range, sigma=sigma)
     assumptions = (
         *bound.assumptions,
         "that each layer after the first contracts the information by that factor",
     )
-    rigorous = is_exact(information, contraction)
+    rigorous = is_exact(information, contraction, sigma)
     return dataclasses.replace(
         bound, name="contracted information", assumptions=assumptions, rigorous=rigorous
     )

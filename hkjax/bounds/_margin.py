@@ -12,12 +12,22 @@ from hkjax._complexity.norms import read_references
 from hkjax._complexity.on_data import margins
 from hkjax._complexity.operators import activation_constants, spectral_product
 from hkjax._errors import NotApplicableError
+from hkjax._networks.adapters import is_nnx_module
 from hkjax._networks.layers import Layer, read_layers
 from hkjax._networks.parameters import is_weights_only, split_parameters
 from hkjax._promotion import standard_promotion
 from hkjax._roots import safe_norm
 from hkjax._types import ActivationLike, ArrayLike, Network, Numeric
-from hkjax.bounds._arguments import IID, as_delta, at_least, count_examples, deviation, log, positive
+from hkjax.bounds._arguments import (
+    IID,
+    as_delta,
+    at_least,
+    count_examples,
+    deviation,
+    log,
+    positive,
+    unless_refused,
+)
 from hkjax.bounds._result import Bound
 
 # The theorem needs its norms and margin fixed beforehand, so it is applied at every power of this ratio.
@@ -71,6 +81,10 @@ def spectral_margin(
     margin = positive("margin", margin)
     delta = as_delta(delta)
     n = at_least("The number of examples in x", count_examples("x", x), 2)
+    if reference is network and is_nnx_module(network):
+        raise ValueError(
+            "reference is network itself, which training changes in place. Pass nnx.clone(model) from before."
+        )
     if not is_weights_only(network):
         # A parameter that is a NumPy scalar would pass for a number in the code.
         parameters, rebuild = split_parameters(network)
@@ -95,9 +109,12 @@ def spectral_margin(
     grid_cost = _grid_cost(norms).sum() + _grid_cost(unit_sums).sum() + _grid_cost(margin)
     capacity = 8 / n**1.5 + 72 * q * log(n) / (margin * n)
     sampling = 3 * deviation(n, log(2 / delta) + grid_cost)
-    value = capacity + sampling
+    value = unless_refused(capacity + sampling, ramp_loss)
 
-    assumptions: tuple[str, ...] = (IID, "an architecture, activations and reference fixed before the sample")
+    assumptions: tuple[str, ...] = (
+        IID,
+        "an architecture, activations, reference and scaling of x fixed before the sample",
+    )
     if is_weights_only(network):
         assumptions += ("a plain MLP with that activation",)
     terms: dict[str, Numeric] = {
@@ -140,7 +157,7 @@ def _activation_gain(layers: Sequence[Layer], has_bias: bool) -> Numeric:
             raise NotApplicableError(
                 f"network's activation after layer {index} ({layer.activation.name}) holds an array, such as "
                 "PReLU's learned slope, but the margin bound needs activations fixed before the sample. "
-                "If it is fixed, write it as a Python number."
+                "If it is fixed, write it as Python numbers."
             )
         with jax.ensure_compile_time_eval():
             at_zero = layer.activation.apply(jnp.zeros(layer.sizes[1]))

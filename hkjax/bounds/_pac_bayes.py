@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from hkjax._checks import array_library, as_count, as_key, as_real_array, is_concrete
+from hkjax._checks import array_library, as_count, as_key, as_real_array, is_concrete, require
 from hkjax._networks.adapters import is_nnx_module
 from hkjax._networks.evaluation import nnx_copy
 from hkjax._networks.parameters import other_state, split_parameters
@@ -27,6 +28,7 @@ from hkjax.bounds._arguments import (
     log,
     per_example,
     positive,
+    unless_refused,
 )
 from hkjax.bounds._binary_kl import kl_inverse_gap
 from hkjax.bounds._result import Bound, Estimate, mean_estimate
@@ -35,6 +37,12 @@ _ASSUMPTIONS = ("a prior chosen without the sample", "risks averaged over the po
 _GIBBS = "Gibbs risk"
 # Posterior draws evaluated at once, which bounds the memory.
 _BATCH = 16
+# Rounding that moves the data by more than the first may move the risk by this share of it.
+_HARMLESS, _MOST_ROUNDING = 1e-5, 1e-3
+_TOO_LARGE = (
+    "data has values so large that JAX's 32 bits would change their loss. Subtract a typical value from "
+    "them, or use x64 mode."
+)
 
 
 @standard_promotion()
@@ -91,7 +99,7 @@ def pac_bayes_kl(
     scaled = ((risk - low) / width).clip(0, 1)
 
     sampling: Numeric
-    if isinstance(train_risk, Estimate) and train_risk.name == _GIBBS:
+    if is_sampled := isinstance(train_risk, Estimate) and train_risk.name == _GIBBS:
         # The draws are independent and in [0, 1], so Chernoff's bound in kl form covers their mean.
         share = delta / 2
         sampling = kl_inverse_gap(scaled, log(1 / share) / train_risk.num_samples)
@@ -107,6 +115,8 @@ def pac_bayes_kl(
     trivial = width * (1 - scaled)
     _, assumptions = bounded_loss(loss_range)
     assumptions += _ASSUMPTIONS
+    if is_sampled:
+        assumptions += ("draws whose key played no part in choosing the posterior",)
     terms: dict[str, Numeric] = {"risk_bound": risk + value}
     return Bound(value, 1 - delta, trivial, "PAC-Bayes kl", "gap", assumptions, rigorous, terms)
 
@@ -139,7 +149,7 @@ def gaussian_kl(
         # σ²/σ₀² − 1 − ln(σ²/σ₀²), which only rounding could take below zero.
         spread = jnp.maximum(jnp.expm1(log_ratio) - log_ratio, 0)
         total += jnp.sum(((mean - prior) / prior_scale) ** 2 + spread) / 2
-    return total
+    return jnp.asarray(unless_refused(total, columns))
 
 
 def _state_divergence(posterior: PyTree, prior: PyTree) -> jax.Array:
@@ -194,7 +204,8 @@ def gibbs_risk(
         >>> bool(abs(risk.value - 0.5) < 4 * risk.stderr)
         True
     """
-    data = jax.tree.map(jnp.asarray, as_data("data", data))
+    given = as_data("data", data)
+    data = jax.tree.map(jnp.asarray, given)
     parameters, rebuild = split_parameters(model)
     n = count_examples("data", data)
     keys = jax.random.split(as_key(key), as_count("num_samples", num_samples, 2))
@@ -209,17 +220,45 @@ def gibbs_risk(
         rows = jax.random.randint(key, (size,), 0, n)
         return jax.tree.map(lambda leaf: leaf[rows], data)
 
+    def losses_at(leaves: list[jax.Array], rows: PyTree, count: int) -> Array:
+        rebuilt = rebuild(jax.tree.unflatten(jax.tree.structure(parameters), leaves))
+        # In training mode BatchNorm would make each example's loss depend on the others.
+        evaluated = nnx_copy(rebuilt) if is_nnx_module(rebuilt) else rebuilt
+        return per_example("losses", losses(evaluated, rows), count)
+
     def risk(key: jax.Array) -> jax.Array:
         parts = jax.random.split(key, len(means) + (batch_size is not None))
         leaves = zip(means, stds, parts[: len(means)], strict=True)
         drawn = [mean + scale * jax.random.normal(k, mean.shape) for mean, scale, k in leaves]
-        sampled = rebuild(jax.tree.unflatten(jax.tree.structure(parameters), drawn))
-        # In training mode BatchNorm would make each example's loss depend on the others.
-        if is_nnx_module(sampled):
-            sampled = nnx_copy(sampled)
-        return per_example("losses", losses(sampled, rows_for(parts[-1])), size).mean()
+        return losses_at(drawn, rows_for(parts[-1]), size).mean()
 
-    return mean_estimate(_GIBBS, jax.lax.map(risk, keys, batch_size=_BATCH))
+    # A loss that compares its arguments would lose their NaN.
+    risks = unless_refused(jax.lax.map(risk, keys, batch_size=_BATCH), data, means, stds)
+    if any(map(_is_coarsened, jax.tree.leaves(given))):
+        at_mean = list(map(jnp.asarray, means))
+        near, far = (losses_at(at_mean, each, n) for each in (data, jax.tree.map(_rounded_away, given)))
+        is_kept = abs(far - near).mean() <= _MOST_ROUNDING * abs(near).mean()
+        risks = require(risks, is_kept, lambda: _TOO_LARGE)
+    return mean_estimate(_GIBBS, risks)
+
+
+def _is_coarsened(leaf: Array) -> bool:
+    """Whether JAX's precision moves the values by enough for a loss to notice."""
+    if not is_concrete(leaf):
+        return False
+    held = np.asarray(leaf).astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
+    if leaf.dtype.kind in "iu" and (held != leaf).any():
+        raise ValueError(_TOO_LARGE)
+    return leaf.dtype == np.float64 and bool(np.abs(held - leaf).max() > _HARMLESS)
+
+
+def _rounded_away(leaf: Array) -> jax.Array:
+    """The values rounded to their other neighbours, so that the true ones lie between the two."""
+    if not _is_coarsened(leaf):
+        return jnp.asarray(leaf)
+    held = np.asarray(leaf, np.float32)
+    towards = np.where(leaf > held, np.inf, np.where(leaf < held, -np.inf, held))
+    return jnp.asarray(np.nextafter(held, towards.astype(np.float32)))
 
 
 def _leaves(

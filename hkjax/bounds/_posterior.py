@@ -29,6 +29,7 @@ from hkjax._networks.parameters import split_parameters
 from hkjax._promotion import standard_promotion
 from hkjax._types import Array, ArrayLike, Function, KeyLike, Model, PyTree, Shape
 from hkjax.bounds._arguments import IID
+from hkjax.bounds._fitted import scaling_notes
 from hkjax.bounds._losses import Loss, as_loss, check_scores
 from hkjax.bounds._pac_bayes import gaussian_kl, gibbs_risk, pac_bayes_kl
 from hkjax.bounds._result import Bound
@@ -95,7 +96,7 @@ def train_pac_bayes(
     Args:
         model: the starting point, which must not have seen these rows: an NNX or Equinox module, a bound
             Linen module, a TrainState, or `jax.tree_util.Partial(f, parameters)`. It is not changed.
-        x: an iid sample.
+        x: an iid sample. If it or y was standardised by these rows, the result is not rigorous.
         y: the labels. Classes are as in `complexity.margins`.
         key: draws the split, the batches and the noise.
         loss: "zero_one", "absolute" or "squared", as in `variation_risk`.
@@ -125,7 +126,10 @@ def train_pac_bayes(
     check_codes("x", table, inputs.dtype)
     output = net.output_shape(inputs[0])
     check_scores("model", output, bounded)
-    rows = Rows(inputs, jnp.asarray(_read_labels(y, bounded, len(inputs), math.prod(output))))
+    labels = _read_labels(y, bounded, len(inputs), math.prod(output))
+    rows = Rows(inputs, jnp.asarray(labels))
+    # Such a scaling would carry the certificate's rows into the prior's.
+    doubts = scaling_notes(x=np.asarray(table.rows), y=labels)
     for_split, for_prior, for_posterior, for_risk = jax.random.split(as_key(key), 4)
     seen, unseen = _split(rows, as_non_negative("prior_fraction", prior_fraction), for_split)
 
@@ -146,11 +150,12 @@ def train_pac_bayes(
         bounded.cap,
         "PAC-Bayes kl",
         "Gibbs risk",
-        (IID, "a starting model and options chosen without the sample"),
+        (IID, "a starting model, options, and scaling and coding of x and y chosen without the sample"),
+        rigorous=not doubts,
         terms={"train_risk": bounded.cap * float(risk), "kl": float(kl), "num_rows": len(unseen.x)},
         mean=net.rebuild(net.unravel(mean)),
         std=net.unravel(std),
-        notes=_notes(bounded, np.asarray(net.outputs(net.start, unseen.x)), np.asarray(unseen.y)),
+        notes=doubts + _notes(bounded, np.asarray(net.outputs(net.start, unseen.x)), np.asarray(unseen.y)),
     )
 
 

@@ -25,6 +25,7 @@ from hkjax.bounds._arguments import (
     is_exact,
     log,
     per_example,
+    unless_refused,
 )
 from hkjax.bounds._result import Bound, Estimate, mean_estimate
 from hkjax.bounds._uniform import FIXED_CLASS
@@ -108,7 +109,7 @@ def linear_class(
     bound = rademacher(n, size, delta, loss_range, lipschitz=lipschitz, two_sided=two_sided)
     assumptions = (
         *bound.assumptions[:-1],  # all but FIXED_CLASS, which the next one spells out
-        "weight_norm fixed before the sample",
+        "weight_norm and the scaling of x fixed before the sample",
         "a loss that is that Lipschitz",
     )
     return dataclasses.replace(bound, name="linear class", assumptions=assumptions)
@@ -172,13 +173,12 @@ def fitted_rademacher(
         >>> round(float(estimate), 3), estimate.kind
         (0.5, 'lower_estimate')
     """
-    data = as_data("data", data)
+    data = jax.tree.map(jnp.asarray, as_data("data", data))
     num_steps = as_count("num_steps", num_steps)
     n = count_examples("data", data)
     keys = jax.random.split(as_key(key), as_count("num_samples", num_samples, 2))
     if optimizer is not None and not hasattr(optimizer, "update"):
         raise TypeError(f"optimizer must be an Optax optimiser such as optax.adam(0.01), got {optimizer!r}.")
-    data = jax.tree.map(jnp.asarray, data)
     parameters, rebuild = split_parameters(model)
     inside = project or (lambda parameters: parameters)
     start = inside(jax.tree.map(lambda p: jnp.asarray(as_real_array("model", p)), parameters))
@@ -197,7 +197,8 @@ def fitted_rademacher(
 
         return -_lowest_value(misfit, start, optimizer or optax.adam(0.01), inside, num_steps)
 
-    return mean_estimate(_NAME, jax.lax.map(fit, keys, batch_size=_FITTED_BATCH), "lower_estimate")
+    fits = unless_refused(jax.lax.map(fit, keys, batch_size=_FITTED_BATCH), data, parameters)
+    return mean_estimate(_NAME, fits, "lower_estimate")
 
 
 @jax.jit

@@ -23,7 +23,8 @@ class Bound(Result):
             class, "E[gap]" or "|E[gap]|" on average over samples, "leave-one-out gap", "excess risk",
             "risk", or "Gibbs risk" for the mean over a posterior.
         assumptions: what the caller has to make true.
-        rigorous: false if an `Estimate` stands in for a quantity that the theorem needs exactly.
+        rigorous: false if an `Estimate` stands in for a quantity that the theorem needs exactly, or if
+            an assumption is seen to fail.
         terms: named parts of the computation.
 
     Examples:

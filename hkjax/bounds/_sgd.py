@@ -4,7 +4,16 @@ import numpy as np
 
 from hkjax._promotion import standard_promotion
 from hkjax._types import ArrayLike
-from hkjax.bounds._arguments import IID, LossRange, as_loss_range, at_least, bounded_loss, checked, positive
+from hkjax.bounds._arguments import (
+    IID,
+    LossRange,
+    as_loss_range,
+    at_least,
+    bounded_loss,
+    checked,
+    positive,
+    unless_refused,
+)
 from hkjax.bounds._result import Bound
 
 _PLAIN_SGD = "plain SGD on examples drawn uniformly, with no momentum or Adam"
@@ -44,8 +53,8 @@ def sgd_stability(
         raise ValueError(
             f"step_sizes has shape {np.shape(steps)}. Pass one for each step: [size] * num_steps."
         )
-    value = 2 * lipschitz**2 * steps.sum() / n
     width = np.inf if loss_range is None else as_loss_range(loss_range)[1]
+    value = unless_refused(2 * lipschitz**2 * steps.sum() / n, width)
     assumptions = (IID, _PLAIN_SGD, f"a loss that is convex (so no neural net) and {_REGULAR}")
     return Bound(value, None, width, "convex SGD", "|E[gap]|", assumptions)
 

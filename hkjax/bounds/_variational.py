@@ -112,5 +112,5 @@ def _minimise(
     first = jnp.stack([jnp.zeros_like(prior.mean), jnp.full_like(prior.mean, math.log(first_spread))])
     (last, _), _ = jax.lax.scan(step, (first, optimizer.init(first)), jax.random.split(key, schedule.steps))
     if not jnp.isfinite(last).all():
-        raise ValueError("Training model gave NaN. Standardise x and y, or lower learning_rate.")
+        raise ValueError("Training model gave NaN. Rescale x and y by constants, or lower learning_rate.")
     return gaussian(last)

@@ -46,9 +46,10 @@ def test_a_skipped_bound_keeps_its_entry_and_is_vacuous_when_computed():
     assert whole["skipped"] == {}
     for form, name in SAMPLED.items():
         assert found["skipped"][name] == f'forms=["{form}"]'
-        assert found["bounds"][name].keys() == whole["bounds"][name].keys()
+        assert found["bounds"][name].keys() == whole["bounds"][name].keys() | {"floor"}
+        assert found["bounds"][name]["value"] is None
         assert found["bounds"][name]["kind"] == whole["bounds"][name]["kind"] == "vacuous"
-        assert 1 < found["bounds"][name]["value"] < 1.1 * whole["bounds"][name]["value"]
+        assert 1 < found["bounds"][name]["floor"] < 1.1 * whole["bounds"][name]["value"]
         (row,) = (row for row in repr(skipping).splitlines() if name in row)
         assert f'skipped  forms=["{form}"]' in row
 
@@ -68,7 +69,8 @@ def test_the_guarantee_is_the_least_bound_and_counts_the_others():
     line = found.to_dict()["guarantee"]["true error rate"]
     assert line["value"] == pytest.approx(stats.binomtest(20, 200, alternative="less").proportion_ci().high)
     assert "test set" in line["note"]
-    assert line["note"].endswith("the least of 4 bounds, at most 0.2")  # finite class, VC and margin too
+    assert "assumes that the test rows played no part" in line["note"]
+    assert "the least of 4 bounds, at most 0.2" in line["note"]  # finite class, VC and margin too
     headings = repr(found).split("\n\n")[1:4]
     assert [each.splitlines()[0] for each in headings] == ["Fit", "Best guarantee", "Bounds on the gap"]
 

@@ -68,7 +68,7 @@ def test_the_gap_is_measured_and_stands_beside_every_bound(regression):
     gap = losses[200:].mean() - losses[:200].mean()
     assert found["fit"]["gap in squared loss"]["value"] == pytest.approx(gap, abs=1e-5)
     assert found["fit"]["test squared loss"]["stderr"] == pytest.approx(losses[200:].std() / 199**0.5, 1e-4)
-    assert [entry["gap"] for entry in found["bounds"].values()] == pytest.approx([gap] * 4, abs=1e-5)
+    assert [entry["gap"] for entry in found["bounds"].values()] == pytest.approx([gap] * 5, abs=1e-5)
     hoeffding = 20 * math.sqrt(math.log(40) / 400)
     assert found["bounds"]["test set"]["value"] == pytest.approx(abs(gap) + hoeffding, 1e-5)
     assert found["bounds"]["test set"]["kind"] == "rigorous_bound"
@@ -76,7 +76,6 @@ def test_the_gap_is_measured_and_stands_beside_every_bound(regression):
 
 def test_what_a_plain_function_does_not_allow_has_a_reason(regression):
     reasons = regression.to_dict()["not_applicable"]
-    assert "hides its weights" in reasons["finite class"]
     assert "no Lipschitz constant" in reasons["Koksma–Hlawka (Lipschitz)"]
     assert {"path norm", "Fisher–Rao norm", "spectral margin", "PAC-Bayes", "linear regions"} <= set(reasons)
 
@@ -94,7 +93,8 @@ def test_the_dict_is_json_and_the_text_has_all_of_it(regression):
     assert json.loads(json.dumps(found, allow_nan=False)) == found
     for name, entry in (item for section in SECTIONS for item in found[section].items()):
         assert entry["kind"] in KINDS
-        start = re.escape(name.replace("\n", "\\n")) + " (≤ )?" + re.escape(f"{entry['value']:.4g}")
+        number = entry.get("floor", entry["value"])
+        start = re.escape(name.replace("\n", "\\n")) + " (≤ )?" + re.escape(f"{number:.4g}")
         assert re.search(
             f"{start}[^a-z]*(e-.. |unknown[^a-z]*)?(measured[^a-z]*)?{PRINTED[entry['kind']]}", text
         )
@@ -150,7 +150,9 @@ def test_a_classifier_is_measured_in_evaluation_mode_and_left_alone(classificati
 def test_a_classifiers_bounds_match_their_formulas(classification):
     found = classification[0]["bounds"]
     vc = math.sqrt(28 * math.log(math.e * 2000 / 14) / 2000) + math.sqrt(math.log(100) / 4000)
-    counted = math.sqrt((28 * 32 * math.log(2) + math.log(200)) / 4000)
+    bits = int(re.search(r"([\d,]+) bits", found["finite class"]["note"])[1].replace(",", ""))
+    assert 26 * 32 < bits < 2 * 26 * 32  # The kernel's, and fewer for all else.
+    counted = math.sqrt((bits * math.log(2) + math.log(200)) / 4000)
     exact = stats.binomtest(400, 2000, alternative="less").proportion_ci(0.99).high
     expected = {"VC": vc, "finite class": counted, "test set": exact - 0.1}
     assert {name: found[name]["value"] for name in expected} == pytest.approx(expected)
@@ -159,12 +161,12 @@ def test_a_classifiers_bounds_match_their_formulas(classification):
     assert found["spectral margin"]["gap"] == pytest.approx(0.1)
 
 
-def test_orders_left_out_make_lower_bounds(classification):
+def test_a_sampled_sum_is_an_estimate_even_with_orders_left_out(classification):
     found, model = classification[:2]
     slopes = np.abs(model.layers[0].kernel[...]).sum(axis=1)
-    assert [entry["kind"] for entry in found["variation"].values()] == ["lower_bound", "estimate"]
+    assert [entry["kind"] for entry in found["variation"].values()] == ["estimate", "estimate"]
     assert list(found["inputs"]) == [f"x[{j}]" for j in np.argsort(-slopes)[:5]]
-    assert {entry["kind"] for entry in found["inputs"].values()} == {"lower_bound"}
+    assert {entry["kind"] for entry in found["inputs"].values()} == {"estimate"}
     assert "2^15" in found["not_applicable"]["Koksma–Hlawka (plain)"]
 
 

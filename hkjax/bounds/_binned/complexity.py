@@ -48,7 +48,7 @@ def variation_complexity(
 
     Add it to a loss whose slope in the prediction is at most 1, such as the absolute error or half the
     hinge. A half or a quarter of it gives a closer fit, and may give a smaller bound; trying several costs
-    no confidence. C leaves out the constant term, and R is that of a typical sample of n rows.
+    no confidence, except in `unbinned`. C leaves out the constant term, and R is that of n typical rows.
 
     If the bound keeps only the low orders, a net would hide its fit in the higher ones, which cost nothing
     and which the certified predictor drops. So there the result also holds a sampled size of those terms.

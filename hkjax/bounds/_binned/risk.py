@@ -34,6 +34,7 @@ from hkjax.bounds._binned.predictor import (
 )
 from hkjax.bounds._binned.scores import contraction, without_common_part
 from hkjax.bounds._binned.weights import rademacher, weights_of
+from hkjax.bounds._fitted import scaling_notes
 from hkjax.bounds._losses import Loss, as_loss, check_scores
 from hkjax.bounds._result import Bound
 
@@ -41,6 +42,9 @@ from hkjax.bounds._result import Bound
 _FOR_MASSES, _FOR_UNLABELLED = 0.1, 0.25
 _OPERATIONS_PER_VALUE, _OPERATIONS_PER_LOOK_UP = 400, 30
 _MOST_SHOWN = 5
+_FRESH = (
+    "unlabelled rows that played no part in choosing f; for the least of m such bounds, divide delta by m"
+)
 _SLOPE_POWERS = np.arange(-12, 41)  # of the sketches' step ratio
 
 
@@ -100,6 +104,7 @@ class RiskBound(Bound):
         ]
         if self.unbinned is not None:
             lines.append(f"without bins, the risk of f: {self.unbinned._statement()}")
+            lines.append(f"that also assumes {self.unbinned.assumptions[-1]}")
         return [*lines, *self.notes, *super()._details()]
 
 
@@ -164,7 +169,8 @@ def variation_risk(
         orders: `(1, ..., K)` certifies the truncation of f to terms in K inputs, which is a predictor of
             its own. By default f is whole if its grid has at most 2^22 cells in 12 columns, and otherwise
             keeps the most orders that fit. The result says which.
-        unlabelled: fresh rows like x, which neither f nor the bins have seen. They give `result.unbinned`.
+        unlabelled: fresh rows like x, which neither f nor the bins have seen. They give `result.unbinned`,
+            which holds for one f at a time: choose f first, by `value`, and then pass them once.
         budget: refuse work that would take more than roughly this many seconds.
 
     Examples:
@@ -198,14 +204,15 @@ def variation_risk(
     choice = _choose(cells, grid, fit, -math.log(share * delta))
 
     value = bounded.cap * min(choice.value, 1)
-    assumptions = (IID, "bins, orders and loss chosen without the sample")
+    assumptions = (IID, "bins, orders, loss, and scaling and coding of x and y chosen without the sample")
+    doubts = scaling_notes(y=fit.labels)  # The cap is then in units that the sample chose.
     unbinned = None
     if fresh is not None:
         extra = _distance(program, predictor, bounded, fresh, _FOR_UNLABELLED * delta)
-        assumed = (*assumptions, "unlabelled rows that are independent of f and of the sample")
+        assumed = (*assumptions, _FRESH)
         total = min(value + extra, bounded.cap)
         terms: dict[str, Numeric] = {"binned": value, "distance": extra}
-        is_own = not program.graph.is_widened
+        is_own = not (program.graph.is_widened or doubts)
         unbinned = Bound(
             total, 1 - delta, bounded.cap, "variation bound for f", "risk", assumed, is_own, terms
         )
@@ -218,12 +225,13 @@ def variation_risk(
         f"variation bound for {subject}",
         "risk",
         assumptions,
+        rigorous=not doubts,
         terms=_terms(cells, fit, choice),
         predictor=predictor,
         _by_order=by_order,
         _by_input=by_input,
         unbinned=unbinned,
-        notes=(*bounded.notes(outputs), *_notes(grid), *precision_notes(program.graph)),
+        notes=(*doubts, *bounded.notes(outputs), *_notes(grid), *precision_notes(program.graph)),
     )
 
 
