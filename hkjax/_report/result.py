@@ -54,6 +54,11 @@ class Report:
     _omissions: tuple[Omission, ...]
     interactions: Interactions | None = None
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if not self.variation.rigorous:
+            vars(self)["_lines"] = tuple(map(_as_sampled_unless_stated, self._lines))
+
     def to_dict(self) -> dict[str, Any]:
         """The report as plain data, ready for JSON.
 
@@ -112,6 +117,12 @@ class Report:
             if omission.name != GUARANTEE:  # which stands in the guarantee's place
                 names.setdefault(omission.reason, []).append(omission.name)
         return [(", ".join(each), reason) for reason, each in names.items()]
+
+
+def _as_sampled_unless_stated(line: Line) -> Line:
+    """A pickle of the first format does not say which of its sums were sampled."""
+    is_unsure = line.kind == "lower_bound" and "is_sampled" not in vars(line)
+    return dataclasses.replace(line, is_sampled=True) if is_unsure else line
 
 
 def _cells(line: Line) -> tuple[str, ...]:
