@@ -22,6 +22,16 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/contents
 WIDENING = {"drawn": 10}
 # Classes that the first release lacks.
 ADDED_LATER = {"BinnedModel", "Bins", "PosteriorBound", "RiskBound", "Interactions"}
+# Entries of `Report.to_dict` that claimed too much when they were stored, each with what it says instead.
+SAMPLED = {"kind": "estimate"}
+CORRECTED = {
+    ("b82cc79", "report_kinked"): {
+        "variation": dict.fromkeys(("total", "order 1", "order 2"), SAMPLED),
+        "first_order": dict.fromkeys(("a", "b <i>", "c"), SAMPLED),
+        "inputs": dict.fromkeys(("a", "b <i>", "c"), SAMPLED),
+        "interactions": dict.fromkeys(("a × b <i>", "a × c", "b <i> × c"), SAMPLED),
+    },
+}
 
 
 def recorded(file):
@@ -51,6 +61,9 @@ def losses(old, new, path=""):
 @pytest.mark.parametrize(("release", "name", "expected"), recorded("contents.json"))
 def test_a_pickle_opens_whole(release, name, expected):
     value = load(release, name)
+    for section, lines in CORRECTED.get((release.name, name), {}).items():
+        for line, correction in lines.items():
+            expected["to_dict"][section][line] |= correction
     assert losses(expected, contents(value)) == []
     assert type(value).__name__ in repr(value) or value.summary[:20] in repr(value)
     # It is as good as a new one: JAX can take it apart, and it can be stored again.
@@ -87,7 +100,7 @@ def test_every_kind_of_report_line_is_stored():
     sections = [part for report in reports for name, part in report.items() if name != "summary"]
     lines = [line for section in sections for line in section.values()]
     kinds = {line["kind"] if isinstance(line, dict) else "omission" for line in lines}
-    assert kinds == {"exact", "estimate", "lower_bound", "rigorous_bound", "vacuous", "omission"}
+    assert kinds == {"exact", "estimate", "rigorous_bound", "vacuous", "omission"}  # and those CORRECTED
 
 
 def test_the_comparison_sees_a_lost_or_changed_field():
