@@ -8,8 +8,17 @@ from typing import ClassVar, Self
 import jax
 import numpy as np
 
-from hkjax._checks import array_library, as_count, as_examples, as_real_array, check_concrete, is_concrete
+from hkjax._checks import (
+    array_library,
+    as_count,
+    as_examples,
+    as_real_array,
+    check_concrete,
+    is_concrete,
+    require,
+)
 from hkjax._data.columns import Names, check_same_order, column_names, entry_names
+from hkjax._promotion import standard_promotion
 from hkjax._types import Anchor, Array, ArrayLike, Shape
 
 _MAX_DIM = 2**24
@@ -42,6 +51,7 @@ class Box:
         object.__setattr__(self, "_columns", entry_names(lower) or entry_names(upper))
         self._set_corners(as_real_array("lower", lower), as_real_array("upper", upper))
 
+    @standard_promotion()
     def _set_corners(self, lower: Array, upper: Array) -> None:
         if lower.shape != upper.shape and lower.ndim and upper.ndim:
             raise ValueError(
@@ -49,16 +59,19 @@ class Box:
                 "Shape both like one input, or make one a scalar."
             )
         concrete = is_concrete(lower, upper)
-        if concrete and (lower > upper).any():
-            first = tuple(np.argwhere(lower > upper)[0].tolist())
-            raise ValueError(f"lower exceeds upper, first at index {first}. Swap the bounds there.")
+        is_valid = (-np.inf < lower) & (lower <= upper) & (upper < np.inf)
+
+        def refusal() -> str:
+            return f"lower exceeds upper, first at index {_first_false(is_valid)}. Swap the bounds there."
+
         xp = array_library(lower, upper)
         shape = lower.shape or upper.shape
         # A scalar bound takes the precision of the array beside it.
         dtype = np.result_type(*(bound.dtype for bound in (lower, upper) if bound.shape == shape))
         dtype = dtype if concrete else jax.dtypes.canonicalize_dtype(dtype)
-        object.__setattr__(self, "lower", xp.broadcast_to(xp.asarray(lower, dtype), shape))
-        object.__setattr__(self, "upper", xp.broadcast_to(xp.asarray(upper, dtype), shape))
+        for name, bound in (("lower", lower), ("upper", upper)):
+            corner = xp.broadcast_to(xp.asarray(bound, dtype), shape)
+            object.__setattr__(self, name, require(corner, is_valid.all(), refusal))
 
     @classmethod
     def from_data(cls, x: ArrayLike) -> Self:
@@ -129,20 +142,26 @@ def working_dtype(box: Box) -> np.dtype:
     return np.dtype(jax.dtypes.canonicalize_dtype(box.lower.dtype))
 
 
-def check_inside(name: str, points: Array, box: Box) -> None:
-    """Refuse points (inputs, with any leading axes) outside the box, where both can be read."""
-    if not is_concrete(points, box):
-        return
-    lower, upper = np.asarray(box.lower), np.asarray(box.upper)
+@standard_promotion()
+def check_inside(name: str, points: Array, box: Box) -> Array:
+    """The points (inputs, with any leading axes), which must lie in the box. If traced, use the result."""
+    xp = array_library(points, box)
+    given, lower, upper = map(xp.asarray, (points, box.lower, box.upper))
     # Compared in the coarser precision, so that a float32 copy of the box's own data is inside.
-    dtype = min(points.dtype, lower.dtype, key=lambda dtype: dtype.itemsize)
-    points = np.asarray(points)
-    outside = (points.astype(dtype) < lower.astype(dtype)) | (points.astype(dtype) > upper.astype(dtype))
-    if outside.any():
-        first = tuple(np.argwhere(outside)[0].tolist())
-        raise ValueError(
-            f"{name} lies outside the box, first at index {first}. Widen the box; Box.from_data fits one."
-        )
+    dtype = min(given.dtype, lower.dtype, key=lambda dtype: dtype.itemsize)
+    is_inside = (given.astype(dtype) >= lower.astype(dtype)) & (given.astype(dtype) <= upper.astype(dtype))
+    return require(
+        points,
+        is_inside.all(),
+        lambda: (
+            f"{name} lies outside the box, first at index {_first_false(is_inside)}. Widen the box; "
+            "Box.from_data fits one."
+        ),
+    )
+
+
+def _first_false(flags: Array) -> tuple[int, ...]:
+    return tuple(np.argwhere(~np.asarray(flags))[0].tolist())
 
 
 def columns_of(box: Box) -> Names:
@@ -175,8 +194,7 @@ def like_one_input(name: str, value: ArrayLike, shape: Shape, columns: Names = (
 def as_point(name: str, value: ArrayLike, box: Box) -> Array:
     """A point of the box."""
     point = like_one_input(name, value, box.shape, columns_of(box))
-    check_inside(name, point, box)
-    return point
+    return check_inside(name, point, box)
 
 
 def as_anchor(anchor: Anchor, box: Box) -> Array | None:

@@ -1,6 +1,5 @@
 """Argument validation. Every error names the argument, the cause and the fix."""
 
-import datetime
 import math
 import operator
 from collections.abc import Callable, Collection
@@ -11,9 +10,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hkjax._columns import as_numbers, read_columns, rounding_of_integers
+from hkjax._columns import unmasked as unmasked
 from hkjax._types import Array, ArrayLike, Flag, KeyLike
 
-_KINDS = {"U": "text", "S": "text", "M": "dates", "m": "durations"}
+_GENERATORS = {(2,): "threefry2x32", (4,): "rbg"}  # by the shape of an old-style key
 
 
 def is_concrete(*values: object) -> bool:
@@ -46,6 +47,11 @@ def require(value: Array, is_valid: Flag, refusal: Callable[[], str]) -> Array:
     return value
 
 
+def require_finite(name: str, value: Array, given: Array) -> Array:
+    """The value, wherever `given` is finite."""
+    return require(value, abs(given) < math.inf, lambda: f"{name} has NaN or infinite values. Drop them.")
+
+
 def as_key(key: KeyLike) -> jax.Array:
     """One typed key from a typed key, an old-style `PRNGKey`, or None (a fixed default)."""
     if key is None:
@@ -55,8 +61,12 @@ def as_key(key: KeyLike) -> jax.Array:
         if key.shape != ():
             raise ValueError(f"key holds {key.shape} keys. Pass one, or map over them with jax.vmap.")
         return key
-    if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32 and key.ndim == 1:
-        return jax.random.wrap_key_data(jnp.asarray(key))
+    if isinstance(key, jax.Array | np.ndarray) and key.dtype == np.uint32:
+        # Such a key does not name its generator, which is the default one if that fits.
+        is_default = key.shape == jax.eval_shape(lambda: jax.random.PRNGKey(0)).shape
+        if is_default or key.shape in _GENERATORS:
+            impl = None if is_default else _GENERATORS[key.shape]
+            return jax.random.wrap_key_data(jnp.asarray(key), impl=impl)
     shown = repr(key) if isinstance(key, int | float | str) else f"a {type(key).__name__}"
     raise TypeError(f"key is not a JAX random key: got {shown}. Pass jax.random.key(seed), or rngs().")
 
@@ -106,17 +116,18 @@ def as_probability(name: str, value: object, usual: float) -> float:
 def as_constant(name: str, value: ArrayLike) -> Array:
     """One number of at least zero, which may be traced."""
     constant = as_real_array(name, value)
-    if constant.ndim or (is_concrete(constant) and constant < 0):
-        raise ValueError(f"{name} must be one number of at least 0, got {constant}.")
-    return constant
+    is_valid = not constant.ndim and (constant >= 0) & (constant < math.inf)
+    return require(constant, is_valid, lambda: f"{name} must be one number of at least 0, got {constant}.")
 
 
 def as_weights(name: str, value: ArrayLike) -> Array:
     """An array without negative entries, which may be traced."""
     weights = as_real_array(name, value)
-    if is_concrete(weights) and (weights < 0).any():
-        raise ValueError(f"{name} has a negative entry, which would cancel other terms. Use weights ≥ 0.")
-    return weights
+    return require(
+        weights,
+        ((weights >= 0) & (weights < math.inf)).all(),
+        lambda: f"{name} has a negative entry, which would cancel other terms. Use weights ≥ 0.",
+    )
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
@@ -129,11 +140,12 @@ def as_real_array(name: str, value: ArrayLike) -> Array:
     """A non-empty array of float32 or better, checked to be finite where it can be read.
 
     Concrete input becomes a NumPy array, so float64 survives whatever JAX's x64 setting.
-    Traced input stays traced.
+    A table's declared categories become codes. Traced input stays traced.
     """
     array: Array
     if is_concrete(value):
-        array = _to_numpy(name, value)
+        array = as_numbers(name, value)
+        array = array.astype(np.float32 if array.dtype == np.float32 else np.float64)
     else:
         array = jnp.asarray(value)
         if jnp.iscomplexobj(array):
@@ -152,11 +164,22 @@ def as_examples(name: str, value: ArrayLike, *, concrete: bool = False) -> Array
     examples = as_real_array(name, value)
     if examples.ndim == 0:
         raise ValueError(f"{name} is a single number. Pass examples along the first axis.")
-    return examples
+    return examples if is_concrete(examples) else require_finite(name, examples, examples)
 
 
 def as_labels(name: str, value: ArrayLike, count: int, *, inputs: str = "x", concrete: bool = False) -> Array:
     """A label for each of the `count` examples of the argument called `inputs`."""
+    for column in read_columns(name, value) if is_concrete(value) else ():
+        if not column.is_numeric:
+            raise TypeError(
+                f"{column.where} holds text or categories, where numbers are needed. Encode them, or "
+                "choose a loss for classes."
+            )
+        if rounding := rounding_of_integers(column):
+            raise ValueError(
+                f"{column.where} has integers that float64 would round by up to {rounding}. Subtract a "
+                "typical value from them and from the predictions, or pass floats."
+            )
     labels = as_examples(name, value, concrete=concrete)
     if len(labels) != count:
         raise ValueError(
@@ -177,52 +200,6 @@ def flat_examples(examples: Array) -> np.ndarray:
     return np.asarray(examples, np.float64).reshape(len(examples), -1)
 
 
-def unmasked(value: ArrayLike) -> ArrayLike:
-    """The value with NaN for each masked entry, which is missing whatever number lies beneath it."""
-    if isinstance(value, list | tuple) and any(isinstance(row, np.ma.MaskedArray) for row in value):
-        return np.array([unmasked(row) for row in value])
-    return np.where(np.ma.getmask(value), np.nan, value) if isinstance(value, np.ma.MaskedArray) else value
-
-
-def _to_numpy(name: str, value: ArrayLike) -> np.ndarray:
-    try:
-        return _finite_numbers(name, value)
-    except (TypeError, ValueError):
-        # Raises again, for the first column that is at fault.
-        for position, column in enumerate(getattr(value, "columns", ())):
-            _finite_numbers(name, np.asarray(value)[:, position], f" in the column {column!r}")
-        raise
-
-
-def _finite_numbers(name: str, value: ArrayLike, where: str = "") -> np.ndarray:
-    try:
-        array = np.asarray(unmasked(value))
-        if array.dtype == object and value is not None:
-            array = np.vectorize(_as_number, otypes=[float])(array)
-        if np.iscomplexobj(array) or array.dtype.kind in "USMm" or value is None:
-            raise TypeError(f"got {_KINDS.get(array.dtype.kind, f'{array.dtype} values')}")
-        is_narrow = jnp.issubdtype(array.dtype, jnp.floating) and array.dtype.itemsize <= 4
-        array = array.astype(np.float32 if is_narrow else np.float64)
-    except (TypeError, ValueError) as error:
-        raise TypeError(
-            f"{name} is not a rectangular array of real numbers ({error}{where}). Encode or drop what is not."
-        ) from None
-    if not np.isfinite(array).all():
-        first = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
-        raise ValueError(
-            f"{name} has NaN or infinite values, or missing ones{where}, first at index {first}. "
-            "Drop or fill them."
-        )
-    return array
-
-
-def _as_number(entry: object) -> float:
-    """One entry of a table of mixed types."""
-    if entry is None or type(entry).__name__ in ("NAType", "NaTType"):
-        return math.nan
-    if isinstance(entry, datetime.date | datetime.time | datetime.timedelta | np.datetime64 | np.timedelta64):
-        raise TypeError(f"got dates or times, such as {entry}")
-    try:
-        return float(cast(SupportsFloat, entry))
-    except ValueError:
-        raise TypeError(f"got text, such as {entry!r}") from None
+def is_too_fine(values: np.ndarray, dtype: np.dtype) -> bool:
+    """Whether rounding to that precision would move the values by a noticeable share of their range."""
+    return bool(np.abs(values - values.astype(dtype)).max() > np.ptp(values.astype(float)) / 1024 > 0)

@@ -9,7 +9,8 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from hkjax import Bins, Box
+from hkjax import Bins, Box, bounds
+from hkjax._bins.overlap import count_reused
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -138,3 +139,71 @@ def test_bins_pickle_without_the_frame():
 def test_bad_input_names_its_cause(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", [float, int])
+def test_a_level_that_the_bins_lack_is_nan_under_jit(dtype):
+    x = np.array([[4], [6], [8]], dtype)
+    bins, probes = Bins.from_data(x, categorical=[0]), np.array([[4], [5], [8], [9]], dtype)
+    predictor = bounds.variation_risk(lambda row: row[0] - 5.0, x[[0, 2]], [0, 1], bins).predictor
+    np.testing.assert_array_equal(jax.jit(bins.snap)(probes)[:, 0], [4, np.nan, 8, np.nan])
+    np.testing.assert_array_equal(jax.jit(bins.ranks)(probes)[:, 0], [-1, np.nan, 1, np.nan])
+    np.testing.assert_array_equal(jax.jit(predictor)(probes), [-1, np.nan, 3, np.nan])
+
+
+def test_a_rows_floats_are_nan_if_its_integer_code_is_unknown():
+    x = (np.array([1.0, 2, 3]), np.array([4, 6, 8]))
+    numbers, codes = jax.jit(Bins.from_data(x, categorical=[1]).snap)((x[0], np.array([4, 5, 8])))
+    np.testing.assert_array_equal(numbers, [1, np.nan, 3])
+    assert codes.tolist() == [4, -(2**31), 8]
+
+
+def test_declared_levels_get_bins_though_no_row_has_them():
+    x = pd.DataFrame(
+        {"cylinders": pd.Categorical([8, 4], [8, 6, 4]), "grade": FRAME.grade[:1].repeat(2).array}
+    )
+    bins = Bins.from_data(x, categorical=["grade"])
+    assert bins.shape == (3, 3)
+    assert bins.snap(pl.DataFrame({"cylinders": [6, 6], "grade": ["top", "low"]})).tolist() == [
+        [6, 2],
+        [6, 0],
+    ]
+
+
+def independent(kind, count, rng):
+    if kind == "continuous":
+        return rng.normal(size=(count, 3))
+    if kind == "skewed":
+        return np.minimum(rng.zipf(1.3, (count, 1)), 10**6)
+    return rng.integers(kind, size=(count, 2))
+
+
+@pytest.mark.parametrize("kind", [2, 5, 30, 300, "skewed", "continuous"])
+def test_independent_samples_share_no_rows(kind):
+    rng = np.random.default_rng(0)
+    for counts in [(500, 500), (30, 2000), (2000, 30), (3, 4)] * 5:
+        first, second = (independent(kind, count, rng) for count in counts)
+        labels = tuple(rng.integers(2, size=(count, 1)) for count in counts)
+        assert count_reused(first, second, labels) == 0
+
+
+@pytest.mark.parametrize("kind", [5, 30, 300, "skewed", "continuous"])
+def test_copies_are_told_from_repeats(kind):
+    rng = np.random.default_rng(0)
+    x, y = independent(kind, 1000, rng), rng.normal(size=(1000, 1))
+    for rows in (np.arange(1000), rng.permutation(1000), np.arange(300)):
+        assert count_reused(x[rows], x) == len(rows)
+    some = rng.permutation(1000)[:100]
+    assert count_reused(x[some], x, (y[some].astype(np.float32), y)) == 100
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.float16, jnp.bfloat16])
+@pytest.mark.parametrize("count", [1, 5, 200])
+def test_a_few_continuous_rows_are_found_in_any_precision(count, dtype):
+    x = np.random.default_rng(0).normal(size=(1000, 4))
+    assert count_reused(x[500 - count :].astype(dtype), x[:500]) == count
+
+
+def test_rows_that_only_float64_tells_apart_are_found():
+    x = 1.7e9 + np.random.default_rng(0).normal(size=(1000, 1))
+    assert (count_reused(x[400:], x[:500]), count_reused(x[500:], x[:500])) == (100, 0)

@@ -40,7 +40,7 @@ def test_passes_through_jit_and_is_built_inside_it():
         (lambda: hkjax.Box([0, 0], [1, 1, 1]), ValueError, "lower has shape"),
         (lambda: hkjax.Box.from_data([[np.nan]]), ValueError, "x has NaN"),
         (lambda: hkjax.Box.from_data(np.zeros((0, 3))), ValueError, "x is empty"),
-        (lambda: hkjax.Box.from_data(pd.DataFrame({"a": ["b"]})), TypeError, "x is not .* real numbers"),
+        (lambda: hkjax.Box.from_data(pd.DataFrame({"a": ["b"]})), TypeError, "column 'a' holds text"),
         (lambda: hkjax.Box.from_data([[1], [1, 2]]), TypeError, "x is not a rectangular"),
     ],
 )

@@ -1,14 +1,21 @@
 """Data as people hold it gives the clean result, or a message that names the cause."""
 
+import datetime
+import decimal
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from scipy import stats
 
 import hkjax
 from hkjax import bounds, complexity
+from hkjax._checks import as_key
 from hkjax.measures import Empirical, HeldOut, Product, Unknown
 
 RNG = np.random.default_rng(0)
@@ -59,12 +66,22 @@ def test_the_same_or_unrelated_names_go_by_position(other):
         ([1.0, np.inf], "infinite"),
         (pd.to_datetime(["2020-01-01", "2021-01-01"]), "dates"),
         (pd.to_timedelta([1, 2], "D"), "dates or times"),
+        (pd.period_range("2020", periods=2), "not real numbers"),
+        ([datetime.date(2020, 1, 1)] * 2, "dates"),
         (["red", "blue"], "text"),
-        (pd.Categorical(["red", "blue"]), "text"),
+        (["1.5", "2"], "text"),
+        (["red", 1], "mixed"),
+        ([1j, 2], "complex"),
+        (pd.Series([1j, 2], dtype=object), "complex"),
+        ([decimal.Decimal("NaN"), decimal.Decimal(1)], "missing"),
+        (pd.Categorical(["red", None]), "missing"),
+        (pd.Categorical([4, None]), "missing"),
+        (pd.arrays.SparseArray([1.0, np.nan]), "missing"),
+        (pd.arrays.ArrowExtensionArray(pa.array([4, None]).dictionary_encode()), "missing"),
     ],
 )
 def test_a_column_at_fault_is_named_with_its_cause(column, cause):
-    with pytest.raises((TypeError, ValueError), match=rf"{cause}.*column 'odd'"):
+    with pytest.raises((TypeError, ValueError), match=rf"column 'odd'.*{cause}"):
         hkjax.Box.from_data(pd.DataFrame({"fine": [0.0, 1.0], "odd": column}))
 
 
@@ -172,7 +189,7 @@ def test_an_order_that_cannot_be_told_is_refused(names, message):
 
 
 def test_a_missing_class_label_is_refused():
-    with pytest.raises(ValueError, match="label None"):
+    with pytest.raises(ValueError, match=r"y has .* missing ones, first in row 2"):
         complexity.margins(ONE, X[:3], ["no", "yes", None])
 
 
@@ -214,3 +231,122 @@ def test_a_product_measure_keeps_the_class_as_one_coordinate():
 )
 def test_categories_give_the_order_even_if_a_class_is_absent(y):
     assert complexity.margins(lambda scores: scores, np.eye(3)[:2], y).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "y",
+    [
+        ["yes", "no"],
+        pl.Series(["yes", "no"], dtype=pl.Categorical),
+        pl.Series(["a", "z"], dtype=pl.Enum(["z", "a"])),
+        pl.DataFrame({"y": ["a", "z"]}, {"y": pl.Enum(["z", "a"])}),
+        pa.array(["yes", "no"]).dictionary_encode(),
+        pa.DictionaryArray.from_arrays([1, 0], ["z", "a"], ordered=True),
+        pd.cut([9, 1], 2),
+        pd.Series([2, 1], dtype=object),
+    ],
+)
+def test_the_first_label_to_appear_is_not_the_first_class(y):
+    found = complexity.margins(lambda row: 8 * (row[0] - 0.5), [[0.9], [0.1]], y)
+    np.testing.assert_allclose(found, [3.2, 3.2], rtol=1e-6)
+
+
+def test_categories_are_no_quantities():
+    with pytest.raises(TypeError, match="y holds text or categories, where numbers are needed"):
+        hkjax.kernels.least_squares(hkjax.kernels.gaussian(), X[:2], pd.Categorical(["a", "b"]))
+
+
+def test_a_measure_with_other_codes_is_refused():
+    def table(*levels):
+        return pd.DataFrame({"site": pd.Categorical(["a", "b", "b"], levels)})
+
+    assert hkjax.star_discrepancy(table("b", "a"), Empirical(table("b", "a"))).upper == 0
+    with pytest.raises(ValueError, match=r"'site' has the categories \['a', 'b'\], but measure has"):
+        hkjax.star_discrepancy(table("a", "b"), Empirical(table("b", "a")))
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_the_fisher_rao_norm_keeps_the_labels_digits(is_traced):
+    weight = 2.0**30
+    residuals = 20 * np.random.default_rng(0).normal(size=30)
+
+    def norm(weights, loss="squared"):
+        return complexity.fisher_rao([(weights, None)], np.ones((30, 1)), weight + residuals, loss)
+
+    found = (jax.jit(norm) if is_traced else norm)(np.array([[weight]]))
+    assert found == pytest.approx(np.mean((2 * residuals * weight) ** 2), rel=1e-4)
+    with pytest.raises(hkjax.NotApplicableError, match="too large for its spread"):
+        norm(np.array([[weight]]), lambda p, y: (p - y) ** 2)
+
+
+def test_labels_that_would_lose_their_digits_give_no_bound():
+    y = 1.7e9 + 20 * X[:, 0]
+    measure = Unknown(hkjax.Box.from_data(np.column_stack([X, y])))
+    with pytest.raises(hkjax.NotApplicableError, match="labels are too large for their spread"):
+        hkjax.koksma_hlawka(lambda x: 1.7e9, X, measure, labels=y, loss="squared")
+    whole = 2**60 + np.arange(30)
+    for held in (whole, whole.tolist(), pl.Series(whole), pd.Series(map(decimal.Decimal, whole.tolist()))):
+        with pytest.raises(ValueError, match="y has integers that float64 would round by up to 29"):
+            bounds.variation_risk(
+                lambda x: 2.0**60, X, held, hkjax.Bins.from_box(2), "absolute", loss_range=99
+            )
+
+
+def test_a_predictor_is_not_rounded_into_another_under_jit():
+    with jax.enable_x64():
+        bins = hkjax.Bins.from_box(2, 4)
+        bound = bounds.variation_risk(lambda x: 1.7e9 + x[0], X, X[:, 0], bins, "absolute", loss_range=1)
+    assert bound.predictor([[0.1, 0.1]]).tolist() == [1.7e9 + 0.125]
+    with pytest.raises(ValueError, match="too large for their spread"):
+        jax.jit(bound.predictor)(X)
+
+
+def step(x):
+    return jnp.where(x[0] > 0.5, 1.0, -1.0)
+
+
+BOX = hkjax.Box(0, np.ones(2))
+MISORDERED = np.array(["cow", "ant", "bee"])[CLASSES]
+
+
+@pytest.mark.parametrize(
+    ("call", "good", "bad"),
+    [
+        (lambda upper: hkjax.Box(np.zeros(2), upper).width, [1.0, 2.0], [1.0, -2.0]),
+        (lambda upper: hkjax.Box(np.zeros(2), upper).lower, [1.0, 2.0], [1.0, np.inf]),
+        (lambda a: hkjax.hardy_krause(jnp.prod, BOX, anchor=a, num_samples=16).value, [0.5, 1], [0.5, 2]),
+        (lambda w: hkjax.weighted_l2_discrepancy(X, input_weights=w), [1.0, 0.1], [1.0, -0.1]),
+        (lambda w: hkjax.variation_penalty(jnp.prod, 2, None, order_weights=w), [1.0, 0.1], [1.0, -0.1]),
+        (lambda c: hkjax.kernels.polynomial(2, c)(X[0], X[1]), 1.0, -1.0),
+        (lambda x: complexity.margins(step, x, [1]), [[0.9]], [[np.nan]]),
+        (lambda x: complexity.margins(step, x, [1]), [[0.9]], [[np.inf]]),
+        (lambda y: complexity.margins(ONE, X[:3], y), [0, 0, 1], [-1, 0, 1]),
+        (lambda y: complexity.fisher_rao(ONE, X[:3], y, "logistic"), [0, 0, 1], [-1, 0, 1]),
+        (lambda y: complexity.fisher_rao(ONE, X[:3], y, "hinge"), [0, 0, 1], [0, 1, 3]),
+        (lambda y: complexity.fisher_rao(ONE, X[:3], y, "absolute"), [0.0, 0, 1], [0, 1, np.nan]),
+        (
+            lambda order: complexity.margins(lambda x: (x @ THREE[0][0] + THREE[0][1])[order], X, MISORDERED),
+            [1, 2, 0],
+            [0, 1, 2],
+        ),
+        (hkjax.Bins.from_box(1).ranks, [[0.5]], [[np.inf]]),
+    ],
+)
+def test_what_is_refused_outside_jit_is_nan_inside(call, good, bad, standard_promotion):
+    good, bad, compiled = np.array(good), np.array(bad), jax.jit(call)
+    with pytest.raises(ValueError, match=r"\w"):
+        call(bad)
+    assert np.isnan(compiled(bad)).all()
+    np.testing.assert_allclose(compiled(good), call(good), rtol=1e-4)
+
+
+@pytest.mark.parametrize("default", ["threefry2x32", "rbg", "unsafe_rbg"])
+@pytest.mark.parametrize("impl", ["threefry2x32", "rbg", "unsafe_rbg"])
+def test_a_key_of_any_generator_is_taken_under_any_default(default, impl):
+    with jax.default_prng_impl(default):
+        typed, old = jax.random.key(7, impl=impl), jax.random.PRNGKey(7, impl=impl)
+        assert as_key(typed) is typed
+        for key in (as_key(old), as_key(np.asarray(old)), jax.jit(as_key)(old)):
+            np.testing.assert_array_equal(jax.random.key_data(key), old)
+        assert impl != default or as_key(old).dtype == typed.dtype
+        assert hkjax.qmc.sobol(old, 64, 1).mean() == pytest.approx(0.5, abs=0.01)

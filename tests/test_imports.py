@@ -11,7 +11,7 @@ import pytest
 PACKAGE = Path(importlib.util.find_spec("hkjax").origin).parent
 # A part may import from its own layer and the earlier ones.
 LAYERS = [
-    {"_types", "_errors", "_promotion", "_checks", "_arrays"},
+    {"_types", "_errors", "_promotion", "_columns", "_checks", "_arrays"},
     {"_claims", "_cost", "_budget"},
     {"_data", "_box", "_bins", "_weights", "_chart", "_roots", "_sequences", "qmc"},
     {"_jaxpr"},
@@ -31,6 +31,7 @@ LAYER_OF = {part: index for index, layer in enumerate(LAYERS) for part in layer}
 # The other libraries that a part may import, beyond those that all may.
 EVERYWHERE = {"hkjax", "jax", "numpy", "optax", "scipy", "tqdm", *sys.stdlib_module_names}
 ONLY_IN = {
+    "_columns": {"narwhals"},
     "_data": {"narwhals"},
     "_interactions": {"narwhals"},
     "_networks": {"flax"},

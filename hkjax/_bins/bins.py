@@ -15,16 +15,17 @@ from hkjax._arrays import take_rows
 from hkjax._bins import overlap
 from hkjax._bins.cuts import Cut, cut_by_level, cut_by_mass, cut_evenly
 from hkjax._box import Box, Domain, as_box, columns_of, flat_corners, working_dtype
-from hkjax._checks import array_library, as_count, check_concrete, is_concrete
+from hkjax._checks import array_library, as_count, check_concrete, is_concrete, is_too_fine, require
+from hkjax._columns import is_frame, is_series
 from hkjax._data.columns import Names, check_same_order
-from hkjax._data.frames import is_frame
-from hkjax._data.tables import Schema, check_codes, is_pytree, read_table
+from hkjax._data.tables import Schema, Table, check_codes, is_pytree, read_table
 from hkjax._data.variables import Columns, positions
 from hkjax._promotion import standard_promotion
 from hkjax._types import Array, PyTree, Shape
 
 _MOST_REFERENCE_ROWS = 4096
 _MOST_BINS = 4096
+_NO_LEVEL = -(2.0**31)
 
 
 @jax.tree_util.register_static
@@ -60,24 +61,22 @@ class Bins:
                 categories get a bin for each level. Integers and ordered categories count as numbers.
         """
         check_concrete("x", x)
-        rows, schema = table = read_table("x", x)
+        rows, schema = read_table("x", x)
         dtype = np.dtype(jax.dtypes.canonicalize_dtype(rows.dtype))
-        check_codes("x", table, dtype)
+        check_codes("x", Table(rows, schema.without_frames()), dtype)
         if len(rows) < 2:
             raise ValueError("x has one row, which gives nothing to cut. Put the rows along the first axis.")
         if np.abs(rows).max() > np.finfo(dtype).max:
             raise ValueError(f"x has values beyond the range of {dtype}. Rescale it, or use x64 mode.")
         for title, values in zip(schema.titles, np.asarray(rows).T, strict=True):
-            if values.dtype != dtype and _is_too_fine(values, dtype):
+            if values.dtype != dtype and is_too_fine(values, dtype):
                 warnings.warn(
                     f"x's column {title!r} varies too little for its size to be cut in {dtype}. Subtract a "
                     "typical value from it, or use x64 mode.",
                     stacklevel=2,
                 )
         rows = np.asarray(rows, dtype)
-        levels = _declared_levels(schema, dtype)
-        for column in positions("categorical", categorical, schema.titles):
-            levels.setdefault(column, np.unique(rows[:, column]))
+        levels = _unordered_levels(rows, schema, positions("categorical", categorical, schema.titles))
         for column, own in levels.items():
             if len(own) > _MOST_BINS:
                 raise ValueError(
@@ -126,11 +125,14 @@ class Bins:
     def snap(self, x: PyTree) -> PyTree:
         """One row or several, each value moved to its bin's representative. It works under `jit`.
 
-        A DataFrame becomes a matrix, with its categories as codes.
+        A DataFrame becomes a matrix, with its text as codes. Under `jit`, a level that the bins lack gives
+        NaN: in the row's floats if it is an integer, and rows of integers alone then come back as floats.
         """
         rows = read_rows("x", x, self)
         snapped = representatives_of(self, locate(self, rows))
-        return self._schema.example(array_library(rows).where(rows == rows, snapped, np.nan))
+        if is_concrete(rows):
+            return self._schema.example(snapped)
+        return _as_traced_example(jnp.where(jnp.isnan(rows), np.nan, snapped), x, self)
 
     @standard_promotion()
     def ranks(self, x: PyTree) -> Array:
@@ -169,7 +171,7 @@ def dtype_of(bins: Bins) -> np.dtype:
     """The precision in which values are compared with the edges, in NumPy and in JAX alike."""
     own = bins._cuts[0].edges.dtype
     dtype = np.dtype(jax.dtypes.canonicalize_dtype(own))
-    if dtype != own and any(_is_too_fine(cut.representatives, dtype) for cut in bins._cuts):
+    if dtype != own and any(is_too_fine(cut.representatives, dtype) for cut in bins._cuts):
         raise ValueError(f"bins were made in {own}, and {dtype} cannot tell them apart. Use x64 mode.")
     return dtype
 
@@ -179,7 +181,7 @@ def read_rows(name: str, x: PyTree, bins: Bins) -> Array:
     schema = bins._schema
     first: PyTree = next(iter(jax.tree.leaves(x, _is_not_container)), ())
     shape, own = np.shape(first) if is_concrete(first) else jnp.shape(first), schema.leaves[0].shape
-    if is_frame(first) and len(shape) == 1 and math.prod(own) > 1:
+    if is_series(first) and math.prod(own) > 1:
         raise TypeError(f"{name} is a Series, which counts as one column. Pass a row as frame.iloc[[i]].")
     if is_frame(first) or (len(shape) == 1 and own == (1,) and shape != own):
         leading = shape[:1]
@@ -192,9 +194,7 @@ def read_rows(name: str, x: PyTree, bins: Bins) -> Array:
     check_same_order(name, given.names, "bins", schema.names)
     with np.errstate(over="ignore"):  # An infinite value is in an outer bin too.
         rows = rows.astype(dtype_of(bins))
-    if is_concrete(rows):
-        _check_levels(name, np.asarray(rows), bins)
-    return rows.reshape(*leading, -1)
+    return _with_known_levels(name, rows, bins).reshape(*leading, -1)
 
 
 def locate(bins: Bins, rows: Array) -> Array:
@@ -236,11 +236,6 @@ def _locate(cuts: tuple[Cut, ...], rows: Array) -> Array:
         return (rows[..., None, :] > edges).sum(axis=-2, dtype=np.int32)
 
 
-def _is_too_fine(values: np.ndarray, dtype: np.dtype) -> bool:
-    """Whether rounding would move values by a noticeable share of their range."""
-    return bool(np.abs(values - values.astype(dtype)).max() > np.ptp(values) / 1024 > 0)
-
-
 def _spread_out(rows: np.ndarray) -> np.ndarray:
     return rows[:: math.ceil(len(rows) / _MOST_REFERENCE_ROWS)]
 
@@ -266,23 +261,43 @@ def _as_counts(num_bins: int | Iterable[int], dim: int) -> list[int]:
     return counts
 
 
-def _declared_levels(schema: Schema, dtype: np.dtype) -> dict[int, np.ndarray]:
-    """The codes of each column that its table says has levels in no order."""
-    levels, start = {}, 0
+def _unordered_levels(rows: np.ndarray, schema: Schema, marked: list[int]) -> dict[int, np.ndarray]:
+    """The levels of each column that has them in no order, by its table's word or by the caller's."""
+    levels, start = {j: np.unique(rows[:, j]) for j in marked}, 0
     for leaf in schema.leaves:
         if frame := leaf.frame:
-            for name in frame.unordered_columns:
-                levels[start + frame.names.index(name)] = np.arange(len(frame.levels[name]), dtype=dtype)
+            for j, column in enumerate(frame.columns):
+                known = frame.known_levels(j)
+                if known is not None and (start + j in marked or not column.is_ordered):
+                    levels[start + j] = np.unique(known.astype(rows.dtype))
         start += leaf.size
     return levels
 
 
-def _check_levels(name: str, rows: np.ndarray, bins: Bins) -> None:
-    for j, cut in enumerate(bins._cuts):
-        if not cut.is_ordered and len(
-            unseen := np.setdiff1d(rows[:, j], cut.representatives.astype(rows.dtype))
-        ):
-            raise ValueError(
-                f"{name}'s column {bins.names[j]!r} has the level {unseen[0]:g}, which bins lack. Fit them "
-                "to rows that have every level, or to a DataFrame whose categories list them all."
-            )
+def _with_known_levels(name: str, rows: Array, bins: Bins) -> Array:
+    """The rows, in which an unordered column may hold only the levels that have bins."""
+    if all(cut.is_ordered for cut in bins._cuts):
+        return rows
+    is_ordered = np.array([[cut.is_ordered for cut in bins._cuts]])
+    is_known = is_ordered | (rows == representatives_of(bins, locate(bins, rows)))
+
+    def refusal() -> str:
+        row, column = np.argwhere(~np.asarray(is_known))[0]
+        return (
+            f"{name}'s column {bins.names[column]!r} has the level {rows[row, column]:g}, which bins lack. "
+            "Fit them to rows that have every level, or to a DataFrame whose categories list them all."
+        )
+
+    return require(rows, is_known, refusal)
+
+
+def _as_traced_example(snapped: Array, x: PyTree, bins: Bins) -> PyTree:
+    """Integers cannot be NaN, so a row's floats stand in for them. Without any, they become floats."""
+    schema = bins._schema
+    is_whole = np.array([leaf.dtype is not None for leaf in schema.leaves for _ in range(leaf.size)])
+    if is_whole.all():
+        has_floats = any(jnp.issubdtype(jnp.result_type(leaf), jnp.floating) for leaf in jax.tree.leaves(x))
+        may_fail = has_floats or not all(cut.is_ordered for cut in bins._cuts)
+        return (schema.in_floats() if may_fail else schema).example(snapped)
+    is_lost = (jnp.isnan(snapped) & is_whole).any(axis=-1, keepdims=True)
+    return schema.example(jnp.where(is_lost, jnp.where(is_whole, _NO_LEVEL, np.nan), snapped))

@@ -4,11 +4,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import array_library, as_examples, as_labels, is_concrete
+from hkjax._checks import (
+    array_library,
+    as_examples,
+    as_labels,
+    is_concrete,
+    is_too_fine,
+    require,
+    require_finite,
+)
+from hkjax._columns import as_numbers
 from hkjax._complexity.losses import as_loss
 from hkjax._data.classes import as_class_indices, is_text
 from hkjax._derivatives.kinks import check_forward_mode
-from hkjax._errors import UnsuitableFunctionError
+from hkjax._errors import NotApplicableError, UnsuitableFunctionError
 from hkjax._jaxpr.builder import as_program
 from hkjax._networks.layers import network_function, shape_errors
 from hkjax._networks.parameters import is_weights_only, read_pairs, split_parameters
@@ -25,7 +34,7 @@ def margins(network: Network, x: ArrayLike, y: ArrayLike, *, activation: Activat
     Args:
         network: see `hkjax.complexity`, also for `activation`.
         x: examples along the first axis.
-        y: their classes: indices, numbers from 1 to K, a pandas Categorical, or text in sorted order.
+        y: their classes: indices, numbers from 1 to K, declared categories, or text in sorted order.
 
     Examples:
         >>> from hkjax import complexity
@@ -34,7 +43,8 @@ def margins(network: Network, x: ArrayLike, y: ArrayLike, *, activation: Activat
     """
     x = as_examples("x", x)
     outputs = _predict(network, x, activation).reshape(len(x), -1)
-    return jnp.asarray(margins_of(outputs, as_labels("y", as_class_indices("y", y, outputs), len(x))))
+    found = margins_of(outputs, as_labels("y", as_class_indices("y", y, outputs), len(x)))
+    return jnp.asarray(require_finite("x", found, abs(x).reshape(len(x), -1).max(axis=1)))
 
 
 def margins_of(outputs: Array, y: Array) -> Array:
@@ -78,7 +88,9 @@ def fisher_rao(
     labels = as_labels("y", y, len(inputs))
     if callable(loss):
         # A loss of the caller's may index by integer labels.
-        labels = jnp.asarray(np.asarray(y) if is_concrete(y) else y)
+        given = _held_by_jax(as_numbers("y", y)) if is_concrete(y) else jnp.asarray(y)
+    else:
+        given = labels
     model = read_pairs(network) if is_weights_only(network) else network
     parameters, rebuild = split_parameters(model)
     if not jax.tree.leaves(parameters):
@@ -89,14 +101,27 @@ def fisher_rao(
     def losses(scale: jax.Array) -> jax.Array:
         scaled = jax.tree.map(lambda p: scale * p, parameters)
         predictions = _predict(rebuild(scaled), inputs, activation)
-        return _losses(loss, predictions, labels)
+        return _losses(loss, predictions, given)
 
     # The derivative along the ray through θ is ⟨θ, ∇ loss⟩. Its precision also widens bfloat16.
     one = jnp.ones((), jnp.result_type(float))
     graph = as_program(jax.make_jaxpr(losses)(one)).graph
     check_forward_mode(graph, "use another measure", "network")
     _, slopes = jax.jvp(losses, (one,), (one,))
-    return jnp.mean(slopes**2)
+    norm = require_finite("x", jnp.mean(slopes**2), abs(inputs).max())
+    return jnp.asarray(require_finite("y", norm, abs(labels).max()))
+
+
+def _held_by_jax(labels: np.ndarray) -> jax.Array:
+    dtype = jax.dtypes.canonicalize_dtype(labels.dtype)
+    narrow = jax.dtypes.canonicalize_dtype(float)
+    is_wrapped = labels.dtype.kind in "iu" and (labels.astype(dtype) != labels).any()
+    if is_wrapped or is_too_fine(labels.astype(float), narrow):
+        raise NotApplicableError(
+            f"y is too large for its spread to reach a custom loss in {narrow}. Subtract a typical value "
+            "from it and from the predictions, or use x64 mode."
+        )
+    return jnp.asarray(labels)
 
 
 def _predict(network: Network, x: Array, activation: ActivationLike) -> jax.Array:
@@ -121,12 +146,28 @@ def _losses(loss: LossLike, predictions: jax.Array, labels: Array) -> jax.Array:
         labels = _one_hot(labels[:, 0], predictions.shape[1])
     else:
         rule = rule.for_labels("y", labels)
+        labels = _two_classes(labels, rule.name) if rule.is_for_classes else labels
     if labels.shape != predictions.shape:
         raise ValueError(
             f"y has {labels.shape[1]} values for each example but network has {predictions.shape[1]} "
             "outputs. Make them equal."
         )
-    return jax.vmap(rule.value)(predictions, jnp.asarray(labels, predictions.dtype))
+    targets = labels.astype(predictions.dtype)
+    if not rule.is_for_classes:
+        # These losses read only the residual, so the digits that rounding takes from a label can still
+        # count. The barrier keeps XLA from adding the label's two parts up again.
+        predictions = jax.lax.optimization_barrier(predictions - targets)
+        targets = (labels - targets).astype(predictions.dtype)
+    values = jax.vmap(rule.value)(predictions, jnp.asarray(targets))
+    # A hinge's slope would lose the NaN that marks a bad traced label.
+    return jnp.asarray(require_finite("y", values, abs(labels).max()))
+
+
+def _two_classes(y: Array, loss_name: str) -> Array:
+    """What `Loss.for_labels` checks of labels that it can read."""
+    is_mixed = (y < 0).any() & (y == 0).any()
+    is_valid = ~is_mixed & ((abs(y).max() <= 1) | (loss_name == "cross_entropy"))
+    return require(y, is_valid, lambda: f"The {loss_name} loss takes two classes: 0 and 1, or −1 and 1.")
 
 
 def _one_hot(y: Array, num_classes: int) -> Array:
@@ -139,8 +180,14 @@ def _one_hot(y: Array, num_classes: int) -> Array:
 
 def _checked_labels(y: Array, lowest: int, highest: int) -> Array:
     is_label = (y >= lowest) & (y <= highest) & (y == y.round())
-    if is_concrete(y) and not is_label.all():
-        raise ValueError(f"y must hold whole numbers from {lowest} to {highest}, got {y[~is_label][0]}.")
-    if is_concrete(y) and (y == -1).any() and (y == 0).any():
-        raise ValueError("y has both −1 and 0 as labels of two classes. Pass 0 and 1, or −1 and 1.")
-    return array_library(y).where(is_label, y, np.nan)
+    # One bad label spoils all, since the others may then follow another convention, such as 1 to K.
+    checked = require(
+        y,
+        is_label.all(),
+        lambda: f"y must hold whole numbers from {lowest} to {highest}, got {y[~is_label][0]}.",
+    )
+    return require(
+        checked,
+        ~((y == -1).any() & (y == 0).any()),
+        lambda: "y has both −1 and 0 as labels of two classes. Pass 0 and 1, or −1 and 1.",
+    )

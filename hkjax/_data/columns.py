@@ -7,7 +7,8 @@ Names = tuple[Hashable, ...]
 
 def column_names(table: object) -> Names:
     """A DataFrame's columns, or nothing."""
-    return tuple(getattr(table, "columns", ()))
+    # An Arrow table's `columns` are the arrays themselves.
+    return tuple(getattr(table, "column_names" if hasattr(type(table), "column_names") else "columns", ()))
 
 
 def entry_names(row: object) -> Names:

@@ -1,130 +1,116 @@
-"""DataFrames and Series of any library that narwhals reads, as numbers and back again."""
+"""A table's columns as one matrix of numbers, and back again."""
 
-from __future__ import annotations
-
+import collections
 import dataclasses
 from collections.abc import Hashable
-from numbers import Real
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from hkjax._data.columns import Names
+from hkjax._columns import Column, Levels, is_frame, is_series, read_columns
+from hkjax._data.columns import Names, column_names
 from hkjax._types import ArrayLike
 
-if TYPE_CHECKING:
-    import narwhals.stable.v2 as nw
-
-
-def is_frame(value: object) -> bool:
-    """Whether the value is a DataFrame or a Series."""
-    return hasattr(value, "columns") or hasattr(value, "to_frame")
+_NO_NAME = (None,), (0,), ("",)  # what the libraries call a lone column that was given none
 
 
 class Header(NamedTuple):
-    """What a second table has to share with a first."""
+    """What a second table has to share with a first: the names, and the levels that are held as codes."""
 
     names: Names
-    levels: dict[Hashable, list[Hashable]]
+    levels: dict[Hashable, Levels]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Frame:
-    """A table as numbers. Categories and text are held as codes, which index their column's `levels`."""
+    """A table as numbers. Levels that are no numbers are held as codes, which index their `levels`."""
 
-    source: nw.DataFrame
+    names: Names
+    columns: list[Column]
     numbers: np.ndarray  # (row, column)
-    is_discrete: tuple[bool, ...]
-    levels: dict[Hashable, list[Hashable]]
+    levels: dict[Hashable, Levels]
+    undeclared: list[Column]  # those whose codes come from these rows, so that no function may read them
     is_series: bool
-
-    @property
-    def names(self) -> Names:
-        return tuple(self.source.columns)
 
     @property
     def header(self) -> Header:
         return Header(self.names, self.levels)
 
     @property
-    def unordered_columns(self) -> Names:
-        """Those of categories or text whose levels have no declared order."""
-        import narwhals.stable.v2 as nw
-
-        types = self.source.schema.items()
-        return tuple(name for name, dtype in types if name in self.levels and dtype != nw.Enum)
+    def is_discrete(self) -> tuple[bool, ...]:
+        return tuple(column.is_discrete for column in self.columns)
 
     @property
-    def library(self) -> str:
-        return self.source.implementation.value
+    def library(self) -> str | None:
+        source = self.columns[0].source
+        return None if source is None else source.implementation.value
 
-    @property
-    def text_columns(self) -> Names:
-        """Those whose levels are no numbers."""
-        return tuple(
-            name for name, levels in self.levels.items() if not all(isinstance(each, Real) for each in levels)
-        )
+    def known_levels(self, position: int) -> np.ndarray | None:
+        """The ascending numbers that stand for the levels of a column of text or categories."""
+        if self.names[position] in self.levels:
+            return np.arange(len(self.levels[self.names[position]]))
+        categories = self.columns[position].categories
+        return None if categories is None else np.sort(np.array(categories, float))
 
-    def with_text_as_codes(self) -> ArrayLike:
-        """The source, with every other column as it is."""
-        import narwhals.stable.v2 as nw
-
-        backend = self.source.implementation
-        codes = [
-            nw.new_series(name, self.numbers[:, self.names.index(name)], backend=backend)  # type: ignore[arg-type]
-            for name in self.text_columns
-        ]
-        return self.source.with_columns(codes).to_native()
+    def check_declared(self) -> None:
+        """Refuse to show a function codes that other rows would have changed."""
+        if self.undeclared:
+            raise self.undeclared[0].undeclared_error()
 
     def with_numbers(self, numbers: np.ndarray) -> object:
         """A table like the source, with these rows. A discrete column's values must be among its own."""
         import narwhals.stable.v2 as nw
 
-        columns: dict[str, nw.Series] = {}
-        backend = self.source.implementation
-        for j, name in enumerate(self.source.columns):
-            column = self.source.get_column(name)
-            if self.is_discrete[j]:
+        series: dict[str, nw.Series] = {}
+        for j, (name, column) in enumerate(zip(self.names, self.columns, strict=True)):
+            if column.source is None:
+                return column.values[self._rows_with(j, numbers[:, j])]
+            if column.is_discrete:
                 # Taking rows of the source keeps its dtype, whatever that is.
-                values, rows = np.unique(self.numbers[:, j], return_index=True)
-                columns[name] = nw.maybe_reset_index(column[rows[np.searchsorted(values, numbers[:, j])]])
+                made = nw.maybe_reset_index(column.source[self._rows_with(j, numbers[:, j])])
             else:
-                floats = numbers[:, j].astype(np.float32 if column.dtype == nw.Float32 else np.float64)
-                columns[name] = nw.new_series(name, floats, backend=backend)
-        frame = nw.from_dict(columns)
-        return (frame.get_column(frame.columns[0]) if self.is_series else frame).to_native()
+                floats = numbers[:, j].astype(column.values.dtype)
+                made = nw.new_series(column.source.name, floats, backend=column.source.implementation)
+            series[name] = made  # type: ignore[index]
+        return (made if self.is_series else nw.from_dict(series)).to_native()
+
+    def _rows_with(self, position: int, numbers: np.ndarray) -> np.ndarray:
+        values, rows = np.unique(self.numbers[:, position], return_index=True)
+        return rows[np.searchsorted(values, numbers)]
 
 
-def read_frame(name: str, native: object, like: Header | None = None, origin: str = "domain") -> Frame:
-    """The table that the argument `name` gave. It must be `like` any that the argument `origin` gave."""
-    import narwhals.stable.v2 as nw
-
-    try:
-        source = nw.from_native(native, eager_only=True, allow_series=True)  # type: ignore[call-overload]
-    except (TypeError, nw.exceptions.DuplicateError) as error:
-        raise TypeError(
-            f"{name} cannot be read as a table ({str(error).strip()}). Pass a DataFrame that is in memory, "
-            "with a name of its own for each column."
-        ) from None
-    is_series = isinstance(source, nw.Series)
-    source = source.to_frame() if is_series else source
+def read_frame(name: str, native: ArrayLike, like: Header | None = None, origin: str = "domain") -> Frame:
+    """A DataFrame or one column, coded `like` any table that the argument `origin` gave."""
+    columns, is_lone = read_columns(name, native), is_series(native) or not is_frame(native)
+    names = (getattr(native, "name", None) or None,) if is_lone else column_names(native)
     if like is not None:
-        check_same_columns(name, tuple(source.columns), origin, like.names)
-    if 0 in source.shape:
-        raise ValueError(f"{name} is empty (shape {source.shape}). Pass at least one row and one column.")
-    columns, levels, is_discrete = [], {}, []
-    for title in source.columns:
-        column, where = source.get_column(title), f"{name}'s column {title!r}"
-        _check_filled(where, column.is_null().to_numpy(), "a missing value")
-        own = _levels(where, column)
-        if (known := own if like is None else like.levels.get(title, own)) is not None:
-            levels[title] = known
-        columns.append(
-            column.to_numpy().astype(np.float64) if known is None else _codes(where, column, known)
-        )
-        _check_filled(where, ~np.isfinite(columns[-1]), "a value that is missing or infinite")
-        is_discrete.append(known is not None or column.dtype.is_integer() or column.dtype == nw.Boolean)
-    return Frame(source, np.stack(columns, axis=1), tuple(is_discrete), levels, is_series)
+        is_nameless = is_lone and len(like.names) == 1 and (names in _NO_NAME or like.names in _NO_NAME)
+        names = like.names if is_nameless else names
+        check_same_columns(name, names, origin, like.names)
+    if not (columns and columns[0].values.size):
+        raise ValueError(f"{name} is empty. Pass at least one row and one column.")
+    parts, levels, undeclared = [], {}, []
+    for title, column in zip(names, columns, strict=True):
+        values = column.filled()
+        if values.ndim != 1:
+            raise TypeError(f"{column.where} holds arrays. Give each of their entries a column of its own.")
+        if like is not None and title in like.levels:
+            levels[title] = like.levels[title]
+        elif like is not None and not column.is_numeric:
+            raise TypeError(f"{column.where} holds text, but numbers in {origin}. Encode both alike.")
+        elif not column.is_numeric:
+            levels[title] = column.categories or sorted(set(values.tolist()))
+            undeclared += [column] * column.is_undeclared
+        parts.append(column.codes(levels[title], origin) if title in levels else values)
+    check_distinct(name, tuple(title for title in names if title in levels))
+    dtype = np.float32 if all(part.dtype == np.float32 for part in parts) else np.float64
+    return Frame(names, columns, np.stack(parts, axis=1, dtype=dtype), levels, undeclared, is_lone)
+
+
+def check_distinct(name: str, names: Names) -> None:
+    """Refuse columns that share a name."""
+    if repeated := [title for title, count in collections.Counter(names).items() if count > 1]:
+        raise TypeError(f"{name} has several columns called {repeated[0]!r}. Give each a name of its own.")
 
 
 def check_same_columns(name: str, names: Names, other: str, expected: Names) -> None:
@@ -141,36 +127,3 @@ def check_same_columns(name: str, names: Names, other: str, expected: Names) -> 
             f"has the column {moved!r} at {names.index(moved)}, but {other} has it at {expected.index(moved)}"
         )
     raise ValueError(f"{name} {cause}. Select the same columns in the same order.")
-
-
-def _check_filled(where: str, is_missing: np.ndarray, what: str) -> None:
-    if is_missing.any():
-        raise ValueError(f"{where} has {what}, first in row {is_missing.argmax()}. Drop or fill those rows.")
-
-
-def _levels(where: str, column: nw.Series) -> list[Hashable] | None:
-    """A column's declared categories, or its sorted texts; None for numbers."""
-    import narwhals.stable.v2 as nw
-
-    if column.dtype.is_numeric() or column.dtype == nw.Boolean:
-        return None
-    # A Categorical of Polars has no order of its own.
-    if column.dtype == nw.Enum or (column.dtype == nw.Categorical and not column.implementation.is_polars()):
-        return column.cat.get_categories().to_list()
-    if column.dtype in (nw.String, nw.Categorical):
-        texts = set(column.to_list())
-        if all(isinstance(text, str) for text in texts):
-            return sorted(texts)
-    kind = "dates or times" if column.dtype.is_temporal() else "values of mixed or unknown types"
-    raise TypeError(f"{where} holds {kind}. Turn it into numbers or categories, or drop it.")
-
-
-def _codes(where: str, column: nw.Series, levels: list[Hashable]) -> np.ndarray:
-    code_of = {level: code for code, level in enumerate(levels)}
-    try:
-        return np.array([code_of[value] for value in column.to_list()], np.float64)
-    except KeyError as error:
-        raise ValueError(
-            f"{where} has the level {error.args[0]!r}, which the first table lacks. Give that table's column "
-            "every category, or drop those rows."
-        ) from None

@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import array_library, as_examples, is_concrete, replicated
+from hkjax._checks import as_examples, is_concrete, replicated
+from hkjax._columns import is_frame, read_columns
 from hkjax._data.columns import Names
-from hkjax._data.frames import Frame, Header, is_frame, read_frame
+from hkjax._data.frames import Frame, Header, check_distinct, read_frame
 from hkjax._types import Array, PyTree, Shape
 
 _LARGEST_CODE = 2**24  # float32 holds every integer up to here
@@ -54,16 +55,26 @@ class Schema:
         return self.names or tuple(range(len(self.is_discrete)))
 
     def without_frames(self) -> "Schema":
-        """The same, holding none of the caller's rows."""
+        """The same, holding none of the caller's rows. Its levels count as declared from here on."""
         return dataclasses.replace(self, leaves=tuple(leaf._replace(frame=None) for leaf in self.leaves))
+
+    def in_floats(self) -> "Schema":
+        """The same, with examples that hold no integers."""
+        return dataclasses.replace(self, leaves=tuple(leaf._replace(dtype=None) for leaf in self.leaves))
 
     @property
     def library(self) -> str | None:
         """That of the first DataFrame."""
-        return next((leaf.frame.library for leaf in self.leaves if leaf.frame), None)
+        return next((leaf.frame.library for leaf in self.leaves if leaf.frame and leaf.frame.library), None)
+
+    def check_declared(self) -> None:
+        """Refuse text whose codes nothing declares, before a function reads them."""
+        for frame in (leaf.frame for leaf in self.leaves if leaf.frame):
+            frame.check_declared()
 
     def example(self, row: Array) -> PyTree:
         """A row of the matrix as a JAX function takes it, keeping any leading axes."""
+        self.check_declared()
         leaves = []
         for leaf, part in self._parts(row):
             dtype = row.dtype if leaf.dtype is None else jax.dtypes.canonicalize_dtype(leaf.dtype)
@@ -72,6 +83,8 @@ class Schema:
 
     def batch(self, rows: np.ndarray, as_frames: bool) -> PyTree:
         """Rows of the matrix in NumPy arrays, or in the DataFrames that they came in."""
+        if not as_frames:
+            self.check_declared()
         leaves = []
         for leaf, part in self._parts(rows):
             if as_frames and leaf.frame:
@@ -119,6 +132,8 @@ def read_table(name: str, x: PyTree, like: Schema | None = None, origin: str = "
             raise ValueError(
                 f"{label} has examples of shape {leaf.shape}. Shape them as in {origin}: {expected.shape}."
             )
+        if expected and leaf.frame:
+            leaf.frame.check_declared()
         if parts and len(part) != len(parts[0]):
             raise ValueError(
                 f"{label} has {len(part)} rows, but the first array of {name} has {len(parts[0])}. "
@@ -135,7 +150,8 @@ def read_table(name: str, x: PyTree, like: Schema | None = None, origin: str = "
 
 
 def check_codes(name: str, table: Table, dtype: np.dtype) -> None:
-    """Refuse integers that would be rounded on their way through the matrix."""
+    """Refuse codes that a function must not get: undeclared ones, and those that `dtype` would round."""
+    table.schema.check_declared()
     if dtype == np.float64 or not is_concrete(table.rows):
         return
     is_lost = (np.abs(table.rows).max(axis=0) > _LARGEST_CODE) & table.schema.is_discrete
@@ -160,21 +176,29 @@ def _is_plain(value: object) -> bool:
 def _read_leaf(
     label: str, value: PyTree, is_in_tree: bool, like: Header | None, origin: str
 ) -> tuple[Array, _Leaf]:
-    if is_frame(value):
-        frame = read_frame(label, value, like, origin)
-        # Alone, a table's row is a float vector. Beside others, one of codes goes to an embedding as it is.
-        dtype = np.dtype(np.int32) if is_in_tree and all(frame.is_discrete) else None
-        return frame.numbers, _Leaf(
-            () if frame.is_series and is_in_tree else (len(frame.names),), dtype, frame.header, frame
-        )
     if isinstance(value, list) and len({getattr(each, "shape", None) for each in value}) > 1:
         raise ValueError(f"{label} is a list of arrays that differ in shape. Pass several inputs as a tuple.")
+    if not is_frame(value):
+        value = read_columns(label, value)[0].values if is_concrete(value) else jnp.asarray(value)
+    if is_frame(value) or (value.dtype == object and value.ndim == 1):
+        frame = read_frame(label, value, like, origin)
+        check_distinct(label, frame.names)
+        shape: Shape = () if frame.is_series and is_in_tree else (len(frame.names),)
+        # Alone, a table's row is a float vector. Beside others, one of codes goes to an embedding as it is.
+        return frame.numbers, _Leaf(shape, _whole_dtype(frame) if is_in_tree else None, frame.header, frame)
     examples = replicated(as_examples(label, value))
-    given = np.dtype(value.dtype if hasattr(value, "dtype") else array_library(value).asarray(value).dtype)
+    given = np.dtype(value.dtype)
     is_discrete = given.kind in "iub"
     # Alone, a vector of rows is one column.
     shape = examples.shape[1:] or (() if is_in_tree else (1,))
     return examples.reshape(len(examples), -1), _Leaf(shape, given if is_discrete else None)
+
+
+def _whole_dtype(frame: Frame) -> np.dtype | None:
+    kinds = {column.values.dtype.kind for column in frame.columns}
+    if "f" in kinds:
+        return None
+    return np.dtype(bool if frame.is_series and kinds == {"b"} else np.int64)
 
 
 def _discrete_columns(leaf: _Leaf) -> tuple[bool, ...]:
@@ -193,9 +217,11 @@ def _names(path: jax.tree_util.KeyPath, leaf: _Leaf) -> list[Hashable | None]:
 
 
 def _join(parts: list[Array], leaves: list[_Leaf]) -> Array:
-    """Integers take the precision of the floats beside them."""
+    """Integers take the precision of the floats beside them, unless that would round them."""
     floats = [part.dtype for part, leaf in zip(parts, leaves, strict=True) if leaf.dtype is None]
     dtype = np.result_type(*floats or [np.dtype(np.float64)])
     if is_concrete(parts):
-        return np.concatenate(parts, axis=1, dtype=dtype)
+        whole = (part for part, leaf in zip(parts, leaves, strict=True) if leaf.dtype is not None)
+        is_rounded = any(np.abs(part).max() > _LARGEST_CODE for part in whole)
+        return np.concatenate(parts, axis=1, dtype=np.float64 if is_rounded else dtype)
     return jnp.concatenate([part.astype(jax.dtypes.canonicalize_dtype(dtype)) for part in parts], axis=1)

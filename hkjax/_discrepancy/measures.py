@@ -11,7 +11,9 @@ from scipy import stats
 
 from hkjax._box import Box, Domain, as_box, check_columns, check_inside, flat_corners
 from hkjax._checks import as_examples, check_concrete, is_concrete, replicated
+from hkjax._columns import is_frame
 from hkjax._data.columns import Names, check_same_order, column_names
+from hkjax._data.frames import read_frame
 from hkjax._data.tables import Schema, Table, read_table
 from hkjax._discrepancy.marginals import Marginal, cdf, is_discrete, quantile
 from hkjax._promotion import standard_promotion
@@ -80,6 +82,7 @@ class _Reference:
     points: np.ndarray
     domain: Box | None = None
     _columns: ClassVar[Names] = ()
+    _schema: ClassVar[Schema | None] = None  # which columns are discrete, and what their codes stand for
 
     def __init__(self, points: ArrayLike, domain: Domain | None = None) -> None:
         object.__setattr__(self, "_columns", column_names(points))
@@ -88,11 +91,20 @@ class _Reference:
         if box is not None:
             check_columns("points", self._columns, box)
             _check_fit("points", examples, box)
+        object.__setattr__(self, "_schema", _schema_of(points))
         object.__setattr__(self, "points", examples)
         object.__setattr__(self, "domain", box)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({len(self.points)} points, domain={self.domain})"
+
+
+def _schema_of(points: ArrayLike) -> Schema | None:
+    """That of a table, unless its names repeat."""
+    names = column_names(points)
+    if len(set(names)) < len(names):
+        return None
+    return read_table("points", list(points) if isinstance(points, tuple) else points).schema.without_frames()
 
 
 class Empirical(_Reference):
@@ -160,13 +172,30 @@ def read_points(points: ArrayLike, measure: object, *, name: str = ...) -> np.nd
 @overload
 def read_points(points: ArrayLike, measure: object, *, name: str = ..., concrete: bool) -> Array: ...
 def read_points(points: ArrayLike, measure: object, *, name: str = "points", concrete: bool = True) -> Array:
-    """The points as an array, unless their columns are in another order than the measure's."""
+    """The points as an array, unless their columns or categories are in another order than the measure's."""
     names = column_names(points)
     if isinstance(measure, _Reference):
         check_same_order(name, names, "measure", measure._columns)
+        _check_same_codes(name, points, measure)
     if isinstance(box := getattr(measure, "domain", measure), Box):
         check_columns(name, names, box)
     return replicated(as_examples(name, points, concrete=concrete))
+
+
+def _check_same_codes(name: str, points: ArrayLike, measure: _Reference) -> None:
+    header = measure._schema.leaves[0].header if measure._schema else None
+    if not (header and header.levels and is_frame(points)):
+        return
+    frame = read_frame(name, points)
+    frame.check_declared()
+    # The measure may have labels after the inputs.
+    for column, title, other in zip(frame.columns, frame.names, header.names, strict=False):
+        own, others = frame.levels.get(title), header.levels.get(other)
+        if own and others and own != others:
+            raise ValueError(
+                f"{column.where} has the categories {own[:8]}, but measure has {others[:8]}, so their codes "
+                "differ. Declare the same ones for both."
+            )
 
 
 def as_measure(measure: object, points: Array) -> Measure:
@@ -315,7 +344,7 @@ def as_rows(measure: object, name: str) -> Table | None:
         )
     if isinstance(measure, _Reference):
         table = read_table(name, measure.points)
-        return Table(table.rows, dataclasses.replace(table.schema, names=measure._columns))
+        return Table(table.rows, measure._schema or dataclasses.replace(table.schema, names=measure._columns))
     if not isinstance(measure, Product):
         return None
     unit = stats.qmc.Sobol(len(measure.marginals), rng=0).random_base2(_LOG2_DRAWS)

@@ -14,6 +14,8 @@ from sklearn import base, preprocessing, utils
 from sklearn.utils import multiclass, validation
 
 from hkjax._checks import as_count
+from hkjax._columns import is_frame, is_series, read_columns, rounding_of_integers
+from hkjax._data.columns import column_names
 from hkjax._data.frames import check_same_columns
 from hkjax._estimators import inputs, nets, training
 from hkjax._interactions.function import interactions
@@ -52,7 +54,7 @@ class _VariationEstimator(base.BaseEstimator, abc.ABC):
         if len(frame) < 2:
             raise ValueError("X has 1 sample, which leaves none to validate on. Pass more rows.")
         with sklearn.config_context(transform_output="default"):
-            trial._fit_labels(frame, y)
+            trial._fit_labels(frame, inputs.as_targets(y))
         self.__dict__ = trial.__dict__
         return self
 
@@ -95,8 +97,8 @@ class _VariationEstimator(base.BaseEstimator, abc.ABC):
         return list(self._columns or range(self.n_features_in_))
 
     def _read(self, X: PyTree, reset: bool) -> pd.DataFrame:
-        columns = tuple(getattr(X, "columns", ()))
-        if hasattr(X, "columns"):
+        columns = column_names(X)
+        if is_frame(X) and not is_series(X):
             validation.validate_data(self, X, reset=reset, skip_check_array=True)
         else:
             X = validation.validate_data(self, X, reset=reset, dtype=float, ensure_all_finite="allow-nan")
@@ -132,6 +134,17 @@ def _default_steps(num_rows: int) -> int:
     return 1600 << min(max(num_rows.bit_length() - 8, 0) // 2, 3)
 
 
+def _as_quantities(y: ArrayLike) -> np.ndarray:
+    """The targets in float64, unless that loses their spread, which no score could then show."""
+    targets = utils.check_array(y, dtype=float, ensure_2d=False, input_name="y")
+    rounding = rounding_of_integers(read_columns("y", y)[0])
+    if rounding > np.ptp(targets) / 1024:
+        raise ValueError(
+            f"y has integers that float64 would round by up to {rounding}. Subtract a typical value."
+        )
+    return targets
+
+
 class VariationRegressor(base.MultiOutputMixin, base.RegressorMixin, _VariationEstimator):
     """An average of small SiLU nets, regularised by `data_penalty`, for one target or several.
 
@@ -160,18 +173,23 @@ class VariationRegressor(base.MultiOutputMixin, base.RegressorMixin, _VariationE
     """
 
     def _fit_labels(self, frame: pd.DataFrame, y: ArrayLike) -> None:
-        targets = utils.check_array(y, dtype=float, ensure_2d=False, input_name="y")
-        scaler = preprocessing.StandardScaler()
-        self._fit(frame, scaler.fit_transform(targets.reshape(len(targets), -1)))
+        targets = _as_quantities(y)
+        # Less one of them first, since the scaler takes a small spread about a large mean for none.
+        columns, scaler = targets.reshape(len(targets), -1), preprocessing.StandardScaler()
+        self._fit(frame, scaler.fit_transform(columns - columns[0]))
         # The target's scale goes into the last layer, so that `model_` predicts in its units.
         kernel, bias = self._members.layers[-1]
         spread = np.sqrt(scaler.var_)
-        self._members.layers[-1] = kernel * spread, bias * spread + scaler.mean_
+        self._members.layers[-1] = kernel * spread, bias * spread + scaler.mean_ + columns[0]
         self._target_shape = targets.shape[1:]
 
     def predict(self, X: PyTree) -> np.ndarray:
         """The predicted targets."""
         return self._outputs(X).reshape(-1, *self._target_shape)
+
+    def score(self, X: PyTree, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """R², as in scikit-learn."""
+        return super().score(X, _as_quantities(inputs.as_targets(y)), sample_weight)
 
 
 class VariationClassifier(base.ClassifierMixin, _VariationEstimator):
@@ -190,8 +208,6 @@ class VariationClassifier(base.ClassifierMixin, _VariationEstimator):
     """
 
     def _fit_labels(self, frame: pd.DataFrame, y: ArrayLike) -> None:
-        if np.any(pd.isna(np.asarray(y))):
-            raise ValueError("y has missing labels (NaN or None). Drop those rows.")
         labels = utils.column_or_1d(np.asarray(y), warn=True)
         utils.assert_all_finite(labels, input_name="y")
         multiclass.check_classification_targets(labels)
@@ -209,3 +225,7 @@ class VariationClassifier(base.ClassifierMixin, _VariationEstimator):
         """The likeliest classes."""
         indices = self._outputs(X).argmax(axis=1)
         return self.classes_[indices]
+
+    def score(self, X: PyTree, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy."""
+        return super().score(X, inputs.as_targets(y), sample_weight)

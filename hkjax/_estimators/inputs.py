@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 from sklearn import compose, impute, pipeline, preprocessing
 
+from hkjax._columns import Column, is_frame, read_columns
+from hkjax._data.columns import column_names
 from hkjax._types import PyTree
 
-_NUMBERS = "boolean", "decimal", "empty", "floating", "integer", "integer-na", "mixed-integer-float"
 _MOST_LEVELS = 32
 # A power transform of a column that is already symmetric would only bend it by chance.
 _LEAST_SKEW = 0.5
@@ -17,26 +18,32 @@ _LEAST_SKEW = 0.5
 
 def as_pandas(x: PyTree) -> pd.DataFrame:
     """A matrix or any library's frame, with its columns numbered, and each of floats or of objects."""
-    if not isinstance(x, pd.DataFrame | np.ndarray):
-        x = pd.DataFrame({name: x[name].to_numpy() for name in x.columns})
-    frame = pd.DataFrame(x)
-    if 0 in frame.shape:
-        raise ValueError(f"X is empty (shape {frame.shape}). Pass at least one row and one column.")
-    return pd.DataFrame({position: _read_column(*item) for position, item in enumerate(frame.items())})
+    columns = read_columns("X", x if is_frame(x) else pd.DataFrame(x))
+    if not (columns and columns[0].values.size):
+        raise ValueError("X is empty. Pass at least one row and one column.")
+    return pd.DataFrame(dict(enumerate(map(_as_series, columns))))
 
 
-def _read_column(name: Hashable, column: pd.Series) -> pd.Series:
-    kind = pd.api.types.infer_dtype(column)
-    if kind not in (*_NUMBERS, "string", "categorical"):
-        raise TypeError(f"X's column {name!r} holds {kind} values. Turn them all into numbers, or into text.")
-    values = np.where(column.isna(), np.nan, column.to_numpy(object))
-    if kind not in _NUMBERS:
-        return pd.Series(values, dtype=object)
-    if np.isinf(numbers := values.astype(float)).any():
-        raise ValueError(
-            f"X's column {name!r} has infinite values. Replace them, by NaN if they are missing."
-        )
-    return pd.Series(numbers)
+def _as_series(column: Column) -> pd.Series:
+    """Categories become indicators, even if they are numbers."""
+    if not column.is_numeric or column.categories is not None:
+        return pd.Series(np.where(column.is_missing, np.nan, column.values.astype(object)), dtype=object)
+    if np.isinf(column.values).any():
+        raise ValueError(f"{column.where} has infinite values. Replace them, by NaN if they are missing.")
+    return pd.Series(column.values, dtype=float)
+
+
+def as_targets(y: PyTree) -> PyTree:
+    """A table's labels as the array that scikit-learn takes. It checks any other array itself."""
+    if not is_frame(y) and np.asarray(y).dtype.kind not in "OUSMm":
+        return y
+    columns = read_columns("y", y)
+    if any(column.is_missing.any() for column in columns):
+        raise ValueError("y contains NaN or other missing labels. Drop those rows.")
+    if not is_frame(y) and np.asarray(y).dtype != object:
+        return y
+    values = [column.values for column in columns]
+    return np.stack(values, axis=1) if column_names(y) else values[0]
 
 
 def _like_training(
@@ -45,12 +52,9 @@ def _like_training(
     """The frame with the types that the transformer was fitted to, which a few rows may not show."""
     levels = categorical_columns(fitted)
     for position in frame.columns:
-        try:
-            frame[position] = frame[position].astype(object if position in levels else float)
-        except ValueError as error:
-            raise ValueError(
-                f"X's column {names[position]!r} held numbers in fit, but now: {error}."
-            ) from None
+        if position not in levels and not read_columns("X", frame[position])[0].is_numeric:
+            raise ValueError(f"X's column {names[position]!r} held numbers in fit, but has text. Encode it.")
+        frame[position] = frame[position].astype(object if position in levels else float)
     return frame
 
 

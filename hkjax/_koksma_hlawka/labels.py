@@ -6,10 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import as_labels
+from hkjax._checks import as_labels, is_too_fine
 from hkjax._complexity.losses import Loss, as_loss
 from hkjax._data.classes import read_classes
 from hkjax._discrepancy.measures import MeasureLike, as_joint_measure, required_domain, with_one_hot_classes
+from hkjax._errors import NotApplicableError
 from hkjax._jaxpr.tracing import trace
 from hkjax._promotion import standard_promotion
 from hkjax._types import ArrayLike, Function, LossLike
@@ -47,6 +48,12 @@ def read_labels(
     elif classes is not None:
         labels = classes.indices("labels", labels)
     y = np.asarray(as_labels("labels", labels, len(x), inputs="points", concrete=True))
+    dtype = np.dtype(jax.dtypes.canonicalize_dtype(float))
+    if any(is_too_fine(column, dtype) for column in y.reshape(len(y), -1).T):
+        raise NotApplicableError(
+            f"The labels are too large for their spread to be coordinates in {dtype}. Subtract a typical "
+            "value from them and from the predictions, or use x64 mode."
+        )
     if classes is not None and classes.is_sorted_text:
         scores = program.on_batch(jnp.asarray(x[:_MOST_ROWS]))
         classes.check_order("labels", np.asarray(labels)[:_MOST_ROWS], scores)

@@ -9,6 +9,7 @@ import numpy as np
 
 from hkjax._box import Box, Domain, as_box, check_columns, check_inside, flat_corners
 from hkjax._checks import as_labels, check_concrete
+from hkjax._columns import is_frame, is_series
 from hkjax._complexity.losses import CLASS_LOSSES
 from hkjax._data.classes import Classes, read_classes
 from hkjax._data.columns import column_names
@@ -26,7 +27,7 @@ from hkjax._jaxpr.tracing import trace
 from hkjax._networks.layers import network_function
 from hkjax._networks.parameters import is_weights_only, other_state, read_pairs, split_parameters
 from hkjax._relu.regions import LinearRegions, linear_regions
-from hkjax._report.task import Task
+from hkjax._report.task import Task, are_probabilities
 from hkjax._types import ActivationLike, Array, ArrayLike, Function, LossLike, Network, Shape
 
 _BATCH = 1024
@@ -126,11 +127,12 @@ def read_teacher(teacher: Network, activation: ActivationLike, x: np.ndarray, nu
 
 
 def read_columns(name: str, x: ArrayLike, like: Frame | None = None) -> Frame | None:
-    """A DataFrame's types and levels. Without them, as for repeated names, it is read as an array."""
-    try:
-        return read_frame(name, x, like.header if like else None, "x") if hasattr(x, "columns") else None
-    except TypeError:
+    """A table's types and levels, with the codes of any training table `like`. None for an array."""
+    if not is_frame(x):
         return None
+    frame = read_frame(name, x, like.header if like else None, "x")
+    frame.check_declared()
+    return frame
 
 
 def read_inputs(
@@ -139,7 +141,7 @@ def read_inputs(
     """Inputs along the first axis. A vector of them is one column."""
     if isinstance(domain, Box):
         check_columns(name, column_names(x), domain)
-    inputs = np.asarray(read_points(x if frame is None else frame.with_text_as_codes(), measure, name=name))
+    inputs = read_points(x if frame is None or measure is not None else frame.numbers, measure, name=name)
     if len(inputs) < 2:
         raise ValueError(f"{name} has one example, which gives no standard error. Pass two or more.")
     return inputs[:, None] if inputs.ndim == 1 else inputs
@@ -148,9 +150,22 @@ def read_inputs(
 def read_class_names(y: ArrayLike, outputs: np.ndarray, loss: LossLike | None) -> Classes | None:
     """The classes that the labels name, if they are no indices."""
     classes = read_classes("y", y, outputs.shape[1])
-    # For one output, the numbers 1 and 2 may as well be a regressor's targets.
-    is_unclear = classes is not None and classes.is_numeric and outputs.shape[1] == 1
-    return None if is_unclear and loss not in CLASS_LOSSES else classes
+    if outputs.shape[1] > 1 or loss in CLASS_LOSSES or (classes is not None and not classes.is_numeric):
+        return classes
+    # For one output, two numbers may as well be a regressor's targets, and another loss says that they are.
+    if loss is not None:
+        return None
+    has_both_signs = outputs.min() <= 0 < outputs.max()
+    if classes is not None and (has_both_signs or are_probabilities(outputs)):
+        return classes
+    values = np.unique(labels := as_labels("y", y, len(outputs), concrete=True))
+    is_pair = len(values) == 2 and (values == values.round()).all() and labels.size == len(labels) > 2
+    if is_pair and values.tolist() not in ([0, 1], [-1, 1]):
+        raise ValueError(
+            f"y has only the values {values[0]:g} and {values[1]:g}, which may be classes or quantities. "
+            f'For a classifier pass y == {values[1]:g} as the labels, and for a regressor loss="squared".'
+        )
+    return None
 
 
 def read_labels(
@@ -182,7 +197,7 @@ def read_test(
     columns, expected = _columns(x_test), _columns(x)
     if columns and expected and columns != expected:
         raise ValueError("test_data's columns differ from x's, in name or order. Pass x_test[x.columns].")
-    own = read_columns("test_data[0]", x_test, frame) if frame is not None and frame.text_columns else None
+    own = read_columns("test_data[0]", x_test, frame)
     inputs = read_inputs("test_data[0]", x_test, own, None, None)
     shape = model.program.graph.input.shape
     if inputs.shape[1:] != shape:
@@ -235,10 +250,8 @@ def read_domain(domain: Domain | None, train: Split, test: Split | None) -> Box:
 
 def _columns(x: object) -> list[str]:
     """A DataFrame's columns, or a Series' name."""
-    if hasattr(x, "columns"):
-        return [str(column) for column in x.columns]
-    name = getattr(x, "name", None)
-    return [] if name is None else [str(name)]
+    name = getattr(x, "name", None) if is_series(x) else None
+    return [str(name)] if name else list(map(str, column_names(x)))
 
 
 @jax.jit

@@ -8,7 +8,9 @@ import jax
 import numpy as np
 
 from hkjax import qmc
+from hkjax._bins.overlap import count_reused
 from hkjax._box import Box
+from hkjax._checks import flat_examples
 from hkjax._complexity.losses import CLASS_LOSSES
 from hkjax._report.arguments import Model, Setting, Split
 from hkjax._report.lines import Finding, Line, Omission
@@ -21,13 +23,14 @@ _NUM_POINTS = 2048  # in each replicate
 
 @dataclasses.dataclass(frozen=True)
 class Risk:
-    """`fresh` holds independent unbiased values of the true risk, which `source` describes."""
+    """`fresh` holds independent unbiased values of the true risk, from `source`; if None, `lack` says why."""
 
     name: str
     train: float
     fresh: np.ndarray | None
     source: str
     loss_range: tuple[float, float] | None
+    lack: str = ""
 
     @property
     def gap(self) -> float | None:
@@ -50,6 +53,8 @@ class Risks(NamedTuple):
 def measure_risks(setting: Setting) -> Risks:
     """Every risk that a bound can be compared with."""
     task = setting.task
+    if lack := _why_untested(setting):
+        setting = dataclasses.replace(setting, test=None)
 
     def losses(split: Split) -> np.ndarray:
         return _within(task.losses(split.outputs, split.targets), setting.loss_range)
@@ -59,9 +64,9 @@ def measure_risks(setting: Setting) -> Risks:
         return (task.margins(split.outputs, split.classes) <= 0).astype(np.float64)
 
     return Risks(
-        _on_splits(setting, task.loss_name, losses, setting.loss_range),
-        _on_splits(setting, ERROR_RATE, errors, (0.0, 1.0)) if task.is_classifier else None,
-        None if setting.teacher is None else _against_teacher(setting, setting.teacher),
+        _on_splits(setting, task.loss_name, losses, setting.loss_range, lack),
+        _on_splits(setting, ERROR_RATE, errors, (0.0, 1.0), lack) if task.is_classifier else None,
+        None if setting.teacher is None else _against_teacher(setting, setting.teacher, lack),
     )
 
 
@@ -75,7 +80,7 @@ def fit_findings(risks: Risks) -> Iterator[Finding]:
     for risk in filter(None, risks):
         yield Line("fit", f"training {risk.name}", risk.train, "exact")
         if risk.fresh is None or risk.gap is None:
-            yield Omission(f"gap in {risk.name}", "pass test_data to measure it")
+            yield Omission(f"gap in {risk.name}", risk.lack)
             continue
         # Equal values, such as a test set without errors, would show a false certainty.
         stderr = float(risk.fresh.std(ddof=1) / len(risk.fresh) ** 0.5) or None
@@ -83,21 +88,39 @@ def fit_findings(risks: Risks) -> Iterator[Finding]:
         yield Line("fit", f"gap in {risk.name}", risk.gap, "estimate", stderr)
 
 
+def _why_untested(setting: Setting) -> str:
+    """Why there are no fresh examples, if there are none."""
+    train, test = setting.train, setting.test
+    if test is None:
+        return "pass test_data to measure it"
+    count = count_reused(flat_examples(test.x), flat_examples(train.x), (test.targets, train.targets))
+    if not count:
+        return ""
+    return (
+        f"test_data shares {count:,} of its {len(test.x):,} rows with the training data, more than chance "
+        "explains, so it gives no gap and no test-set bound; pass rows that training did not see"
+    )
+
+
 def _on_splits(
-    setting: Setting, name: str, losses: Callable[[Split], np.ndarray], loss_range: tuple[float, float] | None
+    setting: Setting,
+    name: str,
+    losses: Callable[[Split], np.ndarray],
+    loss_range: tuple[float, float] | None,
+    lack: str,
 ) -> Risk:
     fresh = None if setting.test is None else losses(setting.test)
     source = "" if fresh is None else f"from {len(fresh):,} examples"
-    return Risk(name, float(losses(setting.train).mean()), fresh, source, loss_range)
+    return Risk(name, float(losses(setting.train).mean()), fresh, source, loss_range, lack)
 
 
-def _against_teacher(setting: Setting, teacher: Model) -> Risk:
+def _against_teacher(setting: Setting, teacher: Model, lack: str) -> Risk:
     task = imitation(setting.task)
 
     def losses(x: np.ndarray) -> np.ndarray:
         return task.losses(setting.model.predict(x), teacher.predict(x))
 
-    risk = _on_splits(setting, f"{task.loss_name} to the teacher", lambda split: losses(split.x), None)
+    risk = _on_splits(setting, f"{task.loss_name} to the teacher", lambda split: losses(split.x), None, lack)
     box = setting.measure
     if not isinstance(box, Box):
         return risk

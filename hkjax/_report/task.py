@@ -3,6 +3,7 @@
 import dataclasses
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from hkjax._complexity.losses import CLASS_LOSSES, as_loss
@@ -76,10 +77,12 @@ class Task:
         return np.asarray(margins_of(centred, classes))
 
     def losses(self, outputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-        """Each example's loss."""
+        """Each example's loss, in float64 so that the labels keep their digits."""
         loss = self.loss if callable(self.loss) else as_loss(self.loss).for_labels("y", targets).value
         try:
-            values = np.asarray(jax.jit(jax.vmap(loss))(outputs, targets.astype(outputs.dtype)), np.float64)
+            with jax.enable_x64(True):
+                found = jax.jit(jax.vmap(loss))(outputs.astype(np.float64), targets.astype(np.float64))
+                values = np.asarray(found, np.float64)
         except (TypeError, ValueError) as error:
             raise type(error)(
                 f"loss failed on one example ({error}). It gets two vectors of {self.num_outputs} floats, "
@@ -107,12 +110,12 @@ def infer_task(outputs: np.ndarray, y: np.ndarray, loss: LossLike | None) -> Tas
                 f"loss={loss!r} does not suit a model with {count} outputs. Use 'cross_entropy' for one "
                 "output for each class, and 'logistic' or 'hinge' for a single output."
             )
-        caveat = _NOT_SCORES if _are_probabilities(outputs) else ""
+        caveat = _NOT_SCORES if are_probabilities(outputs) else ""
         return Task(loss, count, True, negative, caveat=caveat)
     classes = _as_classes(y, count)
     if classes is None or (count == 1 and np.ptp(classes) == 0):
         return Task(loss or "squared", count, False)
-    are_scores = negative or not _are_probabilities(outputs)
+    are_scores = negative or not are_probabilities(outputs)
     if loss is None and are_scores:
         default = "cross_entropy" if count > 1 else "logistic"
         return Task(default, count, True, negative, caveat=_READ_AS_LOGITS)
@@ -122,7 +125,7 @@ def infer_task(outputs: np.ndarray, y: np.ndarray, loss: LossLike | None) -> Tas
 
 
 def _on_vectors(loss: Function) -> Function:
-    return lambda outputs, targets: loss(outputs.ravel(), targets.ravel())
+    return lambda outputs, targets: loss(jnp.ravel(outputs), jnp.ravel(targets))
 
 
 def _as_classes(y: np.ndarray, num_outputs: int) -> np.ndarray | None:
@@ -138,7 +141,7 @@ def _as_classes(y: np.ndarray, num_outputs: int) -> np.ndarray | None:
     return rows[:, 0].astype(int) if are_indices else None
 
 
-def _are_probabilities(outputs: np.ndarray) -> bool:
+def are_probabilities(outputs: np.ndarray) -> bool:
     """Whether the model seems to end in a sigmoid or a softmax, so that its outputs are no logits."""
     adds_to_one = outputs.shape[1] == 1 or np.allclose(outputs.sum(axis=1), 1, atol=1e-2)
     return bool(adds_to_one and outputs.min() >= 0 and outputs.max() <= 1)

@@ -62,7 +62,7 @@ def test_margins_equal_a_loop(variables):
     truth = [row[label] - np.delete(row, label).max() for row, label in zip(logits, Y, strict=True)]
     margins = jax.jit(lambda y: complexity.margins(Residual().bind(variables), X, y))
     np.testing.assert_allclose(margins(Y), truth, atol=1e-6)
-    assert np.isnan(margins(Y + 1)).tolist() == (Y == 2).tolist()
+    assert np.isnan(margins(Y + 1)).all()
 
 
 @pytest.mark.parametrize("negative", [0, -1])

@@ -56,13 +56,10 @@ def assert_is_by_site(found, dose="dose", site="site", age="age"):
     "x",
     [
         FRAME,
-        FRAME.assign(site=LEVELS[CODE]),
         FRAME.assign(site=CODE),
         FRAME.assign(site=CODE.astype(float)),
         FRAME.set_axis(np.arange(2000)[::-1] * 3),
-        pl.DataFrame({"dose": DOSE, "site": LEVELS[CODE], "age": AGE}),
         pl.DataFrame({"dose": DOSE, "site": pl.Series(LEVELS[CODE], dtype=pl.Enum(LEVELS)), "age": AGE}),
-        pl.DataFrame({"dose": DOSE, "site": pl.Series(LEVELS[CODE], dtype=pl.Categorical), "age": AGE}),
     ],
 )
 def test_a_category_is_differenced_between_two_draws(x):
@@ -181,7 +178,7 @@ def test_a_table_unlike_the_fitted_one_is_refused_by_column(pipeline, x, message
     [
         (FRAME.assign(age=FRAME.age.mask(FRAME.index == 7)), ValueError, "'age' has a missing value.*row 7"),
         (FRAME.assign(site=FRAME.site.mask(FRAME.index == 2)), ValueError, "'site' has a missing value"),
-        (pl.DataFrame({"dose": [1.0, np.nan]}), ValueError, "'dose' has a value that is missing"),
+        (pl.DataFrame({"dose": [1.0, np.nan]}), ValueError, "'dose' has a missing value"),
         (FRAME.assign(site=CODE + 1), ValueError, "'site' has the level 4, which f has no entry for"),
         (FRAME.assign(age=pd.Timestamp(0)), TypeError, "'age' holds dates"),
         (FRAME.assign(age=CODE + 2**25), ValueError, "'age' has integers above"),

@@ -1,8 +1,10 @@
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
+import hkjax
 from hkjax._jaxpr.tracing import trace
 from hkjax._report.arguments import input_names
 from hkjax._report.task import infer_task
@@ -61,3 +63,58 @@ def test_every_input_gets_its_own_name():
     assert input_names(pd.DataFrame([[1, 2, 3]], columns=["a", 7, "a"]), (3,)) == ("a [0]", "7", "a [2]")
     assert input_names(pd.Series([1.0], name="age"), (1,)) == ("age",)
     assert input_names(np.zeros((5, 1, 2)), (1, 2)) == ("x[0, 0]", "x[0, 1]")
+
+
+QUICK = {"orders": 1, "num_samples": 16, "forms": (), "progress": False}
+X = np.random.default_rng(0).normal(size=(600, 2))
+IS_HIGH = X[:, 0] > 0
+
+
+def first(row):
+    return row[0]
+
+
+@pytest.mark.parametrize(
+    "y", [IS_HIGH + 1, IS_HIGH + 1.0, pl.Series(IS_HIGH + 1), pd.Categorical(np.where(IS_HIGH, 7, 3))]
+)
+def test_labels_one_and_two_mean_a_classifier_if_the_outputs_are_scores(y):
+    found = hkjax.report(first, X, y, **QUICK)
+    assert found.summary.startswith("A binary classifier")
+    assert found.to_dict()["fit"]["training error rate"]["value"] == 0
+
+
+@pytest.mark.parametrize(
+    ("model", "low", "high"), [(lambda row: 9 + row[0], 1, 2), (first, 2, 4), (first, -1, 0)]
+)
+def test_two_other_numbers_are_asked_about(model, low, high):
+    y = np.where(IS_HIGH, high, low)
+    with pytest.raises(ValueError, match=f"only the values {low} and {high}.*y == {high}"):
+        hkjax.report(model, X, y, **QUICK)
+    assert hkjax.report(model, X, y, loss="squared", **QUICK).summary.startswith("A regressor")
+
+
+@pytest.mark.parametrize("test", [X[:300], X[299::-1].astype(np.float32), X[295:], pd.DataFrame(X[100:])])
+def test_training_rows_give_no_test_set_bound(test):
+    y = np.asarray(test)[:, 0] > 0
+    found = hkjax.report(first, X[:300], IS_HIGH[:300], test_data=(test, y), **QUICK).to_dict()
+    assert "test set" not in found["bounds"]
+    assert "test error rate" not in found["fit"]
+    assert "rows with the training data" in found["not_applicable"]["gap in error rate"]
+
+
+def test_rows_that_repeat_by_chance_keep_their_bound():
+    x = np.round(X)
+    found = hkjax.report(first, x[:300], IS_HIGH[:300], test_data=(x[300:], IS_HIGH[300:]), **QUICK)
+    assert found.to_dict()["bounds"]["test set"]["kind"] == "rigorous_bound"
+
+
+@pytest.mark.parametrize("dtype", [float, int])
+@pytest.mark.parametrize("loss", ["absolute", lambda p, y: jnp.abs(p - y).sum()])
+def test_labels_keep_their_digits(loss, dtype):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(5500, 1)), (1.7e9 + 20 * rng.normal(size=5500)).astype(dtype)
+    options = QUICK | {"loss": loss, "loss_range": 200, "test_data": (x[500:], y[500:]), "forms": None}
+    found = hkjax.report(lambda row: 1.7e9, x[:500], y[:500], **options).to_dict()
+    (guarantee,) = found["guarantee"].values()
+    assert 20 * np.sqrt(2 / np.pi) < guarantee["value"] < 22
+    assert "labels are too large" in found["not_applicable"]["Koksma–Hlawka (plain)"]

@@ -289,11 +289,12 @@ def test_interactions_are_those_at_the_rows_with_categories_as_levels():
 
     rng = np.random.default_rng(2)
     dose, codes = rng.normal(size=300), rng.integers(3, size=300)
-    columns = {"dose": dose, "twin": dose + 0.01, "site": np.array(["a", "b", "c"])[codes]}
+    columns = {"dose": dose, "twin": dose + 0.01, "site": pd.Categorical.from_codes(codes, ["a", "b", "c"])}
     x = pd.DataFrame(columns | {"batch": pd.Categorical(10 * codes)}, index=np.arange(300)[::-1])
     y = 5 * dose * (codes == 2) + 10 * codes
+    fresh = x.assign(twin=dose - 0.01).astype({"site": str})[codes > 0]
     options = {"orders": 1, "forms": (), "progress": False}
-    found = report(model, x, y, test_data=(x[codes > 0], y[codes > 0]), **options).to_dict()
+    found = report(model, x, y, test_data=(fresh, y[codes > 0]), **options).to_dict()
     assert values(found["fit"])["test squared loss"] < 1e-8
     share = np.mean(codes == 2)
     name, value = next(iter(values(found["interactions"]).items()))

@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -111,6 +112,23 @@ def test_the_classifier_takes_text_labels_in_a_pipeline():
     assert model_selection.cross_val_score(model, X, labels, cv=2).min() > 0.7
 
 
+@pytest.mark.parametrize("impl", ["rbg", "unsafe_rbg"])
+def test_the_fit_does_not_depend_on_the_default_generator(impl):
+    expected = VariationRegressor(**QUICK).fit(X, Y).predict(TEST_X)
+    with jax.default_prng_impl(impl):
+        np.testing.assert_allclose(VariationRegressor(**QUICK).fit(X, Y).predict(TEST_X), expected, rtol=1e-4)
+
+
+def test_an_offset_in_the_target_does_not_change_the_score():
+    plain, shifted = (VariationRegressor(**QUICK).fit(X, Y.round() + offset) for offset in (0, 2.0**52))
+    score = plain.score(TEST_X, TEST_Y.round())
+    assert shifted.score(TEST_X, TEST_Y.round().astype(int) + 2**52) == pytest.approx(score, abs=1e-3)
+    with pytest.raises(ValueError, match="y has integers that float64 would round"):
+        plain.score(TEST_X, TEST_Y.astype(int) + 2**60)
+    with pytest.raises(TypeError, match="y holds dates"):
+        VariationRegressor(**QUICK).fit(X, pd.to_datetime(Y))
+
+
 def test_pure_noise_is_not_fitted():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(1150, 10)), rng.normal(size=1150)
@@ -120,7 +138,7 @@ def test_pure_noise_is_not_fitted():
 @pytest.mark.parametrize(
     ("options", "x", "error", "message"),
     [
-        ({}, X.assign(day=pd.Timestamp("2020-01-01")), TypeError, "'day' holds datetime"),
+        ({}, X.assign(day=pd.Timestamp("2020-01-01")), TypeError, "'day' holds dates"),
         ({}, X.assign(code=[1, "a"] * 120), TypeError, "'code' holds mixed"),
         ({}, X.assign(dose=np.inf), ValueError, "'dose' has infinite values"),
         ({}, X[:100], ValueError, "inconsistent numbers of samples"),

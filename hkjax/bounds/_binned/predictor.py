@@ -10,7 +10,7 @@ import numpy as np
 from hkjax import _cost
 from hkjax._arrays import take_rows
 from hkjax._bins.bins import Bins, locate, read_rows, reference_of, representatives_of, schema_of
-from hkjax._checks import is_concrete
+from hkjax._checks import is_concrete, is_too_fine
 from hkjax._data.tables import Table
 from hkjax._data.variables import read_variables
 from hkjax._jaxpr.footprint import footprint
@@ -25,6 +25,7 @@ from hkjax.bounds._binned.cells import Block, Grid
 from hkjax.bounds._losses import check_scores
 
 _VALUES_AT_ONCE = 2**20
+_NUM_TRIED = 256  # typical rows, whose predictions show what precision they need
 
 
 @jax.tree_util.register_static
@@ -61,6 +62,7 @@ class BinnedModel:
         located = locate(self.bins, rows)
         if is_concrete(located):
             return look_up(self, np.asarray(located))
+        _check_precision(self)
         entries = self._starts + (located[..., self._columns] * self._strides).sum(axis=-1, dtype=np.int32)
         total = take_rows(self._values, entries).sum(axis=entries.ndim - 1)
         is_missing = jnp.isnan(rows).any(axis=-1).reshape(rows.shape[:-1] + (1,) * (self._values.ndim - 1))
@@ -76,6 +78,16 @@ def look_up(model: BinnedModel, located: np.ndarray) -> np.ndarray:
     for start, columns, strides in zip(model._starts, model._columns, model._strides, strict=True):
         total += model._values[start + located[..., columns] @ strides]
     return total
+
+
+def _check_precision(model: BinnedModel) -> None:
+    """Refuse to add up the tables in a precision that would make them another predictor."""
+    dtype = np.dtype(jax.dtypes.canonicalize_dtype(float))
+    if is_too_fine(look_up(model, reference_of(model.bins)[:_NUM_TRIED].astype(np.int32)), dtype):
+        raise ValueError(
+            f"The predictor's values are too large for their spread to be held in {dtype}. Call it outside "
+            "jit, or use x64 mode."
+        )
 
 
 def from_tables(grid: Grid, tables: list[np.ndarray], output: Shape) -> BinnedModel:
