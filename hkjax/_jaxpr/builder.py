@@ -11,6 +11,7 @@ import numpy as np
 from jax.extend import core
 
 from hkjax._arrays import ArrayT
+from hkjax._checks import is_concrete
 from hkjax._jaxpr import compat, library
 from hkjax._jaxpr.compat import AnyJaxpr
 from hkjax._jaxpr.graph import Bind, Block, Graph, Params, Slot, Step, replace_at
@@ -81,8 +82,8 @@ class _Builder:
         names = dict(zip(opened.invars, inputs, strict=True))
         for var, const in zip(opened.constvars, consts, strict=True):
             names[var] = slot = self._slot(var)
-            weight = const if isinstance(const, jax.Array) else np.asarray(const)
-            self.weights[slot] = _cast(weight, self.slots[slot].dtype)
+            weight = const if isinstance(const, jax.Array | None) else np.asarray(const)
+            self.weights[slot] = None if weight is None else _cast(weight, self.slots[slot].dtype)
 
         def read(atom: compat.Atom) -> int:
             if not isinstance(atom, core.Literal):
@@ -118,13 +119,17 @@ class _Builder:
             return _Operation(own_name, {"function": function}, _as_bind(function))
         if name == "cond":
             bodies = tuple(self.block(branch, inputs[1:]) for branch in eqn.params["branches"])
-            return _Operation(name, {}, compat.binder(eqn.primitive, eqn.params), bodies)
+            return _Operation(name, {}, _through_bodies, bodies)
         if name == "scan":
             consts, carry = compat.scan_counts(eqn.params)
             params = {key: eqn.params[key] for key in ("length", "reverse")}
             params |= {"num_consts": consts, "num_carry": carry}
             body = self.block(eqn.params["jaxpr"], inputs[:consts])
-            return _Operation(name, params, compat.binder(eqn.primitive, eqn.params), (body,))
+            return _Operation(name, params, _through_bodies, (body,))
+        if name == "while":
+            params = {key: eqn.params[key] for key in ("cond_nconsts", "body_nconsts")}
+            bodies = self.block(eqn.params["cond_jaxpr"]), self.block(eqn.params["body_jaxpr"])
+            return _Operation(name, params, _through_bodies, bodies)
         if name in _SCATTERS:
             # Their nested jaxprs have one dtype, so widened operands need new ones.
             params = {key: eqn.params[key] for key in _SCATTER_OPTIONS}
@@ -132,7 +137,7 @@ class _Builder:
         if name == "scatter" and eqn.params["update_jaxpr"] is not None:
             return self._whole(eqn)._replace(name="scatter_apply")
         # The same bits mean another number in a wider type.
-        if any(core.jaxprs_in_params(eqn.params)) or name == "bitcast_convert_type":
+        if compat.nested_jaxprs(eqn.params) or name == "bitcast_convert_type":
             return self._whole(eqn)
         return self._primitive(eqn, [self.slots[slot] for slot in inputs], [self.slots[s] for s in outputs])
 
@@ -164,12 +169,9 @@ class _Builder:
             results = original(*map(_cast, operands, dtypes))
             return [_cast(result, dtype) for result, dtype in zip(results, widened, strict=True)]
 
-        nested = [value for value in params.values() if compat.is_jaxpr(value)]
-        if name == "while":
-            nested = [params["cond_jaxpr"], params["body_jaxpr"]]
         num_known, was_inside_rule = len(self.weights), self.is_inside_rule
         self.is_inside_rule |= name == "custom_jvp_call"
-        bodies = [self.block(jaxpr) for jaxpr in nested or core.jaxprs_in_params(eqn.params)]
+        bodies = [self.block(jaxpr) for jaxpr in compat.nested_jaxprs(eqn.params)]
         num_usable = len(self.weights)
         if name == "custom_jvp_call":
             params = {"source": compat.rule_source(eqn.params)}
@@ -181,9 +183,10 @@ class _Builder:
         self.is_inside_rule = was_inside_rule
         # `bind` has these arrays built in, so other values must give another graph.
         params["built_in"] = _fingerprint(list(self.weights.values())[num_known:])
-        # A rule's own arrays may be tracers that it leaked, and are never run.
-        self.weights |= dict.fromkeys(list(self.weights)[num_usable:])
         is_call = eqn.primitive.name in ("custom_jvp_call", "custom_vjp_call")
+        # Only a call's function is ever run as a block. The others may hold tracers that have leaked.
+        unread = list(self.weights)[num_usable if is_call else num_known :]
+        self.weights |= {slot: None for slot in unread if is_call or not is_concrete(self.weights[slot])}
         return _Operation(name, params, bind, tuple(bodies), is_call)
 
 
@@ -222,6 +225,10 @@ def _cast(value: ArrayT, dtype: np.dtype) -> ArrayT:
     return value if value.dtype == dtype else cast(ArrayT, value.astype(dtype))
 
 
+def _through_bodies(*operands: Array) -> list[jax.Array]:
+    raise NotImplementedError("Control flow reads the program's weights, so only an interpreter can run it.")
+
+
 def _as_bind(function: Function) -> Bind:
     return lambda *operands: [function(*operands)]
 
@@ -234,6 +241,8 @@ def _fingerprint(value: object) -> Hashable:
         return tuple(map(_fingerprint, value))
     if isinstance(value, jax.core.Tracer):
         return object()  # equal to nothing, so that no compiled code is reused
+    if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+        return value.dtype, _fingerprint(jax.random.key_data(value))
     if isinstance(value, np.ndarray | jax.Array):
         return value.shape, value.dtype, np.asarray(value).tobytes()
     try:

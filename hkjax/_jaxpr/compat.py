@@ -35,9 +35,19 @@ def called_jaxpr(params: Params) -> AnyJaxpr:
     return next(filter(is_jaxpr, params.values()))
 
 
-def open_jaxpr(jaxpr: AnyJaxpr) -> tuple[core.Jaxpr, list[Array]]:
-    """A jaxpr and its constants. Before JAX 0.11 these came as two classes."""
-    return (jaxpr.jaxpr, list(jaxpr.consts)) if isinstance(jaxpr, core.ClosedJaxpr) else (jaxpr, [])
+def nested_jaxprs(params: Params) -> list[AnyJaxpr]:
+    """The programs among a primitive's parameters, with their constants, which `jaxprs_in_params` drops."""
+    values = (each for value in params.values() for each in (value if isinstance(value, tuple) else [value]))
+    return list(filter(is_jaxpr, values))
+
+
+def open_jaxpr(jaxpr: AnyJaxpr) -> tuple[core.Jaxpr, list[Array | None]]:
+    """A jaxpr and its constants, with None for those that it is given when it runs, as in Lineax's solvers.
+
+    Before JAX 0.11 a jaxpr with constants and one without came as two classes.
+    """
+    opened, consts = (jaxpr.jaxpr, jaxpr.consts) if isinstance(jaxpr, core.ClosedJaxpr) else (jaxpr, [])
+    return opened, list(consts) or [None] * len(opened.constvars)
 
 
 def type_of(atom: Atom) -> jax.core.ShapedArray:

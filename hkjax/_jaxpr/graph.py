@@ -48,7 +48,7 @@ class Step:
         bodies: the blocks that the step runs, which only the interpreter opens.
         is_call: whether the first body is a function of the operands, and any second one its custom rule.
         written_as: the library function that the step is a part of, for a step that may have a kink.
-        bind: applies the step to arrays.
+        bind: applies the step to arrays. For control flow, the interpreter supplies it.
     """
 
     name: str
@@ -60,6 +60,11 @@ class Step:
     written_as: str | None
     params: Params = dataclasses.field(compare=False)
     bind: Bind = dataclasses.field(compare=False)
+
+    @property
+    def is_control_flow(self) -> bool:
+        """Whether the step is run through its bodies, which read the program's weights."""
+        return self.name in ("cond", "scan", "while")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -90,9 +95,17 @@ class Graph:
     literal_bytes: tuple[tuple[int, bytes], ...]
     is_widened: bool  # whether the function itself computes in half precision
 
+    def __hash__(self) -> int:
+        return self._hash
+
+    @functools.cached_property
+    def _hash(self) -> int:
+        """Every cache that a graph is a key of asks for it."""
+        return hash((self.main, self.weights, self.literal_bytes))
+
     @functools.cached_property
     def literals(self) -> dict[int, np.ndarray]:
-        """The numbers in the function's code, by slot."""
+        """The numbers in the function's code that have not become weights, by slot."""
         return {slot: np.ndarray(*self.slots[slot], data) for slot, data in self.literal_bytes}
 
     @functools.cached_property

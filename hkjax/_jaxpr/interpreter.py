@@ -35,7 +35,7 @@ class Program:
         """The function at each of the inputs along the first axis."""
         try:
             return jax.vmap(self)(inputs)
-        except NotImplementedError:  # a callback or a primitive that has no batching rule
+        except (NotImplementedError, ValueError):  # an ordered callback, or a primitive without a rule
             return lax.map(self, inputs)
 
 
@@ -96,7 +96,7 @@ class Interpreter(Generic[V]):
 
     def __init__(self, program: Program | Graph, domain: Domain[V]) -> None:
         self.graph = program.graph if isinstance(program, Program) else program
-        self.domain = domain
+        self.program, self.domain = program, domain
         weights = program.weights if isinstance(program, Program) else [None] * len(self.graph.weights)
         arrays = [*self.graph.literals.items(), *zip(self.graph.weights, weights, strict=True)]
         self.constants = {slot: domain.constant(slot, array) for slot, array in arrays}
@@ -114,6 +114,8 @@ class Interpreter(Generic[V]):
         bodies: list[Body[V]] = [functools.partial(self.run_block, body, outer=outer) for body in step.bodies]
         if step.is_call:
             return self.domain.call(step, operands, bodies[0], bodies[1] if len(bodies) > 1 else None)
+        if step.is_control_flow:
+            step = dataclasses.replace(step, bind=functools.partial(_run_plainly, self.program, step))
         if step.name == "cond":
             return self.domain.branch(step, operands, [functools.partial(body, ()) for body in bodies])
         if step.name == "scan":
@@ -121,6 +123,10 @@ class Interpreter(Generic[V]):
         if step.name == "while":
             return self.domain.loop(step, operands, _while(step, operands, *bodies))
         return self.domain.apply(step, operands)
+
+
+def _run_plainly(program: Program | Graph, step: Step, *operands: Array) -> list[jax.Array]:
+    return list(map(jnp.asarray, Interpreter(program, Arrays()).run_step(step, list(operands))))
 
 
 def _scan(step: Step, operands: list[V], body: Body[V]) -> Loop[V]:
@@ -149,7 +155,7 @@ def _while(step: Step, operands: list[V], test: Body[V], body: Body[V]) -> Loop[
 
 
 class Arrays(Domain[Array]):
-    """Plain evaluation. Branches and scans run their widened bodies, and everything else runs as traced."""
+    """Plain evaluation. Branches and loops run their widened bodies, and everything else runs as traced."""
 
     def constant(self, slot: int, array: Array | None) -> Array:
         return array  # type: ignore[return-value]  # None is never read outside a custom rule
@@ -163,7 +169,7 @@ class Arrays(Domain[Array]):
         return lax.switch(operands[0], branches)
 
     def loop(self, step: Step, operands: list[Array], loop: Loop[Array]) -> list[Array]:
-        if loop.length is None:
-            return self.apply(step, operands)
+        if test := loop.test:
+            return lax.while_loop(lambda x: test(x)[0], lambda x: loop.iterate(x, ())[0], loop.carry)
         carry, ys = lax.scan(loop.iterate, loop.carry, loop.xs, loop.length, loop.reverse)
         return [*carry, *ys]
