@@ -17,6 +17,7 @@ import numpy as np
 from hkjax._derivatives.nested import nested_partials
 from hkjax._enclosures.ranges import operand_ranges
 from hkjax._jaxpr.graph import Bind, Block, Graph, Step
+from hkjax._jaxpr.patterns import piecewise_regions
 from hkjax._jaxpr.registry import SMOOTH, Form, known
 from hkjax._promotion import standard_promotion
 
@@ -35,36 +36,23 @@ class Piecewise(NamedTuple):
 @functools.lru_cache(maxsize=64)
 def smooth_joins(graph: Graph) -> dict[int, Piecewise]:
     """The slots whose pieces join with a continuous slope at least."""
+    numbers = {slot: each.low for slot, each in operand_ranges(graph).items() if each.low == each.high}
     found: dict[int, Piecewise] = {}
-    for block in graph.main.all_blocks():
-        done: set[int] = set()
-        for step in block.steps:
-            sources = graph.varying.intersection(step.inputs)
-            if known(step.name).switches and len(sources) == 1 and done.isdisjoint(step.outputs):
-                region = _Region(graph, block, *sources)
-                done |= region.slots
-                found |= region.smooth_results()
+    for block, source, steps in piecewise_regions(graph, numbers):
+        found |= _Region(graph, block, source, steps, numbers).smooth_results()
     return found
 
 
 class _Region:
     """The steps of a block that are elementwise functions of one slot and of known numbers."""
 
-    def __init__(self, graph: Graph, block: Block, source: int) -> None:
-        self.graph, self.block, self.source = graph, block, source
-        self.slots = {source}
-        self.steps: list[Step] = []
-        self.numbers: dict[int, float] = {}
-        ranges = operand_ranges(graph)
-        for step in block.steps:
-            if not known(step.name).is_elementwise or self.slots.isdisjoint(step.inputs):
-                continue
-            others = {slot: ranges.get(slot) for slot in step.inputs if slot not in self.slots}
-            numbers = {slot: each.low for slot, each in others.items() if each and each.low == each.high}
-            if len(numbers) == len(others) and not graph.slots[step.outputs[0]].is_complex:
-                self.steps.append(step)
-                self.slots.update(step.outputs)
-                self.numbers |= numbers
+    def __init__(
+        self, graph: Graph, block: Block, source: int, steps: list[Step], numbers: dict[int, float]
+    ) -> None:
+        self.graph, self.block, self.source, self.steps = graph, block, source, steps
+        self.slots = {source, *(slot for step in steps for slot in step.outputs)}
+        others = (slot for step in steps for slot in step.inputs if slot not in self.slots)
+        self.numbers = {slot: numbers[slot] for slot in others}
 
     def smooth_results(self) -> dict[int, Piecewise]:
         # One step alone is as smooth as its record says.

@@ -1,11 +1,11 @@
 """Expressions of several steps that say more than their primitives do one by one."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable, Iterator
 
 import numpy as np
 
-from hkjax._jaxpr.graph import Graph, Step
+from hkjax._jaxpr.graph import Block, Graph, Step
 from hkjax._jaxpr.registry import Form, known
 
 _MAX_DEPTH = 12  # a distance is a short expression, and an unbounded search could take exponential time
@@ -20,6 +20,26 @@ def silu_input(step: Step, graph: Graph) -> int | None:
         if producer is not None and producer.name == "logistic" and producer.inputs == (x,):
             return position
     return None
+
+
+def piecewise_regions(graph: Graph, numbers: Container[int]) -> Iterator[tuple[Block, int, list[Step]]]:
+    """Each slot on which a step switches, with the steps that are elementwise functions of it and numbers."""
+    for block in graph.main.all_blocks():
+        done: set[int] = set()
+        for switch in block.steps:
+            sources = graph.varying.intersection(switch.inputs)
+            if not (known(switch.name).switches and len(sources) == 1 and done.isdisjoint(switch.outputs)):
+                continue
+            slots, steps = set(sources), []
+            for step in block.steps:
+                if slots.isdisjoint(step.inputs) or not known(step.name).is_elementwise:
+                    continue
+                is_closed = all(slot in slots or slot in numbers for slot in step.inputs)
+                if is_closed and not graph.slots[step.outputs[0]].is_complex:
+                    steps.append(step)
+                    slots.update(step.outputs)
+            done |= slots
+            yield block, min(sources), steps
 
 
 def is_variance(step: Step, graph: Graph) -> bool:
@@ -46,6 +66,11 @@ def _squared(slot: int, graph: Graph) -> int | None:
     return step.inputs[0] if is_square else None
 
 
+def is_mean(step: Step, graph: Graph) -> bool:
+    """Whether the step divides a sum by the number of its terms."""
+    return step.name == "div" and _averaged(step.outputs[0], graph) is not None
+
+
 def _averaged(slot: int | None, graph: Graph) -> tuple[int, Hashable] | None:
     """The slot whose mean this one is, and how the mean is taken and laid out."""
     division = None if slot is None else graph.producers.get(slot)
@@ -59,8 +84,8 @@ def _averaged(slot: int | None, graph: Graph) -> tuple[int, Hashable] | None:
     if total is None or total.name != "reduce_sum":
         return None
     count = math.prod(graph.slots[total.inputs[0]].shape[axis] for axis in total.params["axes"])
-    is_mean = np.all(graph.literals[division.inputs[1]] == count)
-    return (total.inputs[0], (total.params["axes"], layout)) if is_mean else None
+    is_count = np.all(graph.literals[division.inputs[1]] == count)
+    return (total.inputs[0], (total.params["axes"], layout)) if is_count else None
 
 
 def is_quadratic_form(slot: int, graph: Graph, depth: int = _MAX_DEPTH) -> bool:

@@ -11,8 +11,10 @@ import numpy as np
 
 from hkjax._errors import TrainingModeError, UntraceableError
 from hkjax._jaxpr.builder import as_program
+from hkjax._jaxpr.compiling import jit_by_graph
 from hkjax._jaxpr.graph import Graph
 from hkjax._jaxpr.interpreter import Program
+from hkjax._jaxpr.literals import with_literals_as_weights
 from hkjax._types import Array, Function, Shape
 
 
@@ -60,7 +62,8 @@ def trace(
             raise
         except Exception as error:
             raise ValueError(_explain(error, name, example.shape, origin)) from error
-        return as_program(jaxpr, is_float64)
+        # Only the prover, which works in float64, looks at the signs of the inputs.
+        return with_literals_as_weights(as_program(jaxpr, is_float64), may_be_non_negative=is_float64)
 
 
 def trace_in_float64(f: Function, shape: Shape, *, origin: str, name: str = "f") -> Program:
@@ -119,13 +122,14 @@ def precision_notes(graph: Graph) -> tuple[str, ...]:
 def in_one_program(compute: Callable[[], Array]) -> jax.Array:
     """What `compute` gives, compiled in one piece and not operation by operation. Not for use under `jit`.
 
-    Unlike `jit` on a closure, this reuses the compiled program when only the arrays in it are new.
+    Unlike `jit` on a closure, this reuses the compiled program when only the numbers in it are new.
     """
     unused = np.float32(0)
-    return _run(as_program(jax.make_jaxpr(lambda _: compute())(unused)), unused)
+    program = as_program(jax.make_jaxpr(lambda _: compute())(unused))
+    return _run(with_literals_as_weights(program), unused)
 
 
 # These programs run once, so optimising them would take longer than it saves.
-@functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+@functools.partial(jit_by_graph, compiler_options={"xla_backend_optimization_level": 0})
 def _run(program: Program, x: Array) -> jax.Array:
     return program(x)
