@@ -47,6 +47,10 @@ def _free_literals(graph: Graph, may_be_non_negative: bool) -> frozenset[int]:
     # The `bind` of a step that runs whole has its numbers built in.
     whole = [body for step in steps if not step.is_control_flow for body in step.bodies]
     blocks = [block for body in whole for block in body.all_blocks()]
+    # A solver that can raise an error has a new callback in each trace, so its graph is new anyway. And
+    # without optimisation, XLA gets the loops of Optimistix wrong unless it knows where they start.
+    if any(known(step.name).is_callback for block in blocks for step in block.steps):
+        return frozenset()
     built_in = {slot for block in blocks for step in block.steps for slot in step.inputs}
     built_in.update(slot for block in blocks for slot in block.outputs)
     return frozenset(numbers - built_in - reader.needed)
@@ -132,9 +136,6 @@ class _Reader(Domain[_Known]):
     def call(
         self, step: Step, operands: list[_Known], function: Body[_Known], rule: Body[_Known] | None
     ) -> list[_Known]:
-        # Without optimisation, XLA gets the loops of Optimistix wrong unless it knows where they start.
-        if any(inner.name == "while" for inner in step.bodies[0].all_steps()):
-            self._need(operands)
         for body in filter(None, (function, rule)):
             body(operands)
         return self.apply(step, operands)
