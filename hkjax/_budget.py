@@ -22,6 +22,7 @@ class Budget:
         self._progress, self._title = progress, title
         self._limit = self.total
         self._bar: tqdm | None = None
+        self.is_interrupted = False  # set to stop the work at its next step
 
     @property
     def left(self) -> float:
@@ -37,6 +38,8 @@ class Budget:
             self._limit = self.total
 
     def spend(self, operations: float) -> None:
+        if self.is_interrupted:
+            raise KeyboardInterrupt
         if self._bar is not None:
             self._bar.update(min(operations, self.left))
         self.spent += operations

@@ -2,16 +2,15 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
+from hkjax._certify.masses import Masses
 from hkjax._certify.result import Bracket
 from hkjax._certify.singularities import SMALLEST_HALF, find_singularity
 from hkjax._enclosures.cells import Enclosure
 from hkjax._jaxpr.affine import EPS
-
-Mass = Callable[[np.ndarray, np.ndarray], np.ndarray]  # of cells, from their centres and half-widths
 
 _MOST_VALUES = 2**20  # cells × inputs that are kept; past that, a cell is cut anew at each visit
 _FEWEST_SPLIT, _MOST_PROBED, _MOST_PIECES = 32, 1024, 2**19  # in one round
@@ -63,8 +62,8 @@ class _Cells:
 class _Search:
     """A cell's `low` and `high` are the ends of its part of the mean, or of its own maximum."""
 
-    def __init__(self, enclosure: Enclosure, is_mean: bool, mass: Mass | None) -> None:
-        self.enclosure, self.is_mean, self.mass = enclosure, is_mean, mass
+    def __init__(self, enclosure: Enclosure, is_mean: bool, masses: Masses | None) -> None:
+        self.enclosure, self.is_mean, self.masses = enclosure, is_mean, masses
 
     def run(self) -> Iterator[Bracket]:
         half = np.where(self.enclosure.width > 0, 0.5, 0)[None]
@@ -76,7 +75,7 @@ class _Search:
         ):
             yield Bracket(-math.inf if self.is_mean else self._best_value(), math.inf, notes=(cause,))
             return
-        budget = self.enclosure.budget
+        budget, narrowest = self.enclosure.budget, math.inf
         while True:
             bracket, doubts = self._total(cells)
             yield bracket
@@ -86,6 +85,10 @@ class _Search:
             floor = _ROUNDING_FLOOR * (sizes.sum() if self.is_mean else sizes.max(initial=0))
             doubts = np.where(cells.piece_half.max(axis=1) > SMALLEST_HALF, doubts, 0)
             if not budget.left or bracket.upper - bracket.lower <= floor + 1e-290 or not doubts.any():
+                return
+            # Each cut adds the error of a distribution function, so finer cells may do worse.
+            narrowest = min(narrowest, bracket.upper - bracket.lower)
+            if self.masses and 16 * narrowest < bracket.upper - bracket.lower < math.inf:
                 return
             is_chosen = self._choose(cells, doubts)
             has_room = (len(cells) + is_chosen.sum()) * half.size <= _MOST_VALUES
@@ -138,31 +141,43 @@ class _Search:
         ties = 1e-3 * half / half.max(axis=1, keepdims=True)
         if count * dim**2 > _MOST_VALUES:
             return ties
-        probes = half[:, None] * (1 - np.eye(dim + 1, dim))
-        found = self.enclosure.on_cells(np.repeat(cells.center, dim + 1, axis=0), probes.reshape(-1, dim))
-        doubts = (found.radius if self.mass is None else found.reach).reshape(count, dim + 1)
+        is_kept = np.tile(~np.eye(dim + 1, dim, dtype=bool), (count, 1))
+        if self.masses is None:
+            centers, halves = np.repeat([cells.center, half], dim + 1, axis=1)
+            doubts = self.enclosure.on_cells(centers, halves * is_kept).radius
+        else:
+            lows, highs = np.repeat(self.masses.of(cells.center, half)[:2], dim + 1, axis=1)
+            middles = np.where(is_kept, (lows, highs), lows / 2 + highs / 2)
+            doubts = self.enclosure.between(*middles).reach
+        doubts = doubts.reshape(count, dim + 1)
         return np.nan_to_num(1 - doubts[:, :-1] / doubts[:, -1:]).clip(0, 1) + ties
 
     def _enclose(self, cells: _Cells) -> _Cells:
         low, high = np.full((2, len(cells)), 0.0 if self.is_mean else -np.inf)
         rounding = (cells.num_pieces + cells.half.shape[1] + 4) * EPS
         for owner, centers, halves in cells.pieces():
-            value, spread, radius = (each[:, 0] for each in self.enclosure.on_cells(centers, halves))
             if not self.is_mean:
+                value, spread, radius = (each[:, 0] for each in self.enclosure.on_cells(centers, halves))
                 np.maximum.at(low, owner, value + spread - radius)
                 np.maximum.at(high, owner, value + spread + radius)
                 continue
-            # Under a uniform measure the linear part has mean zero.
-            mass = (
-                np.where(halves > 0, 2 * halves, 1).prod(axis=1)
-                if self.mass is None
-                else self.mass(centers, halves)
-            )
-            radius = radius if self.mass is None else radius + spread
-            radius = np.where(mass > 0, mass * (radius + rounding[owner] * (np.abs(value) + radius)), 0)
-            low += np.bincount(owner, mass * value - radius, len(cells))
-            high += np.bincount(owner, mass * value + radius, len(cells))
+            part, radius = self._parts(centers, halves)
+            radius = radius + rounding[owner] * (np.abs(part) + radius)
+            low += np.bincount(owner, part - radius, len(cells))
+            high += np.bincount(owner, part + radius, len(cells))
         return dataclasses.replace(cells, low=low, high=high)
+
+    def _parts(self, centers: np.ndarray, halves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each cell's part of the mean, and how far off that may be."""
+        if self.masses is None:
+            # Under a uniform measure the linear part has mean zero.
+            found = self.enclosure.on_cells(centers, halves)
+            volume = np.where(halves > 0, 2 * halves, 1).prod(axis=1)
+            return volume * found.center[:, 0], volume * found.radius[:, 0]
+        lows, highs, mass, error = self.masses.of(centers, halves)
+        found = self.enclosure.between(lows, highs)
+        value, reach = found.center[:, 0], found.reach[:, 0]
+        return mass * value, np.where(error > 0, (mass + error) * reach + error * np.abs(value), 0)
 
     def _best_value(self) -> float:
         """A lower end for the maximum, from a few points."""
@@ -170,9 +185,9 @@ class _Search:
         return float((found.center - found.radius).max())
 
 
-def narrow_mean(enclosure: Enclosure, mass: Mass | None) -> Iterator[Bracket]:
+def narrow_mean(enclosure: Enclosure, masses: Masses | None) -> Iterator[Bracket]:
     """Ever finer brackets on the mean under these masses, or under the uniform measure."""
-    return _Search(enclosure, True, mass).run()
+    return _Search(enclosure, True, masses).run()
 
 
 def narrow_maximum(enclosure: Enclosure) -> Iterator[Bracket]:

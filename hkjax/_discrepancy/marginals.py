@@ -1,7 +1,7 @@
-"""One marginal's distribution function, with its left limits, and its quantiles, from each form in SciPy."""
+"""One marginal's distribution function, left limits, tails, atoms and quantiles, from each form in SciPy."""
 
 from collections.abc import Callable
-from typing import Protocol, cast
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 from scipy import stats
@@ -10,6 +10,7 @@ from scipy.optimize import elementwise
 from hkjax._types import ArrayLike
 
 _MIDPOINTS = (np.arange(2**14) + 0.5) / 2**14
+_MOST_ATOMS = 2**20
 
 
 class Distribution(Protocol):
@@ -19,11 +20,9 @@ class Distribution(Protocol):
 
 
 class _WithAtoms(Distribution, Protocol):
-    """A distribution with a mass function. Only SciPy's newer classes have the density as well."""
+    """A distribution with a mass function."""
 
     def pmf(self, at: ArrayLike, /) -> np.ndarray: ...
-    def pdf(self, at: ArrayLike, /) -> np.ndarray: ...
-    def median(self) -> float: ...
 
 
 _PlainCdf = Callable[..., ArrayLike]  # of an array, or of one number
@@ -33,16 +32,11 @@ Marginal = Distribution | _PlainCdf
 def cdf(marginal: Marginal, at: np.ndarray, closed: bool) -> np.ndarray:
     """P(X ≤ at) if closed, and P(X < at) otherwise, at finite points."""
     # Between their atoms, SciPy's discrete CDFs may be interpolated or NaN. So they are read at the atoms.
-    if isinstance(getattr(marginal, "dist", marginal), stats.rv_discrete):
-        return _classic_discrete_cdf(marginal, at, closed)
-    if hasattr(marginal, "pmf"):
+    if lattice := _lattice(marginal):
+        return _discrete_cdf(lattice, at, closed)
+    if is_discrete(marginal):
         atomic = cast(_WithAtoms, marginal)
-        if not hasattr(marginal, "pdf"):
-            return atomic.cdf(at) - (0 if closed else atomic.pmf(at))
-        # SciPy's newer classes all have both methods. A discrete one's density is infinite at its atoms.
-        median = atomic.median()
-        if np.isinf(atomic.pdf(median)) and atomic.pmf(median):
-            return atomic.cdf(np.floor(at) if closed else np.ceil(at) - 1)
+        return atomic.cdf(at) - (0 if closed else atomic.pmf(at))
     if not closed:
         # XLA would flush the subnormal number below zero back to zero.
         at = np.minimum(np.nextafter(at, -np.inf), at - np.finfo(np.float64).tiny)
@@ -50,12 +44,41 @@ def cdf(marginal: Marginal, at: np.ndarray, closed: bool) -> np.ndarray:
     return _call_elementwise(function, at)
 
 
+def tails(marginal: Marginal, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """P(X ≤ at) and P(X > at), each from its own function if there is one, so that a small one has digits."""
+    if lattice := _lattice(marginal):
+        steps = np.floor(at - lattice.shift)
+        return lattice.call("cdf", steps), lattice.call("ccdf" if hasattr(marginal, "ccdf") else "sf", steps)
+    below = cdf(marginal, at, closed=True)
+    survival = getattr(marginal, "sf", None) or getattr(marginal, "ccdf", None)
+    return below, 1 - below if survival is None else _call_elementwise(survival, at)
+
+
+def density(marginal: Marginal, at: float) -> float:
+    """The density, or the mass of the nearest atom. Without either, the smaller tail stands for it."""
+    with np.errstate(all="ignore"):
+        if lattice := _lattice(marginal):
+            return float(lattice.call("pmf", np.round(at - lattice.shift)))
+        return float(
+            marginal.pdf(at) if hasattr(marginal, "pdf") else np.min(tails(marginal, np.array([at])))
+        )
+
+
+def atoms(marginal: Marginal, lower: float, upper: float) -> tuple[np.ndarray, np.ndarray] | None:
+    """The places and masses of a discrete SciPy distribution between these ends, unless they are too many."""
+    if not (lattice := _lattice(marginal)):
+        return None
+    if hasattr(lattice.family, "xk"):  # given as a table of values
+        return lattice.family.xk + lattice.shift, lattice.family.pk
+    if upper - lower > _MOST_ATOMS:
+        return None
+    steps = np.arange(np.floor(lower - lattice.shift), np.ceil(upper - lattice.shift) + 1)
+    return steps + lattice.shift, lattice.call("pmf", steps)
+
+
 def is_discrete(marginal: Marginal) -> bool:
     """Whether the marginal says that it has atoms alone."""
-    if not hasattr(marginal, "pmf"):
-        return False
-    atomic = cast(_WithAtoms, marginal)
-    return not hasattr(marginal, "pdf") or bool(atomic.pmf(atomic.median()))
+    return bool(_lattice(marginal)) or (hasattr(marginal, "pmf") and not hasattr(marginal, "pdf"))
 
 
 def quantile(marginal: Marginal, shares: np.ndarray) -> np.ndarray:
@@ -84,13 +107,35 @@ def support(marginal: Marginal) -> tuple[float, float]:
     return float(lower), float(upper)
 
 
-def _classic_discrete_cdf(marginal: stats.rv_discrete, at: np.ndarray, closed: bool) -> np.ndarray:
-    """That of an `rv_discrete`, frozen or not. It is read without its shift, which SciPy would round."""
-    family = getattr(marginal, "dist", marginal)
+class _Lattice(NamedTuple):
+    """A discrete SciPy distribution, which is read without its shift, since SciPy would round that."""
+
+    family: stats.rv_discrete
+    shapes: tuple[ArrayLike, ...]
+    keywords: dict[str, ArrayLike]
+    shift: float
+
+    def call(self, method: str, steps: np.ndarray) -> np.ndarray:
+        return getattr(self.family, method)(steps, *self.shapes, **self.keywords)
+
+
+def _lattice(marginal: Marginal) -> _Lattice | None:
+    family = cast(stats.rv_discrete, getattr(marginal, "dist", marginal))
+    if not isinstance(family, stats.rv_discrete):
+        # SciPy's newer classes all have both methods. A discrete one's density is infinite at its atoms.
+        if not (hasattr(marginal, "pmf") and hasattr(marginal, "pdf")):
+            return None
+        median = family.median()
+        return _Lattice(family, (), {}, 0.0) if np.isinf(family.pdf(median)) and family.pmf(median) else None
     arguments = getattr(marginal, "args", ())
     keywords = dict(getattr(marginal, "kwds", {}))
     shapes, rest = arguments[: family.numargs], arguments[family.numargs :]
     shift = float(rest[0] if rest else keywords.pop("loc", 0))
+    return _Lattice(family, shapes, keywords, shift)
+
+
+def _discrete_cdf(lattice: _Lattice, at: np.ndarray, closed: bool) -> np.ndarray:
+    family, shift = lattice.family, lattice.shift
     if hasattr(family, "xk"):  # given as a table of values
         midpoints = (family.xk[1:] + family.xk[:-1]) / 2
         nearest = np.searchsorted(midpoints, at - shift)
@@ -100,7 +145,7 @@ def _classic_discrete_cdf(marginal: stats.rv_discrete, at: np.ndarray, closed: b
     atoms = np.round(at - shift)
     is_past = _is_past(at, atoms + shift, shift, closed)
     last_held = np.where(is_past, atoms, atoms - 1)
-    return family.cdf(last_held, *shapes, **keywords)
+    return lattice.call("cdf", last_held)
 
 
 def _is_past(at: np.ndarray, atoms: np.ndarray, shift: float, closed: bool) -> np.ndarray:

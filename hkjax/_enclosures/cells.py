@@ -47,6 +47,7 @@ class _OnBox(NamedTuple):
     program: Program
     lower: np.ndarray
     width: np.ndarray
+    rounding: np.ndarray  # of each coordinate, relatively
 
 
 class Enclosure:
@@ -55,11 +56,13 @@ class Enclosure:
     def __init__(
         self, program: Program, lower: np.ndarray, upper: np.ndarray, is_smooth: bool, budget: Budget
     ) -> None:
-        self.graph, self.lower, self.width = program.graph, lower, upper - lower
+        self.program, self.graph, self.lower, self.width = program, program.graph, lower, upper - lower
         self.facts = Facts(bool((lower >= 0).all()), is_smooth)
         self.dim, self.num_outputs = len(lower), program.graph.output.size
+        # This also covers a few roundings of the unit-cube coordinates.
+        rounding = np.where(self.width > 0, 4 * EPS, 0)
         with jax.enable_x64(True):
-            self._on_box = jax.device_put(_OnBox(program, self.lower, self.width))
+            self._on_box = jax.device_put(_OnBox(program, self.lower, self.width, rounding))
         self._footprint = footprint(program.graph)
         self.budget = budget
 
@@ -75,11 +78,19 @@ class Enclosure:
 
     def on_cells(self, centers: np.ndarray, halves: np.ndarray, is_disc: bool = False) -> Enclosed:
         """On real cells of these half-widths, or on complex polydiscs of these radii."""
-        return self._in_batches(centers, np.broadcast_to(halves, centers.shape), is_disc)
+        return self._in_batches(self._on_box, centers, np.broadcast_to(halves, centers.shape), is_disc)
+
+    def between(self, lows: np.ndarray, highs: np.ndarray) -> Enclosed:
+        """On cells with these corners, in the box's own coordinates. A side without width is exact."""
+        halves = np.where(lows < highs, (highs - lows) / 2 + 2 * EPS * (np.abs(lows) + np.abs(highs)), 0)
+        zeros = np.zeros(self.dim)
+        with jax.enable_x64(True):
+            as_given = _OnBox(self._on_box.program, *jax.device_put((zeros, zeros + 1, zeros)))
+        return self._in_batches(as_given, lows + (highs - lows) / 2, halves, False)
 
     def at_points(self, points: np.ndarray) -> Enclosed:
         """The values, with their rounding as the radius."""
-        return self._in_batches(points, None, False)
+        return self._in_batches(self._on_box, points, None, False)
 
     def culprit(self, center: np.ndarray, half: np.ndarray, is_disc: bool) -> Step | None:
         """The step at which a cell's enclosure stops being finite."""
@@ -91,14 +102,16 @@ class Enclosure:
             slots = step.bodies[0].outputs + step.inputs if step.is_call else step.inputs
         return step
 
-    def _in_batches(self, centers: np.ndarray, halves: np.ndarray | None, is_disc: bool) -> Enclosed:
+    def _in_batches(
+        self, on_box: _OnBox, centers: np.ndarray, halves: np.ndarray | None, is_disc: bool
+    ) -> Enclosed:
         size = self._batch_size(halves is not None)
         parts = []
         with jax.enable_x64(True):
             for start in range(0, len(centers), size):
                 rows = slice(start, start + size)
                 batch = _filled(centers[rows], size), None if halves is None else _filled(halves[rows], size)
-                parts.append(_enclose(self._on_box, *batch, self.facts, is_disc))
+                parts.append(_enclose(on_box, *batch, self.facts, is_disc))
         self.budget.spend(len(parts) * self.cost(size, halves is not None))
         return Enclosed(*np.concatenate([np.asarray(part) for part in parts], axis=1)[:, : len(centers)])
 
@@ -110,14 +123,13 @@ def _filled(rows: np.ndarray, size: int) -> np.ndarray:
 def _run(
     on_box: _OnBox, facts: Facts, is_disc: bool, center: jax.Array, half: jax.Array | None
 ) -> tuple[Affine, Forms]:
-    program, lower, width = on_box
+    program, lower, width, rounding = on_box
     shape = program.graph.input.shape
     slopes = jnp.zeros((0, len(width))) if half is None else jnp.diag(width * half)
-    # This also covers a few roundings of the unit-cube coordinates.
     size = jnp.abs(lower) + width * (jnp.abs(center) + (0 if half is None else half))
-    rounding = jnp.where(width > 0, 4 * EPS * size, 0)
+    radius = rounding * size
     x = Affine(
-        (lower + width * center).reshape(shape), slopes.reshape(len(slopes), *shape), rounding.reshape(shape)
+        (lower + width * center).reshape(shape), slopes.reshape(len(slopes), *shape), radius.reshape(shape)
     )
     domain = Forms(program.graph, facts, len(slopes), is_disc)
     return affine.lift(interpret(program, domain, x)[0], len(slopes)), domain

@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from hkjax._enclosures.cases import Cases
 from hkjax._enclosures.ranges import operand_ranges
 from hkjax._errors import UnsuitableFunctionError
 from hkjax._jaxpr import affine, enclosing
@@ -34,7 +36,8 @@ class Forms(Domain[Value]):
 
     def __init__(self, graph: Graph, facts: Facts, num_slopes: int, is_disc: bool) -> None:
         self.graph, self.num_slopes, self.is_disc = graph, num_slopes, is_disc
-        self.ranges = operand_ranges(graph, facts.is_non_negative, is_closed=True)
+        self.ranges = operand_ranges(graph, facts.is_non_negative)
+        self.cases = Cases(graph, self._enclose, self._site)
         # Inside a custom rule's function, the rule decided on smoothness, and not the steps.
         calls = (step for step in graph.main.all_steps() if step.is_call)
         inside = {inner for step in calls for body in step.bodies for inner in body.all_steps()}
@@ -51,10 +54,17 @@ class Forms(Domain[Value]):
         return array  # type: ignore[return-value]  # None is never read outside a custom rule
 
     def apply(self, step: Step, operands: list[Value]) -> list[Value]:
+        results = self._enclose(step, operands)
+        # On a disc and at a point, nothing is gained from the two sides of a comparison.
+        if self.num_slopes and not self.is_disc:
+            results = self.cases.sharpen(step, operands, results)
+        return self._keep(step, results)
+
+    def _enclose(self, step: Step, operands: list[Value]) -> list[Value]:
         # Any number serves as a shift that cancels.
         if step.outputs in self.cancelled or not any(isinstance(x, Affine) for x in operands):
             return list(step.bind(*(x.center if isinstance(x, Affine) else x for x in operands)))
-        return self._keep(step, self._rule(step, operands)(self._site(step), operands))
+        return list(self._rule(step, operands)(self._site(step), operands))
 
     def branch(
         self, step: Step, operands: list[Value], branches: list[Callable[[], list[Value]]]
@@ -73,21 +83,27 @@ class Forms(Domain[Value]):
         if loop.length is None or not any(isinstance(x, Affine) for x in operands):
             return self.apply(step, operands)
 
+        # A part of the state that the input never reaches, such as a clock, stays a plain array.
+        reached: set[int] = set()
+
         def as_state(values: Sequence[Value]) -> list[Value]:
-            is_float = [self.graph.slots[slot].is_float for slot in loop.carry_slots]
-            if any(isinstance(x, Affine) and not flag for x, flag in zip(values, is_float, strict=True)):
+            reached.update(i for i, x in enumerate(values) if isinstance(x, Affine))
+            if not all(self.graph.slots[loop.carry_slots[i]].is_float for i in reached):
                 raise _refusal("a loop that counts or branches on it")
-            return [
-                affine.lift(x, self.num_slopes) if flag else x
-                for x, flag in zip(values, is_float, strict=True)
-            ]
+            return [affine.lift(x, self.num_slopes) if i in reached else x for i, x in enumerate(values)]
 
         def iterate(carry: list[Value], xs: list[Value]) -> tuple[list[Value], list[Value]]:
             carry, ys = loop.iterate(carry, xs)
             return as_state(carry), ys
 
         outside, self.results = self.results, {}
-        carry, ys = lax.scan(iterate, as_state(loop.carry), _swapped(loop.xs), loop.length, loop.reverse)
+        start, xs, count = as_state(loop.carry), _swapped(loop.xs), -1
+        slices = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), xs)
+        while count < len(reached) < len(start):
+            count = len(reached)
+            jax.eval_shape(iterate, start, slices)
+            start = as_state(start)
+        carry, ys = lax.scan(iterate, start, xs, loop.length, loop.reverse)
         self.results = outside
         return self._keep(step, [*carry, *_swapped(ys)])
 

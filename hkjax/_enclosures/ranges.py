@@ -9,20 +9,19 @@ import numpy as np
 
 from hkjax._jaxpr.graph import Graph, Step
 from hkjax._jaxpr.interpreter import Body, Domain, Loop, interpret
-from hkjax._jaxpr.intervals import POSITIVE, Range
+from hkjax._jaxpr.intervals import Range
 from hkjax._jaxpr.patterns import is_variance
 from hkjax._jaxpr.registry import known
 from hkjax._types import Array
 
 
 @functools.lru_cache(maxsize=64)
-def operand_ranges(graph: Graph, is_non_negative: bool = False, is_closed: bool = False) -> dict[int, Range]:
+def operand_ranges(graph: Graph, is_non_negative: bool = False) -> dict[int, Range]:
     """For each slot that a step reads, a range that holds whatever the weights and the input are.
 
-    `is_non_negative` says that no element of the input is negative. `is_closed` keeps `POSITIVE` out of
-    them, which arithmetic could turn into a false bound.
+    `is_non_negative` says that no element of the input is negative.
     """
-    domain = _Ranges(graph, is_closed)
+    domain = _Ranges(graph)
     interpret(graph, domain, Range(0) if is_non_negative else Range())
     return domain.by_slot
 
@@ -30,8 +29,8 @@ def operand_ranges(graph: Graph, is_non_negative: bool = False, is_closed: bool 
 class _Ranges(Domain[Range]):
     """Bodies are run for the ranges inside them. Nothing is claimed of what they return."""
 
-    def __init__(self, graph: Graph, is_closed: bool) -> None:
-        self.graph, self.is_closed = graph, is_closed
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
         self.by_slot: dict[int, Range] = {}
 
     def constant(self, slot: int, array: Array | None) -> Range:
@@ -46,8 +45,8 @@ class _Ranges(Domain[Range]):
         if any(self.graph.slots[slot].is_complex for slot in step.outputs):
             return _unknown(step.outputs)
         result = Range(0) if is_variance(step, self.graph) else known(step.name).range(step, operands)
-        if self.is_closed and result.low == POSITIVE:
-            result = Range(0, result.high)
+        if not self.graph.slots[step.outputs[0]].is_float:  # a quotient of integers is rounded
+            result = Range(float(np.floor(result.low)), float(np.ceil(result.high)))
         return [result] * len(step.outputs)
 
     def branch(

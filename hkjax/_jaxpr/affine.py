@@ -13,7 +13,7 @@ import numpy as np
 from hkjax._types import Array, Shape
 
 EPS = float(np.finfo(np.float64).eps)  # twice the relative error of one arithmetic operation
-FUNCTION_ERROR = 32 * EPS  # the relative error allowed to an elementary function
+FUNCTION_ERROR = 32 * EPS  # relative, for an elementary function; the tests measure each against mpmath
 UNDERFLOW = 1e-300  # covers what is flushed to zero
 _MOST_UNROLLED = 8
 
@@ -107,5 +107,9 @@ def scale(x: Affine, by: Array | float) -> Affine:
 
 
 def hull(a: Affine, b: Affine) -> Affine:
-    """Holds both on a real cell: each is within half their distance of their mean."""
-    return scale(add(a, b), 0.5).widened(subtract(a, b).size / 2)
+    """Holds both on a real cell: their mean slopes, and a band that holds what is left of each."""
+    slopes = a.slopes / 2 + b.slopes / 2
+    rests = (x._replace(slopes=x.slopes - slopes) for x in (a, b))
+    (a_low, a_high), (b_low, b_high) = (rest.ends for rest in rests)
+    band = between(jnp.minimum(a_low, b_low), jnp.maximum(a_high, b_high), 0)
+    return Affine(band.center, slopes, band.radius + UNDERFLOW)

@@ -4,6 +4,7 @@ On a complex polydisc, a finite result also proves that the step is analytic the
 the polydisc may cross makes it infinite. Truth values are forms too: exactly 0 or 1, or anything between.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
@@ -11,6 +12,7 @@ from typing import NamedTuple, cast
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
 
 from hkjax._jaxpr import affine, expansions
 from hkjax._jaxpr.affine import EPS, FUNCTION_ERROR, UNDERFLOW, Affine, Value
@@ -110,8 +112,15 @@ def multiply(a: Affine, b: Affine) -> Affine:
     return _product(jnp.multiply, a, b, 1)
 
 
-def of_contraction(site: Site, operands: Sequence[Value]) -> list[Affine]:
-    return [_product(site.bind, operands[0], operands[1], site.num_terms)]
+def contraction(primitive: core.Primitive) -> Rule:
+    """The rule of a matrix product or a convolution. It works in float64, whatever the step asks for."""
+
+    def rule(site: Site, operands: Sequence[Value]) -> list[Affine]:
+        exact = {"precision": (jax.lax.Precision.HIGHEST,) * 2, "preferred_element_type": None}
+        bind = functools.partial(primitive.bind, **{**site.step.params, **exact})
+        return [_product(bind, operands[0], operands[1], site.num_terms)]
+
+    return rule
 
 
 def of_product(site: Site, operands: Sequence[Value]) -> list[Affine]:
@@ -259,14 +268,14 @@ def hinge(left: float) -> Rule:
     return elementwise(lambda site, x: _hinge(site, x, left))
 
 
-def _order(a: Affine, b: Affine) -> tuple[jax.Array, jax.Array]:
+def order(a: Affine, b: Affine) -> tuple[jax.Array, jax.Array]:
     """Where a is surely below b, and where surely above. The ends apart serve infinite constants."""
     (a_low, a_high), (b_low, b_high), (low, high) = a.ends, b.ends, affine.subtract(a, b).ends
     return (high < 0) | (a_high < b_low), (low > 0) | (a_low > b_high)
 
 
 def _maximum(site: Site, a: Affine, b: Affine) -> Affine:
-    is_below, is_above = _order(a, b)
+    is_below, is_above = order(a, b)
     crossing = affine.add(b, _hinge(site, affine.subtract(a, b), 0))
     return affine.where(is_above, a, affine.where(is_below, b, crossing))
 
@@ -323,7 +332,7 @@ def of_increasing(site: Site, operands: Sequence[Value]) -> list[Affine]:
 
 @elementwise
 def of_comparison(site: Site, a: Affine, b: Affine) -> Affine:
-    is_below, is_above = _order(a, b)
+    is_below, is_above = order(a, b)
     is_same = site.step.inputs[0] == site.step.inputs[1]
     is_decided = is_below | is_above | (a.is_finite if is_same else (a.reach == 0) & (b.reach == 0))
     zero = jnp.zeros(site.shape)

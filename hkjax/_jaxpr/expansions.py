@@ -14,6 +14,8 @@ from jax.scipy import special
 
 from hkjax._types import Array
 
+_LONGEST_PRODUCT = 8
+
 
 class Expansion(NamedTuple):
     """f(c + w) is within `cubic` |w|³ of `value + slope w + curve w²`, for complex |w| up to the reach."""
@@ -48,7 +50,12 @@ def log(c: jax.Array, reach: jax.Array) -> Expansion:
 
 
 def log1p(c: jax.Array, reach: jax.Array) -> Expansion:
-    return log(1 + c, reach)._replace(value=jnp.log1p(c))
+    return log(1 + c, reach)._replace(value=_log1p(c))
+
+
+def _log1p(c: jax.Array) -> jax.Array:
+    """Away from zero the sum loses nothing, and XLA's own function errs by up to 120 ε in JAX 0.10."""
+    return jnp.where(jnp.abs(c) < 0.25, jnp.log1p(c), jnp.log(1 + c))
 
 
 def power(exponent: Array | float) -> Expand:
@@ -56,7 +63,9 @@ def power(exponent: Array | float) -> Expand:
     p = exponent
 
     def term(factor: Array | float, base: jax.Array, order: int) -> jax.Array:
-        return jnp.where(factor == 0, 0, factor * base ** (p - order))
+        # A whole power is a chain of products, whose error grows with the exponent.
+        is_long = isinstance(p, int) and abs(p) > _LONGEST_PRODUCT
+        return jnp.where(factor == 0, 0, factor * base ** (float(p - order) if is_long else p - order))
 
     def expand(c: jax.Array, reach: jax.Array) -> Expansion:
         third = abs(p * (p - 1) * (p - 2) / 6)
@@ -71,7 +80,9 @@ def power(exponent: Array | float) -> Expand:
 
 
 def cbrt(c: jax.Array, reach: jax.Array) -> Expansion:
-    value = jnp.cbrt(c)
+    # XLA's own root errs by 50 ε on large numbers, which a step of Newton's method mends.
+    rough = jnp.cbrt(c)
+    value = jnp.where(c == 0, 0, rough + (c / rough**2 - rough) / 3)
     cubic = 5 / 81 * _inverse_gap(jnp.abs(c), reach) ** (8 / 3)
     return Expansion(value, value / (3 * c), -value / (9 * c**2), cubic)
 
@@ -152,7 +163,7 @@ def asin(c: jax.Array, reach: jax.Array) -> Expansion:
 
 
 def acosh(c: jax.Array, reach: jax.Array) -> Expansion:
-    slope = 1 / jnp.sqrt((c - 1) * (c + 1))
+    slope = 1 / (jnp.sqrt(c - 1) * jnp.sqrt(c + 1))
     return _arc(jnp.arccosh(c), slope, -c * slope**3 / 2, c - 1, reach)
 
 

@@ -8,9 +8,11 @@ import enum
 import math
 from collections.abc import Callable, Sequence
 
+from jax.extend.core import primitives
+
 from hkjax._jaxpr import enclosing, expansions, intervals, towers
 from hkjax._jaxpr.graph import Graph, Step
-from hkjax._jaxpr.intervals import POSITIVE, Range, RangeRule, within
+from hkjax._jaxpr.intervals import POSITIVE, Open, Range, RangeRule, reaches, within
 from hkjax._jaxpr.towers import Tower
 
 # The highest order of mixed partials that autodiff gets right.
@@ -111,7 +113,7 @@ def _keeps_sign(ranges: Sequence[Range]) -> bool:
 
 def _avoids_zero(ranges: Sequence[Range]) -> bool:
     """sqrt(x²) is |x|. An operand that may be negative gives NaN instead, which shows."""
-    return ranges[0].low != 0
+    return not reaches(ranges[0].low, 0)
 
 
 def _is_whole_or_avoids_zero(ranges: Sequence[Range]) -> bool:
@@ -121,7 +123,7 @@ def _is_whole_or_avoids_zero(ranges: Sequence[Range]) -> bool:
 
 def _avoids_ends(ranges: Sequence[Range]) -> bool:
     """acos(cos(x)) is a sawtooth."""
-    return ranges[0].low != -1 and ranges[0].high != 1
+    return not (reaches(ranges[0].low, -1) or reaches(ranges[0].high, 1))
 
 
 _like, _curve, _rescaled = dataclasses.replace, enclosing.curve, enclosing.rescaled
@@ -129,7 +131,7 @@ _SMOOTH = Primitive(smoothness=SMOOTH)
 _LINEAR = _like(_SMOOTH, form=Form.LINEAR, enclosure=enclosing.of_weighted_sum)
 _MOVE = _like(_LINEAR, form=Form.MOVE, range=intervals.of_first)
 _COPY = _like(_MOVE, form=Form.COPY, enclosure=enclosing.of_copy)
-_CONTRACTION = _like(_SMOOTH, form=Form.BILINEAR, enclosure=enclosing.of_contraction)
+_CONTRACTION = _like(_SMOOTH, form=Form.BILINEAR)
 _FUNCTION = _like(_SMOOTH, is_elementwise=True)
 _WITH_CUT = _like(_FUNCTION, has_branch_cut=True)
 _ROOT = _like(_WITH_CUT, has_steep_end=True, is_smooth_on=_avoids_zero)
@@ -165,8 +167,14 @@ _RECORDS = {
     # Products
     "mul": _like(_FUNCTION, form=Form.BILINEAR, range=intervals.of_product, enclosure=enclosing.of_product),
     "div": _like(_FUNCTION, range=intervals.of_quotient, enclosure=enclosing.of_quotient),
-    "dot_general": _like(_CONTRACTION, products=_contracted_size),
-    "conv_general_dilated": _like(_CONTRACTION, products=_window_size),
+    "dot_general": _like(
+        _CONTRACTION, products=_contracted_size, enclosure=enclosing.contraction(primitives.dot_general_p)
+    ),
+    "conv_general_dilated": _like(
+        _CONTRACTION,
+        products=_window_size,
+        enclosure=enclosing.contraction(primitives.conv_general_dilated_p),
+    ),
     # Powers
     "square": _like(_FUNCTION, range=within(0), tower=towers.power(2), enclosure=enclosing.power(2)),
     "integer_pow": _like(_FUNCTION, range=intervals.of_whole_power, enclosure=enclosing.of_whole_power),
@@ -189,7 +197,7 @@ _RECORDS = {
     # Sigmoids. The constants that are not round are the largest slopes, rounded up.
     "tanh": _like(
         _FUNCTION,
-        range=within(-1 + 1e-16, 1 - 1e-16),
+        range=within(Open(-1), Open(1)),
         lipschitz=1.0,
         tower=towers.tanh,
         enclosure=_curve(expansions.tanh),

@@ -7,6 +7,7 @@ import numpy as np
 
 from hkjax._box import Box
 from hkjax._certify import functions
+from hkjax._certify.narrowing import INTERRUPTED
 from hkjax._certify.result import Bracket
 from hkjax._discrepancy.measures import Empirical, Product
 from hkjax._enclosures.cells import Enclosure
@@ -38,7 +39,7 @@ class Certifier:
             budget=self.budget,
             progress=self.sample.progress,
         )
-        if functions.INTERRUPTED in found.notes:
+        if INTERRUPTED in found.notes:
             raise KeyboardInterrupt
         if math.isinf(found.upper):
             return no_variation(f"the variation has no finite upper end: {found.notes[0]}")

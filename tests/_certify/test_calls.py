@@ -1,8 +1,10 @@
 """Needles, poles, kinks, models, measures, interruptions and refusals."""
 
+import contextlib
 import math
 import pickle
 import re
+import signal
 
 import jax
 import jax.numpy as jnp
@@ -176,6 +178,35 @@ def test_an_interruption_returns_the_bracket_so_far(monkeypatch, num_steps):
     found = certify.variation(lambda x: jnp.sin(9 * x).prod(), 3, "lower", rtol=1e-4)
     assert found.lower <= (6 - math.sin(9)) ** 3 <= found.upper
     assert found.notes == ("interrupted",)
+
+
+def swallowed():
+    with contextlib.suppress(KeyboardInterrupt):
+        signal.raise_signal(signal.SIGINT)
+
+
+def renamed():
+    try:
+        signal.raise_signal(signal.SIGINT)
+    except KeyboardInterrupt as error:
+        raise RuntimeError("a compiler's own error") from error
+
+
+@pytest.fixture
+def default_ctrl_c():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("default_ctrl_c")
+@pytest.mark.parametrize("call", [certify.variation, certify.mean, certify.maximum])
+@pytest.mark.parametrize("press", [lambda: signal.raise_signal(signal.SIGINT), swallowed, renamed])
+def test_ctrl_c_while_f_is_traced_returns_a_bracket(call, press):
+    found = call(lambda x: press() or x[0], 1)
+    assert (found.upper, found.notes) == (math.inf, ("interrupted",))
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert not jax.enable_x64.value
 
 
 @pytest.mark.parametrize("dim", [8, 12])

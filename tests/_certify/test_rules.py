@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import mpmath
 import numpy as np
 import pytest
 from jax import lax
@@ -9,6 +10,9 @@ from scipy import special
 
 from hkjax import Box
 from hkjax._certify.functions import enclose
+from hkjax._jaxpr import expansions
+from hkjax._jaxpr.affine import FUNCTION_ERROR, UNDERFLOW
+from hkjax._jaxpr.enclosing import _COEFFICIENT_ERROR
 from hkjax._jaxpr.registry import PRIMITIVES
 
 
@@ -139,6 +143,75 @@ def test_the_rounding_of_a_point_holds_its_value_in_extended_precision(enclosure
         center, radius = found.center[:, position], found.radius[:, position]
         assert (np.abs(exact - center) <= radius)[np.isfinite(radius)].all(), name
         assert np.median((radius / (1 + np.abs(center)))[np.isfinite(radius)]) < 1e-11, name
+
+
+def _logistic(c):
+    return 1 / (1 + mpmath.exp(-c))
+
+
+# Each function and its slope.
+EXACT = {
+    "exp": (mpmath.exp, mpmath.exp),
+    "expm1": (mpmath.expm1, mpmath.exp),
+    "log": (mpmath.log, lambda c: 1 / c),
+    "log1p": (mpmath.log1p, lambda c: 1 / (1 + c)),
+    "cbrt": (lambda c: mpmath.sign(c) * mpmath.cbrt(abs(c)), lambda c: mpmath.cbrt(c * c) ** -1 / 3),
+    "sin": (mpmath.sin, mpmath.cos),
+    "cos": (mpmath.cos, lambda c: -mpmath.sin(c)),
+    "tan": (mpmath.tan, lambda c: mpmath.sec(c) ** 2),
+    "logistic": (_logistic, lambda c: _logistic(c) * _logistic(-c)),
+    "tanh": (mpmath.tanh, lambda c: mpmath.sech(c) ** 2),
+    "softplus": (lambda c: mpmath.log1p(mpmath.exp(c)), _logistic),
+    "erf": (mpmath.erf, lambda c: 2 * mpmath.exp(-c * c) / mpmath.sqrt(mpmath.pi)),
+    "atan": (mpmath.atan, lambda c: 1 / (1 + c * c)),
+    "asin": (mpmath.asin, lambda c: (1 - c * c) ** -0.5),
+    "acosh": (mpmath.acosh, lambda c: (c * c - 1) ** -0.5),
+    "asinh": (mpmath.asinh, lambda c: (c * c + 1) ** -0.5),
+    **{
+        p: (lambda c, p=p: c**p, lambda c, p=p: p * c ** (p - 1))
+        for p in (-201, -8, -1, -0.5, 0.5, 2.7, 8, 1001)
+    },
+}
+GROWING = ("exp", "expm1", "logistic", "tanh", "softplus", "erf")
+
+
+def hard_arguments():
+    """All scales, both sides of 1, the zeros of the waves, and the places where XLA changes its formula."""
+    rng = np.random.default_rng(2)
+    near = 10 ** rng.uniform(-16, 0, 60)
+    seams = np.outer([2**0.5 - 1, 0.25, 0.5, 0.88, 2, 4, 6, 20, 709], 1 + np.linspace(-0.01, 0.01, 9))
+    scales = [rng.uniform(0, top, 150) for top in (1, 8, 45)] + [
+        10 ** rng.uniform(*each, 80) for each in ((-20, 3), (-290, 300))
+    ]
+    sizes = np.concatenate([*scales, 1 + near, 1 - near, seams.ravel(), np.arange(1, 30) * np.pi / 2])
+    return np.concatenate([sizes, -sizes])
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("name", EXACT)
+def test_an_elementary_function_uses_at_most_half_of_its_allowance(name):
+    expand = getattr(expansions, name) if isinstance(name, str) else expansions.power(name)
+    x = hard_arguments()
+    x = x[np.abs(x) < 1e4] if name in GROWING else x
+    found = np.asarray(jax.jit(lambda c: expand(c, 0 * c)[:2])(x))
+    is_finite = np.isfinite(found).all(axis=0)
+    assert is_finite.sum() > 300
+    with mpmath.workprec(150):
+        for values, exact, allowance in zip(
+            found, EXACT[name], (FUNCTION_ERROR, _COEFFICIENT_ERROR), strict=True
+        ):
+            for at, value in zip(x[is_finite], values[is_finite], strict=True):
+                truth = exact(mpmath.mpf(at))
+                assert abs(truth - value) <= allowance / 2 * abs(truth) + UNDERFLOW, at
+
+
+def test_every_expansion_is_measured():
+    own = {
+        name
+        for name, each in vars(expansions).items()
+        if getattr(each, "__module__", "") == expansions.__name__
+    }
+    assert {name for name in own if name.islower() and name[0] != "_"} - set(EXACT) == {"power"}
 
 
 KERNEL, MATRIX = RNG.normal(size=(2, 1, 2)), RNG.normal(size=(4, 4))
