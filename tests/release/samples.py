@@ -4,16 +4,18 @@ Add entries, and never change one: the stored files were made from them.
 """
 
 import itertools
+import operator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
 from flax import nnx
 from scipy import stats
 
 import hkjax
-from hkjax import bounds, complexity, kernels, measures, relu, spectral
+from hkjax import bounds, certify, complexity, estimators, kernels, measures, relu, spectral
 
 
 def weights(*sizes, seed=0):
@@ -134,6 +136,111 @@ OBJECTS = {
 }
 
 
+def table(n=40, seed=1):
+    """A column of each kind that a table may hold."""
+    a, b, c = rows(n, 3, seed).T
+    return pd.DataFrame(
+        {
+            "dose": a,
+            "visits": (4 * b).astype(int),
+            "treated": c < 0.5,
+            "site": pd.Categorical.from_codes(np.arange(n) % 3, ["west", "east", "north"]),
+            "grade": pd.Categorical.from_codes(np.arange(n) // 2 % 2, ["low", "high"], ordered=True),
+        }
+    )
+
+
+def raw_table(n=40, seed=1):
+    """The same with text, a missing value and a skewed column."""
+    raw = table(n, seed).astype({"site": str})
+    return raw.assign(dose=raw["dose"].mask(raw.index == 2), income=np.exp(6 * rows(n, 1, seed + 1)[:, 0]))
+
+
+def polars_table(n=40, seed=1):
+    raw = raw_table(n, seed)
+    columns = {"income": raw["income"].tolist(), "site": raw["site"].tolist(), "grade": raw["grade"].tolist()}
+    return pl.DataFrame(columns, schema_overrides={"grade": pl.Enum(["low", "high"])})
+
+
+def arrays(n=40, seed=1):
+    return {"pair": rows(n, 2, seed), "count": np.arange(n) % 4}
+
+
+def on_table(row):
+    return jnp.sin(row[0]) * row[2] + row[3] * row[4] - 0.2 * row[1]
+
+
+def risk_bound(**options):
+    x = table(600, seed=2)
+    y = x["treated"].to_numpy()
+    return bounds.variation_risk(on_table, x, y, hkjax.Bins.from_data(table(), 3), **options)
+
+
+def posterior(model):
+    x = rows(200, 2) - 0.5
+    return bounds.train_pac_bayes(model, x, x[:, 0] > 0, key(), steps=50, num_samples=256)
+
+
+def fitted(estimator, x, y):
+    return estimator((4,), steps=50, num_folds=2, random_state=0).fit(x, y)
+
+
+def table_report():
+    x, test = table(80), table(80, seed=2)
+    test_data = test, test["dose"].to_numpy()
+    options = {"loss": "absolute", "loss_range": 16.0, "test_data": test_data, "progress": False}
+    return hkjax.report(nnx_mlp(5, 4, 1), x, x["dose"].to_numpy(), **options)
+
+
+# The classes and fields that came with format 2.
+OBJECTS |= {
+    "box_with_names": lambda: hkjax.Box.from_data(table()[["dose", "visits"]]),
+    "empirical_table": lambda: measures.Empirical(table()[["dose", "visits"]]),
+    "bins_of_box": lambda: hkjax.Bins.from_box(BOX, [2, 3, 4]),
+    "bins_of_array": lambda: hkjax.Bins.from_data(rows(40, 3), 4),
+    "bins_of_table": lambda: hkjax.Bins.from_data(table(), 3),
+    "bins_of_text": lambda: hkjax.Bins.from_data(raw_table().drop(columns="dose"), 3),
+    "bins_of_polars": lambda: hkjax.Bins.from_data(polars_table(), 3),
+    "bins_of_arrays": lambda: hkjax.Bins.from_data(arrays(), 3),
+    "risk_bound": lambda: risk_bound(unlabelled=table(600, seed=3)),
+    "binned_model": lambda: risk_bound(orders=(1, 2)).predictor,
+    "posterior_bound": lambda: posterior(jax.tree_util.Partial(operator.matmul, np.zeros(2))),
+    "interactions_box": lambda: hkjax.interactions(wave, BOX, num_samples=256),
+    "interactions_table": lambda: hkjax.interactions(on_table, table(), num_samples=256, norm="l2"),
+    "interactions_polars": lambda: hkjax.interactions(
+        lambda x: x["income"].to_numpy(), polars_table(), black_box="batch", num_samples=256
+    ),
+    "bracket_variation": lambda: certify.variation(jnp.prod, 2),
+    "bracket_mean": lambda: certify.mean(lambda x: jnp.abs(x[0] - 0.3), 1),
+    "bracket_open": lambda: certify.variation(lambda x: jnp.abs(x[0] - 0.3), 1),
+    "koksma_hlawka_rigorous": lambda: hkjax.koksma_hlawka(mlp(2, 3, 1), rows(20, 2), 2, rigorous=True),
+    "variation_named": lambda: hkjax.hardy_krause(jnp.prod, OBJECTS["box_with_names"](), num_samples=64),
+    "variation_some_orders": lambda: hkjax.hardy_krause(wave, BOX, orders=(1,), num_samples=64),
+    "regressor_of_table": lambda: fitted(estimators.VariationRegressor, raw_table(), rows(40, 1)[:, 0]),
+    "regressor_of_array": lambda: fitted(estimators.VariationRegressor, rows(40, 3), rows(40, 2, seed=2)),
+    "classifier_of_table": lambda: fitted(estimators.VariationClassifier, raw_table(), table()["site"]),
+    "classifier_of_polars": lambda: fitted(estimators.VariationClassifier, polars_table(), np.arange(40) % 2),
+    "report_table": table_report,
+}
+
+# Rows that a stored object is applied to.
+FRESH_ROWS = {
+    "bins_of_box": lambda: rows(6, 3, seed=5),
+    "bins_of_array": lambda: rows(6, 3, seed=5),
+    "bins_of_table": lambda: table(6, seed=5),
+    "bins_of_text": lambda: raw_table(2, seed=5).drop(columns="dose"),
+    "bins_of_polars": lambda: polars_table(2, seed=5),
+    "bins_of_arrays": lambda: arrays(6, seed=5),
+    "binned_model": lambda: table(6, seed=5),
+    "risk_bound": lambda: table(6, seed=5),
+    "regressor_of_table": lambda: raw_table(6, seed=5),
+    "regressor_of_array": lambda: rows(6, 3, seed=5),
+    "classifier_of_table": lambda: raw_table(6, seed=5),
+    "classifier_of_polars": lambda: polars_table(6, seed=5),
+    "posterior_bound": lambda: rows(1, 2, seed=5)[0],
+}
+
+
 def sampled(result):
     return result.value, result.stderr
 
@@ -224,4 +331,30 @@ CALLS = {
     "relu_variation": lambda: exact(relu.linear_regions(weights(2, 6, 6, 1), 2).hardy_krause(None).value),
     "spectrum": lambda: exact(spectral.spectrum(mlp(1, 4, 1), 1, [0.0, 6.0], grid_size=64).amplitudes),
     "kernel_descent": lambda: exact(descent().loss),
+}
+
+
+def pair_of(f, x, subset, **options):
+    def call():
+        result = hkjax.interactions(f, x, key(), num_samples=1024, **options)
+        return result.by_subset[subset], result.stderr_by_subset[subset]
+
+    return call
+
+
+def midpoint(bracket):
+    return (bracket.lower + bracket.upper) / 2, (bracket.upper - bracket.lower) / 4
+
+
+# The calls that came with format 2.
+CALLS |= {
+    "interactions_box": pair_of(wave, BOX, (0, 1)),
+    "interactions_rows": pair_of(mlp(3, 8, 1), rows(200, 3), (0, 2)),
+    "interactions_kinked": pair_of(RELU_NET, rows(200, 3), (0, 1)),
+    "interactions_table": pair_of(on_table, table(200), ("dose", "treated")),
+    "interactions_black_box": pair_of(lambda x: x.prod(axis=1), rows(200, 3), (0, 1), black_box="batch"),
+    "data_penalty": lambda: over_keys(lambda key: hkjax.data_penalty(mlp(3, 8, 1), DATA[0], key, 0.1)),
+    "certify_variation": lambda: midpoint(certify.variation(mlp(2, 3, 1), 2)),
+    "certify_mean": lambda: midpoint(certify.mean(mlp(2, 3, 1, activation=jax.nn.relu), 2)),
+    "variation_risk": lambda: exact(risk_bound().value),
 }

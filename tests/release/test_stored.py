@@ -1,6 +1,7 @@
 """What each release stored opens whole, and its seeded calls give the same values within their errors."""
 
 import dataclasses
+import functools
 import inspect
 import json
 import pickle
@@ -14,18 +15,17 @@ import pytest
 
 import hkjax
 from tests.release import samples
-from tests.release.record import contents
+from tests.release.record import contents, whole_contents
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/contents.json"))
+# Formats 1 and 2.
+RELEASES = [Path(__file__).with_name(commit) for commit in ("b82cc79", "0123a5c")]
 
 # Unanchored pairs share their points. So this call's total has a fortieth of the work, and a larger error.
 WIDENING = {"drawn": 10}
-# Classes that the first release lacks.
-ADDED_LATER = {"BinnedModel", "Bins", "PosteriorBound", "RiskBound", "Interactions"}
 # Entries of `Report.to_dict` that claimed too much when they were stored, each with what it says instead.
 SAMPLED = {"kind": "estimate"}
 CORRECTED = {
-    ("b82cc79", "report_kinked"): {
+    "report_kinked": {
         "variation": dict.fromkeys(("total", "order 1", "order 2"), SAMPLED),
         "first_order": dict.fromkeys(("a", "b <i>", "c"), SAMPLED),
         "inputs": dict.fromkeys(("a", "b <i>", "c"), SAMPLED),
@@ -47,6 +47,11 @@ def load(release, name):
     return pickle.loads((release / "pickles" / f"{name}.pickle").read_bytes())
 
 
+@functools.cache
+def call(name):
+    return samples.CALLS[name]()
+
+
 def losses(old, new, path=""):
     """Where the new contents lack or change something of the old. Additions are allowed."""
     if isinstance(old, dict):
@@ -61,21 +66,21 @@ def losses(old, new, path=""):
 @pytest.mark.parametrize(("release", "name", "expected"), recorded("contents.json"))
 def test_a_pickle_opens_whole(release, name, expected):
     value = load(release, name)
-    for section, lines in CORRECTED.get((release.name, name), {}).items():
+    for section, lines in CORRECTED.get(name, {}).items():
         for line, correction in lines.items():
             expected["to_dict"][section][line] |= correction
-    assert losses(expected, contents(value)) == []
+    assert losses(expected, whole_contents(name, value)) == []
     assert type(value).__name__ in repr(value) or value.summary[:20] in repr(value)
     # It is as good as a new one: JAX can take it apart, and it can be stored again.
     rebuilt = jax.tree.map(lambda leaf: leaf, value)
-    assert losses(expected, contents(pickle.loads(pickle.dumps(rebuilt)))) == []
+    assert losses(expected, whole_contents(name, pickle.loads(pickle.dumps(rebuilt)))) == []
 
 
 @pytest.mark.parametrize(("release", "name", "expected"), recorded("values.json"))
 @pytest.mark.usefixtures("full_precision")
 def test_a_seeded_call_keeps_its_value(release, name, expected):
     old, old_error = expected
-    new, new_error = samples.CALLS[name]()
+    new, new_error = call(name)
     np.testing.assert_allclose(new, old, rtol=2e-5, atol=4 * np.hypot(old_error, float(new_error)))
     # A wider error bar must not be what makes the values agree.
     assert float(new_error) <= WIDENING.get(name, 3) * old_error + 1e-5 * np.abs(old).max()
@@ -87,16 +92,18 @@ def test_a_pickle_of_a_moved_class_opens_before_hkjax_is_imported():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "plain\n"
 
 
-def test_every_class_of_the_first_release_is_stored():
-    modules = [hkjax, hkjax.bounds, hkjax.kernels, hkjax.measures, hkjax.relu, hkjax.spectral]
-    public = [getattr(module, name) for module in modules for name in set(module.__all__) - ADDED_LATER]
+def test_every_public_class_is_stored():
+    modules = [hkjax, hkjax.estimators, *filter(inspect.ismodule, map(vars(hkjax).get, hkjax.__all__))]
+    public = [getattr(module, name) for module in modules for name in module.__all__]
     classes = {each for each in public if inspect.isclass(each) and not issubclass(each, Exception)}
     stored = {type(load(*case.values[:2])) for case in recorded("contents.json")}
     assert classes - stored == set()
 
 
 def test_every_kind_of_report_line_is_stored():
-    reports = [load(RELEASES[0], name).to_dict() for name in samples.OBJECTS if name.startswith("report")]
+    reports = [
+        load(RELEASES[0], name).to_dict() for name in ("report_classifier", "report_smooth", "report_kinked")
+    ]
     sections = [part for report in reports for name, part in report.items() if name != "summary"]
     lines = [line for section in sections for line in section.values()]
     kinds = {line["kind"] if isinstance(line, dict) else "omission" for line in lines}
