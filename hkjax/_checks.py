@@ -12,9 +12,9 @@ import numpy as np
 
 from hkjax._columns import as_numbers, read_columns, rounding_of_integers
 from hkjax._columns import unmasked as unmasked
-from hkjax._types import Array, ArrayLike, Flag, KeyLike
+from hkjax._types import Array, ArrayLike, Flag, KeyLike, Shape
 
-_GENERATORS = {(2,): "threefry2x32", (4,): "rbg"}  # by the shape of an old-style key
+_GENERATORS: dict[Shape, str] = {(2,): "threefry2x32", (4,): "rbg"}  # by the shape of an old-style key
 
 
 def is_concrete(*values: object) -> bool:
@@ -47,9 +47,10 @@ def require(value: Array, is_valid: Flag, refusal: Callable[[], str]) -> Array:
     return value
 
 
-def require_finite(name: str, value: Array, given: Array) -> Array:
-    """The value, wherever `given` is finite."""
-    return require(value, abs(given) < math.inf, lambda: f"{name} has NaN or infinite values. Drop them.")
+def require_finite(name: str, value: Array, given: Array, axis: int | tuple[int, ...] | None = None) -> Array:
+    """The value, if the argument that `name` gave is finite all along the axis."""
+    is_finite = array_library(given).isfinite(given).all(axis=axis)
+    return require(value, is_finite, lambda: f"{name} has NaN or infinite values. Drop or fill them.")
 
 
 def as_key(key: KeyLike) -> jax.Array:
@@ -164,7 +165,7 @@ def as_examples(name: str, value: ArrayLike, *, concrete: bool = False) -> Array
     examples = as_real_array(name, value)
     if examples.ndim == 0:
         raise ValueError(f"{name} is a single number. Pass examples along the first axis.")
-    return examples if is_concrete(examples) else require_finite(name, examples, examples)
+    return examples if is_concrete(examples) else require_finite(name, examples, examples, axis=())
 
 
 def as_labels(name: str, value: ArrayLike, count: int, *, inputs: str = "x", concrete: bool = False) -> Array:

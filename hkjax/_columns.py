@@ -40,6 +40,7 @@ class Column:
     categories: Levels | None = None  # as the caller declared them
     is_ordered: bool = False
     source: nw.Series | None = None
+    exact: np.ndarray | None = None  # the objects that `values` was converted from
 
     @property
     def is_numeric(self) -> bool:
@@ -69,6 +70,8 @@ class Column:
         """The values if they are numbers, and else their declared codes."""
         if self.is_numeric:
             return self.filled()
+        if self.values.ndim != 1:
+            raise _unreadable(self.where, "text")
         if self.categories is None:
             raise self.undeclared_error()
         return self.codes(self.categories)
@@ -111,7 +114,10 @@ def read_columns(name: str, value: ArrayLike) -> list[Column]:
         return [_read_array(name, value)]
     if is_series(value):
         return [_read_series(name, _as_series(name, value)[0])]
-    return [_read_series(f"{name}'s column {each.name!r}", each) for each in _as_series(name, value)]
+    columns = [_read_series(f"{name}'s column {each.name!r}", each) for each in _as_series(name, value)]
+    if nested := [column for column in columns if column.values.ndim > 1]:
+        raise TypeError(f"{nested[0].where} holds arrays. Give each of their entries a column of its own.")
+    return columns
 
 
 def as_numbers(name: str, value: ArrayLike) -> np.ndarray:
@@ -123,11 +129,13 @@ def as_numbers(name: str, value: ArrayLike) -> np.ndarray:
 
 
 def rounding_of_integers(column: Column) -> int:
-    """The most that float64 changes one of the column's integers."""
-    if column.values.dtype.kind not in "iu":
+    """The most that float64 changes the whole part of one of the column's numbers."""
+    exact = column.values if column.exact is None else column.exact
+    if exact.dtype.kind == "f":
         return 0
-    large = column.values[np.abs(column.values.astype(float)) >= _LARGEST_EXACT].tolist()
-    return max((abs(int(float(each)) - each) for each in large), default=0)
+    sizes = np.abs(column.values.astype(float))
+    large = exact[(sizes >= _LARGEST_EXACT) & (sizes < np.inf)].tolist()
+    return max((abs(int(float(each)) - int(each)) for each in large), default=0)
 
 
 def unmasked(value: ArrayLike) -> ArrayLike:
@@ -145,7 +153,7 @@ def _as_series(name: str, native: object) -> list[nw.Series]:
 
     if dependencies.is_pandas_like_dataframe(native):
         # One at a time, since their names may repeat.
-        return [nw.from_native(column, series_only=True) for _, column in native.items()]
+        return [nw.from_native(column, series_only=True) for _, column in native.items()]  # type: ignore[attr-defined]
     if is_series(native) and not dependencies.is_into_series(native):
         # The arrays beneath a Series, such as a bare Categorical.
         if hasattr(native, "isna"):
@@ -238,11 +246,8 @@ def _read_objects(where: str, values: np.ndarray) -> Column:
         if issubclass(kind, complex | np.complexfloating):
             raise _unreadable(where, "complex numbers")
     floats = _as_floats(where, np.where(is_missing, np.nan, values), np.float64)
-    # Decimals are quantities, unless they are whole numbers with more digits than a float has.
-    size = np.abs(floats).max(initial=0)
-    is_long = size >= _LARGEST_EXACT and are_all(decimal.Decimal)
-    if is_missing.any() or size >= 2.0**63 or not (is_long or are_all(numbers.Integral, np.bool_)):
-        return Column(where, floats, np.isnan(floats))
+    if is_missing.any() or not are_all(numbers.Integral, np.bool_) or np.abs(floats).max() >= 2.0**63:
+        return Column(where, floats, np.isnan(floats), exact=values)
     return Column(where, values.astype(bool if are_all(bool, np.bool_) else np.int64), is_missing)
 
 
@@ -260,4 +265,4 @@ def _as_floats(where: str, values: np.ndarray, dtype: type[np.floating]) -> np.n
 
 
 def _unreadable(where: str, what: str) -> TypeError:
-    return TypeError(f"{where} holds {what}. Turn them into real numbers or categories, or drop them.")
+    return TypeError(f"{where} holds {what}. Encode that as real numbers or categories, or drop it.")

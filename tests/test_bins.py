@@ -204,6 +204,12 @@ def test_a_few_continuous_rows_are_found_in_any_precision(count, dtype):
     assert count_reused(x[500 - count :].astype(dtype), x[:500]) == count
 
 
+def test_a_row_that_training_had_twice_hides_no_copies():
+    x = np.random.default_rng(0).normal(size=(1000, 4))
+    x[1] = x[0]
+    assert (count_reused(x[490:], x[:500]), count_reused(x[500:], x[:500])) == (10, 0)
+
+
 def test_rows_that_only_float64_tells_apart_are_found():
     x = 1.7e9 + np.random.default_rng(0).normal(size=(1000, 1))
     assert (count_reused(x[400:], x[:500]), count_reused(x[500:], x[:500])) == (100, 0)

@@ -263,6 +263,12 @@ def test_a_measure_with_other_codes_is_refused():
     assert hkjax.star_discrepancy(table("b", "a"), Empirical(table("b", "a"))).upper == 0
     with pytest.raises(ValueError, match=r"'site' has the categories \['a', 'b'\], but measure has"):
         hkjax.star_discrepancy(table("a", "b"), Empirical(table("b", "a")))
+    y = np.where(ZERO_ONE, "yes", "no")
+    population = Empirical(FRAME.assign(y=pd.Categorical(y, ["yes", "no"])))
+    with pytest.raises(ValueError, match="measure's last column has the categories"):
+        hkjax.koksma_hlawka(ONE, FRAME, population, labels=y, loss="hinge")
+    with pytest.raises(ValueError, match="measure's last column has the categories"):
+        hkjax.report(ONE, FRAME, y, measure=population)
 
 
 @pytest.mark.parametrize("is_traced", [False, True])
@@ -285,7 +291,13 @@ def test_labels_that_would_lose_their_digits_give_no_bound():
     with pytest.raises(hkjax.NotApplicableError, match="labels are too large for their spread"):
         hkjax.koksma_hlawka(lambda x: 1.7e9, X, measure, labels=y, loss="squared")
     whole = 2**60 + np.arange(30)
-    for held in (whole, whole.tolist(), pl.Series(whole), pd.Series(map(decimal.Decimal, whole.tolist()))):
+    for held in (
+        whole,
+        whole.tolist(),
+        pl.Series(whole),
+        pd.Series(map(decimal.Decimal, whole.tolist())),
+        [2**70 + k for k in range(30)],
+    ):
         with pytest.raises(ValueError, match="y has integers that float64 would round by up to 29"):
             bounds.variation_risk(
                 lambda x: 2.0**60, X, held, hkjax.Bins.from_box(2), "absolute", loss_range=99

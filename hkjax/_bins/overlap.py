@@ -8,15 +8,18 @@ from scipy import special, stats
 
 _CHANCE_OF_FALSE_ALARM = 1e-6
 _NARROW_TYPES = jnp.bfloat16, np.float16, np.float32  # from the fewest digits
-_ROWS_LOOKED_AT, _FEWEST_CONTINUOUS = 4096, 16
+_ROWS_AT_ONCE, _FEWEST_CONTINUOUS = 4096, 16
+_FEW_REPEATS = 1 / 4  # within the tables, for each shared row; chance gives at least about one
 _TILTS = np.geomspace(1e-3, 1e3, 48)
 
 
 def fingerprints(rows: np.ndarray, dtype: str = "<f4") -> np.ndarray:
     """A 64-bit hash of each row, which is the same for its copy in that precision."""
     with np.errstate(over="ignore"):
-        narrow = np.ascontiguousarray(rows, dtype) + np.float32(0)  # Adding 0 turns -0 into 0.
-    digests = b"".join(hashlib.blake2b(row, digest_size=8).digest() for row in map(bytes, narrow))
+        parts = np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1)
+        narrow = (np.ascontiguousarray(part, dtype) + np.float32(0) for part in parts)  # +0 turns -0 into 0.
+        hashes = (hashlib.blake2b(bytes(row), digest_size=8) for part in narrow for row in part)
+        digests = b"".join(each.digest() for each in hashes)
     return np.frombuffer(digests, "<u8")
 
 
@@ -32,8 +35,9 @@ def count_reused(
     count = int(np.isin(own, other).sum())
     if not count:
         return 0
-    has_repeats = len(np.unique(own)) < len(own) or len(np.unique(other)) < len(other)
-    if (not has_repeats and _are_too_varied(first, second, count)) or _is_suspect(own, other):
+    num_repeats = sum(len(each) - len(np.unique(each)) for each in (own, other))
+    seldom_repeat = num_repeats < _FEW_REPEATS * count
+    if (seldom_repeat and _are_too_varied(first, second, count)) or _is_suspect(own, other):
         return count
     if labels is None:
         return 0
@@ -87,7 +91,9 @@ def _log_chance(sizes: np.ndarray, in_first: np.ndarray, share: float) -> float:
 
     log_bounds = _TILTS * clustering(sizes, in_first).sum()
     for size, num_groups in zip(*np.unique(sizes, return_counts=True), strict=True):
-        counts = np.arange(size + 1)
+        # Counts further from the mean are too rare and too uneven to matter.
+        reach = 8 * (size * share * (1 - share)) ** 0.5 + 8
+        counts = np.arange(max(int(size * share - reach), 0), min(int(size * share + reach), size) + 1)
         log_masses, scores = stats.binom.logpmf(counts, size, share), clustering(size, counts)
         log_bounds += num_groups * special.logsumexp(log_masses - _TILTS[:, None] * scores, axis=1)
     return float(log_bounds.min())
@@ -95,7 +101,7 @@ def _log_chance(sizes: np.ndarray, in_first: np.ndarray, share: float) -> float:
 
 def _are_too_varied(first: np.ndarray, second: np.ndarray, count: int) -> bool:
     """Whether the continuous columns repeat too seldom for even a few whole rows to be equal by chance."""
-    some = np.unique(np.concatenate([first[:_ROWS_LOOKED_AT], second[:_ROWS_LOOKED_AT]]), axis=0)
+    some = np.unique(np.concatenate([first[:_ROWS_AT_ONCE], second[:_ROWS_AT_ONCE]]), axis=0)
     num_pairs = len(some) * (len(some) - 1)
     expected = float(len(first) * len(second))
     for column in some.T:
@@ -103,18 +109,17 @@ def _are_too_varied(first: np.ndarray, second: np.ndarray, count: int) -> bool:
         # Columns of few levels often depend on each other, so that their rates do not multiply.
         if len(sizes) > max(len(some) / 2, _FEWEST_CONTINUOUS):
             # One pair more than was seen, since a column without repeats may yet have some.
-            expected *= (sizes @ (sizes - 1) + 2) / num_pairs
+            expected *= (int(sizes @ (sizes - 1)) + 2) / num_pairs
     return bool(special.pdtrc(count - 1, expected) < _CHANCE_OF_FALSE_ALARM)
 
 
 def _rounded_alike(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Both tables, with each column in the narrowest precision that one of them came in."""
-    tables = np.array(first, np.float64), np.array(second, np.float64)
+    tables = [np.asarray(first, np.float64), np.asarray(second, np.float64)]
     with np.errstate(over="ignore"):
         for dtype in _NARROW_TYPES:
-            heads = (table[:_ROWS_LOOKED_AT] for table in tables)
+            heads = (table[:_ROWS_AT_ONCE] for table in tables)
             are_held = [(head == head.astype(dtype).astype(float)).all(axis=0) for head in heads]
-            is_narrow = are_held[0] != are_held[1]
-            for table in tables:
-                table[:, is_narrow] = table[:, is_narrow].astype(dtype)
-    return tables
+            if (is_narrow := are_held[0] != are_held[1]).any():
+                tables = [np.where(is_narrow, table.astype(dtype).astype(float), table) for table in tables]
+    return tables[0], tables[1]

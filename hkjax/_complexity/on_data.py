@@ -44,7 +44,7 @@ def margins(network: Network, x: ArrayLike, y: ArrayLike, *, activation: Activat
     x = as_examples("x", x)
     outputs = _predict(network, x, activation).reshape(len(x), -1)
     found = margins_of(outputs, as_labels("y", as_class_indices("y", y, outputs), len(x)))
-    return jnp.asarray(require_finite("x", found, abs(x).reshape(len(x), -1).max(axis=1)))
+    return jnp.asarray(require_finite("x", found, x.reshape(len(x), -1), axis=1))
 
 
 def margins_of(outputs: Array, y: Array) -> Array:
@@ -86,11 +86,10 @@ def fisher_rao(
     if (not callable(loss) and as_loss(loss).is_for_classes) or is_text(y):
         y = as_class_indices("y", y, outputs)
     labels = as_labels("y", y, len(inputs))
+    given = labels
     if callable(loss):
         # A loss of the caller's may index by integer labels.
         given = _held_by_jax(as_numbers("y", y)) if is_concrete(y) else jnp.asarray(y)
-    else:
-        given = labels
     model = read_pairs(network) if is_weights_only(network) else network
     parameters, rebuild = split_parameters(model)
     if not jax.tree.leaves(parameters):
@@ -108,8 +107,8 @@ def fisher_rao(
     graph = as_program(jax.make_jaxpr(losses)(one)).graph
     check_forward_mode(graph, "use another measure", "network")
     _, slopes = jax.jvp(losses, (one,), (one,))
-    norm = require_finite("x", jnp.mean(slopes**2), abs(inputs).max())
-    return jnp.asarray(require_finite("y", norm, abs(labels).max()))
+    norm = require_finite("x", jnp.mean(slopes**2), inputs)
+    return jnp.asarray(require_finite("y", norm, labels))
 
 
 def _held_by_jax(labels: np.ndarray) -> jax.Array:
@@ -146,7 +145,6 @@ def _losses(loss: LossLike, predictions: jax.Array, labels: Array) -> jax.Array:
         labels = _one_hot(labels[:, 0], predictions.shape[1])
     else:
         rule = rule.for_labels("y", labels)
-        labels = _two_classes(labels, rule.name) if rule.is_for_classes else labels
     if labels.shape != predictions.shape:
         raise ValueError(
             f"y has {labels.shape[1]} values for each example but network has {predictions.shape[1]} "
@@ -160,14 +158,7 @@ def _losses(loss: LossLike, predictions: jax.Array, labels: Array) -> jax.Array:
         targets = (labels - targets).astype(predictions.dtype)
     values = jax.vmap(rule.value)(predictions, jnp.asarray(targets))
     # A hinge's slope would lose the NaN that marks a bad traced label.
-    return jnp.asarray(require_finite("y", values, abs(labels).max()))
-
-
-def _two_classes(y: Array, loss_name: str) -> Array:
-    """What `Loss.for_labels` checks of labels that it can read."""
-    is_mixed = (y < 0).any() & (y == 0).any()
-    is_valid = ~is_mixed & ((abs(y).max() <= 1) | (loss_name == "cross_entropy"))
-    return require(y, is_valid, lambda: f"The {loss_name} loss takes two classes: 0 and 1, or −1 and 1.")
+    return jnp.asarray(require_finite("y", values, labels))
 
 
 def _one_hot(y: Array, num_classes: int) -> Array:

@@ -93,7 +93,7 @@ def read_frame(name: str, native: ArrayLike, like: Header | None = None, origin:
     for title, column in zip(names, columns, strict=True):
         values = column.filled()
         if values.ndim != 1:
-            raise TypeError(f"{column.where} holds arrays. Give each of their entries a column of its own.")
+            raise TypeError(f"{column.where} holds arrays. Pass its to_numpy(), with a row for each.")
         if like is not None and title in like.levels:
             levels[title] = like.levels[title]
         elif like is not None and not column.is_numeric:

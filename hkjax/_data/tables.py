@@ -13,6 +13,7 @@ from hkjax._checks import as_examples, is_concrete, replicated
 from hkjax._columns import is_frame, read_columns
 from hkjax._data.columns import Names
 from hkjax._data.frames import Frame, Header, check_distinct, read_frame
+from hkjax._errors import NotApplicableError
 from hkjax._types import Array, PyTree, Shape
 
 _LARGEST_CODE = 2**24  # float32 holds every integer up to here
@@ -157,7 +158,7 @@ def check_codes(name: str, table: Table, dtype: np.dtype) -> None:
     is_lost = (np.abs(table.rows).max(axis=0) > _LARGEST_CODE) & table.schema.is_discrete
     if is_lost.any():
         column = int(is_lost.argmax())
-        raise ValueError(
+        raise NotApplicableError(
             f"{name}'s column {table.schema.titles[column]!r} has integers "
             "above 2^24, which float32 would round. Make it floats if it is a quantity, or use x64 mode."
         )

@@ -12,8 +12,9 @@ from scipy import stats
 from hkjax._box import Box, Domain, as_box, check_columns, check_inside, flat_corners
 from hkjax._checks import as_examples, check_concrete, is_concrete, replicated
 from hkjax._columns import is_frame
+from hkjax._data.classes import Classes
 from hkjax._data.columns import Names, check_same_order, column_names
-from hkjax._data.frames import read_frame
+from hkjax._data.frames import Header, read_frame
 from hkjax._data.tables import Schema, Table, read_table
 from hkjax._discrepancy.marginals import Marginal, cdf, is_discrete, quantile
 from hkjax._promotion import standard_promotion
@@ -182,8 +183,23 @@ def read_points(points: ArrayLike, measure: object, *, name: str = "points", con
     return replicated(as_examples(name, points, concrete=concrete))
 
 
+def _header_of(measure: object) -> Header | None:
+    return measure._schema.leaves[0].header if isinstance(measure, _Reference) and measure._schema else None
+
+
+def check_same_classes(measure: object, classes: Classes | None) -> None:
+    """Refuse a measure whose last column declares the labels' classes in another order."""
+    header = _header_of(measure)
+    declared = header.levels.get(header.names[-1]) if header else None
+    if classes is not None and declared is not None and tuple(declared) != classes.names:
+        raise ValueError(
+            f"measure's last column has the categories {declared[:8]}, but the labels have the classes "
+            f"{list(classes.names[:8])}, so their codes differ. Declare the same ones for both."
+        )
+
+
 def _check_same_codes(name: str, points: ArrayLike, measure: _Reference) -> None:
-    header = measure._schema.leaves[0].header if measure._schema else None
+    header = _header_of(measure)
     if not (header and header.levels and is_frame(points)):
         return
     frame = read_frame(name, points)

@@ -9,7 +9,13 @@ import numpy as np
 from hkjax._checks import as_labels, is_too_fine
 from hkjax._complexity.losses import Loss, as_loss
 from hkjax._data.classes import read_classes
-from hkjax._discrepancy.measures import MeasureLike, as_joint_measure, required_domain, with_one_hot_classes
+from hkjax._discrepancy.measures import (
+    MeasureLike,
+    as_joint_measure,
+    check_same_classes,
+    required_domain,
+    with_one_hot_classes,
+)
 from hkjax._errors import NotApplicableError
 from hkjax._jaxpr.tracing import trace
 from hkjax._promotion import standard_promotion
@@ -42,6 +48,7 @@ def read_labels(
     # Numbers from 1 to K are classes only for a loss that takes classes.
     if classes is not None and classes.is_numeric and not has_classes:
         classes = None
+    check_same_classes(measure, classes)
     values = np.arange(max(output.size, 2), dtype=np.float64)  # each class's coordinate
     if classes is not None and classes.is_numeric:
         values = np.array(classes.names, np.float64)

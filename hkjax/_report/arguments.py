@@ -3,20 +3,23 @@
 import collections
 import dataclasses
 import functools
+import math
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from hkjax._box import Box, Domain, as_box, check_columns, check_inside, flat_corners
 from hkjax._checks import as_labels, check_concrete
-from hkjax._columns import is_frame, is_series
+from hkjax._columns import as_numbers, is_frame, is_series
 from hkjax._complexity.losses import CLASS_LOSSES
 from hkjax._data.classes import Classes, read_classes
 from hkjax._data.columns import column_names
-from hkjax._data.frames import Frame, read_frame
+from hkjax._data.frames import Header, read_frame
 from hkjax._discrepancy.measures import (
     Measure,
     as_joint_measure,
+    check_same_classes,
     read_points,
     required_domain,
     with_one_hot_classes,
@@ -48,7 +51,16 @@ class Model:
         outputs = np.asarray(_predict(self.program, x.astype(self.program.graph.input.dtype)))
         if not np.isfinite(outputs).all():
             raise ValueError(f"{self.name} gives NaN or infinite outputs on the data. Check its weights.")
+        if np.abs(outputs).max() >= 2 / np.finfo(outputs.dtype).eps and self._gives_integers():
+            raise ValueError(
+                f"{self.name} gives integers that {outputs.dtype} would round. Subtract a typical value from "
+                "them and from the labels."
+            )
         return outputs.reshape(len(x), -1)
+
+    def _gives_integers(self) -> bool:
+        example = jax.ShapeDtypeStruct(*self.program.graph.input)
+        return jax.dtypes.issubdtype(jax.eval_shape(self.function, example).dtype, np.integer)
 
     def assumption(self) -> str:
         """A sentence on how weights without their computation were read; otherwise nothing."""
@@ -64,6 +76,14 @@ class Model:
         parameters = split_parameters(held)[0]
         leaves = jax.tree.leaves((parameters, other_state(held)))
         return [x for x in leaves if hasattr(x, "dtype") and jax.dtypes.issubdtype(x.dtype, np.floating)]
+
+
+class Columns(NamedTuple):
+    """Inputs as they were read. `header` is None for an array."""
+
+    numbers: np.ndarray
+    is_discrete: tuple[bool, ...]
+    header: Header | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,7 +107,7 @@ class Setting:
     train: Split
     test: Split | None
     names: tuple[str, ...]
-    is_discrete: tuple[bool, ...]  # by input; empty if none is
+    is_discrete: tuple[bool, ...]  # by input
     box: Box
     is_box_given: bool
     measure: Measure | None
@@ -126,22 +146,25 @@ def read_teacher(teacher: Network, activation: ActivationLike, x: np.ndarray, nu
     return model
 
 
-def read_columns(name: str, x: ArrayLike, like: Frame | None = None) -> Frame | None:
-    """A table's types and levels, with the codes of any training table `like`. None for an array."""
+def read_columns(name: str, x: ArrayLike, like: Columns | None = None) -> Columns:
+    """The inputs as numbers, with the codes of any training inputs `like`."""
+    check_concrete(name, x)
     if not is_frame(x):
-        return None
+        numbers = as_numbers(name, x)
+        return Columns(numbers, (numbers.dtype.kind in "iub",) * math.prod(numbers.shape[1:]), None)
     frame = read_frame(name, x, like.header if like else None, "x")
     frame.check_declared()
-    return frame
+    return Columns(frame.numbers, frame.is_discrete, frame.header)
 
 
 def read_inputs(
-    name: str, x: ArrayLike, frame: Frame | None, measure: Measure | int | None, domain: Domain | None
+    name: str, x: ArrayLike, columns: Columns, measure: Measure | int | None, domain: Domain | None
 ) -> np.ndarray:
     """Inputs along the first axis. A vector of them is one column."""
     if isinstance(domain, Box):
         check_columns(name, column_names(x), domain)
-    inputs = read_points(x if frame is None or measure is not None else frame.numbers, measure, name=name)
+    # A measure has names and categories to compare with those of x.
+    inputs = read_points(columns.numbers if measure is None else x, measure, name=name)
     if len(inputs) < 2:
         raise ValueError(f"{name} has one example, which gives no standard error. Pass two or more.")
     return inputs[:, None] if inputs.ndim == 1 else inputs
@@ -188,7 +211,7 @@ def make_split(task: Task, x: np.ndarray, outputs: np.ndarray, name: str, y: np.
 
 
 def read_test(
-    test_data: tuple[ArrayLike, ArrayLike], model: Model, task: Task, x: ArrayLike, frame: Frame | None
+    test_data: tuple[ArrayLike, ArrayLike], model: Model, task: Task, x: ArrayLike, like: Columns
 ) -> Split:
     """The test examples, checked against the training inputs `x` as the caller gave them."""
     if not (isinstance(test_data, tuple | list) and len(test_data) == 2):
@@ -197,7 +220,7 @@ def read_test(
     columns, expected = _columns(x_test), _columns(x)
     if columns and expected and columns != expected:
         raise ValueError("test_data's columns differ from x's, in name or order. Pass x_test[x.columns].")
-    own = read_columns("test_data[0]", x_test, frame)
+    own = read_columns("test_data[0]", x_test, like)
     inputs = read_inputs("test_data[0]", x_test, own, None, None)
     shape = model.program.graph.input.shape
     if inputs.shape[1:] != shape:
@@ -218,6 +241,8 @@ def input_names(x: ArrayLike, shape: Shape) -> tuple[str, ...]:
 def read_measure(measure: Measure | int, train: Split, task: Task, has_teacher: bool) -> tuple[Measure, Box]:
     """The measure as `koksma_hlawka` takes it, and the part of its box that holds the inputs."""
     dim = train.x[0].size
+    if not has_teacher:
+        check_same_classes(measure, task.class_names)
     if task.is_classifier and task.num_outputs > 1 and not has_teacher:
         if task.class_names is not None and task.class_names.is_numeric:
             values = np.array(task.class_names.names)

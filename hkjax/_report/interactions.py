@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from hkjax._data.columns import label
 from hkjax._data.tables import Schema, Table
 from hkjax._derivatives.kinks import find_kinks
-from hkjax._errors import NotApplicableError
+from hkjax._errors import NotApplicableError, TooLargeError
 from hkjax._interactions.function import interactions
 from hkjax._interactions.result import Interactions
 from hkjax._report.arguments import Setting
@@ -37,7 +37,8 @@ def find_interactions(setting: Setting) -> Interactions | Omission:
             progress=False,
         )
     except NotApplicableError as error:
-        return Omission("interactions", f"{cause(error)}; hkjax.interactions can group inputs")
+        way_out = "; hkjax.interactions can group inputs" if isinstance(error, TooLargeError) else ""
+        return Omission("interactions", cause(error) + way_out)
 
 
 def interaction_findings(found: Interactions | Omission) -> Iterator[Finding]:
