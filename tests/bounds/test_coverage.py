@@ -8,6 +8,7 @@ import pytest
 from scipy import special, stats
 
 from hkjax import bounds
+from tests.bounds import simulations
 
 TRIALS, DELTA = 4000, 0.1
 
@@ -211,3 +212,59 @@ def test_risk_decomposition(rng):
     gap = bounds.finite_class(1000, 40, DELTA, 1)
     bound = bounds.risk_decomposition(gap, optimization_error=slack, model_error=0.1)
     assert failure_rate(risks[second] - 0.2, bound) <= DELTA
+
+
+QUICK_SLICE = {
+    simulations.formulas: 300,
+    simulations.given_posterior: 30,
+    simulations.on_bins: 20,
+    simulations.table_report: 6,
+    simulations.linear_report: 3,
+    simulations.relu_report: 3,
+    simulations.trained_posterior: 2,
+}
+# So small that two failures are too many, which a few samples can show.
+STRICT = 0.002
+
+
+@pytest.mark.parametrize("experiment", QUICK_SLICE)
+@pytest.mark.usefixtures("standard_promotion")
+def test_learners_that_try_to_memorise(experiment):
+    count = QUICK_SLICE[experiment]
+    tallies = simulations.simulate({experiment: count}, DELTA if count > 100 else STRICT)
+    assert {name: tally for name, tally in tallies.items() if not tally.holds} == {}
+    # The margin bound needs millions of rows to say anything.
+    assert {name for name, tally in tallies.items() if not tally.informative} <= {"report, spectral margin"}
+
+
+# For each bound: its experiment, a number of samples, and a part to replace with one that is wrong.
+BROKEN = {
+    "vc": (simulations.formulas, 30, "hkjax.bounds.vc", lambda n, _, delta: bounds.hoeffding(n, delta, 1)),
+    "variation_risk": (simulations.on_bins, 20, "hkjax.bounds._binned.risk.rademacher", lambda *_: 1e-9),
+    "variation_risk, unbinned": (
+        simulations.on_bins,
+        20,
+        "hkjax.bounds._binned.risk._distance",
+        lambda *_: 0,
+    ),
+    "report, finite class": (
+        simulations.table_report,
+        6,
+        "hkjax._report.classical.count_bits",
+        lambda *_: 32,
+    ),
+    "train_pac_bayes": (
+        simulations.trained_posterior,
+        2,
+        "hkjax.bounds._posterior._split",
+        lambda rows, *_: (rows, rows),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", BROKEN)
+@pytest.mark.usefixtures("standard_promotion")
+def test_a_broken_bound_is_caught(monkeypatch, name):
+    experiment, count, target, replacement = BROKEN[name]
+    monkeypatch.setattr(target, replacement)
+    assert not simulations.simulate({experiment: count}, STRICT)[name].holds
