@@ -4,6 +4,7 @@ Only the lengths are needed, so nothing is encoded. Every part either has a fixe
 own, which makes the sum of 2^(−length) over all programs at most 1.
 """
 
+import dataclasses
 from collections.abc import Iterator
 
 import jax
@@ -50,11 +51,9 @@ def _blocks_that_run(block: Block) -> Iterator[Block]:
 
 
 def _check_is_visible(step: Step, name: str) -> None:
-    is_jaxs_own = step.name in PRIMITIVES or hasattr(jax.lax, f"{step.name}_p")
-    if known(step.name).is_callback or not is_jaxs_own:
-        raise NotApplicableError(
-            f"{name} calls {label(step.name)}, whose code and data cannot be counted. Write it in jax.numpy."
-        )
+    is_public = any(hasattr(module, f"{step.name}_p") for module in (jax.lax, jax.lax.linalg))
+    if known(step.name).is_callback or not (is_public or step.name in PRIMITIVES):
+        raise NotApplicableError(f"{name} calls {label(step.name)}, whose code and data cannot be counted.")
 
 
 def _operation(step: Step) -> int:
@@ -72,13 +71,15 @@ def _value(value: object) -> int:
         own = 0
     elif isinstance(value, int | np.integer):
         own = 1 + _count(abs(int(value)))
-    elif isinstance(value, tuple | list):
+    elif isinstance(value, tuple | list | frozenset):
         own = _count(len(value)) + sum(map(_value, value))
     elif isinstance(value, str | bytes):
         text = value.encode() if isinstance(value, str) else value
         own = _count(len(text)) + 8 * len(text)
     elif isinstance(value, float | complex | np.generic | np.ndarray | jax.Array):
         own = _array(np.asarray(value))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        own = sum(_value(getattr(value, field.name)) for field in dataclasses.fields(value))
     else:
         own = _CHOICE
     return _KIND_OF_VALUE + own

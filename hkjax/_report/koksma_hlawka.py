@@ -132,12 +132,12 @@ class Forms:
             kind = "estimate"
         else:
             kind = "rigorous_bound"
-        assumptions = guess or (_GIVEN_DOMAIN if setting.measure is None else _GIVEN_MEASURE)
+        given = _GIVEN_DOMAIN if setting.measure is None else _GIVEN_MEASURE
+        assumptions = join_notes(guess or given, *bound.notes)
         note = join_notes(
             self.risk.describe_bound("|gap|", bound.confidence),
             "" if bound.rigorous else "the variation is sampled",
             assumptions,
-            *bound.notes,
         )
         line = self._line(form, bound.value, kind, note, 1 - bound.confidence)
         return dataclasses.replace(

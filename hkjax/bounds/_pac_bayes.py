@@ -33,7 +33,11 @@ from hkjax.bounds._arguments import (
 from hkjax.bounds._binary_kl import kl_inverse_gap
 from hkjax.bounds._result import Bound, Estimate, mean_estimate
 
-_ASSUMPTIONS = ("a prior chosen without the sample", "risks averaged over the posterior")
+_ASSUMPTIONS = (
+    "a prior chosen without the sample",
+    "a KL that covers all that was fitted to it",
+    "risks averaged over the posterior",
+)
 _GIBBS = "Gibbs risk"
 # Posterior draws evaluated at once, which bounds the memory.
 _BATCH = 16
@@ -130,6 +134,7 @@ def gaussian_kl(
     The means are modules or pytrees of one structure. Each standard deviation is one number, or has
     that structure too. Only trained parameters get noise. So other state, such as BatchNorm's statistics,
     must be the prior's: any change to it has an infinite divergence, and is refused (NaN if it is traced).
+    So must the code, with its Python numbers and closures, which is not checked.
 
     Examples:
         >>> from hkjax import bounds

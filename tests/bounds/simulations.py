@@ -97,10 +97,10 @@ def on_bins(rng, delta):
     loss, num_labels = [("zero_one", 2), ("zero_one", 3), ("absolute", 3), ("squared", 3)][rng.integers(4)]
     world = World.random(rng, num_labels)
     points, y = world.draw(rng, rng.choice([300, 4000]))
-    x, num_bins = SQUARE[points], int(rng.choice([2, 8, 32]))
+    x, num_bins = SQUARE[points], int(rng.choice([2, 8, 64, 64]))
     others, fresh = (SQUARE[world.draw(rng, 512)[0]] for _ in range(2))
     bins = hkjax.Bins.from_data(others, num_bins) if rng.integers(2) else hkjax.Bins.from_box(2, num_bins)
-    best = look_up(count_labels(x, y, rng.choice([4, 32]), num_labels).argmax(axis=-1), SQUARE).reshape(
+    best = look_up(count_labels(x, y, rng.choice([4, 64]), num_labels).argmax(axis=-1), SQUARE).reshape(
         64, 64
     )
     if rng.integers(3) == 0:  # It fits only where the bins look.

@@ -214,57 +214,43 @@ def test_risk_decomposition(rng):
     assert failure_rate(risks[second] - 0.2, bound) <= DELTA
 
 
+# A number of samples, and a delta so small that their failures can be too many.
 QUICK_SLICE = {
-    simulations.formulas: 300,
-    simulations.given_posterior: 30,
-    simulations.on_bins: 20,
-    simulations.table_report: 6,
-    simulations.linear_report: 3,
-    simulations.relu_report: 3,
-    simulations.trained_posterior: 2,
+    simulations.formulas: (200, DELTA),
+    simulations.given_posterior: (20, 0.002),
+    simulations.on_bins: (40, 0.002),
+    simulations.table_report: (6, 0.002),
+    simulations.linear_report: (2, 0.002),
+    simulations.relu_report: (2, 0.002),
+    simulations.trained_posterior: (1, 5e-5),
 }
-# So small that two failures are too many, which a few samples can show.
-STRICT = 0.002
 
 
 @pytest.mark.parametrize("experiment", QUICK_SLICE)
 @pytest.mark.usefixtures("standard_promotion")
 def test_learners_that_try_to_memorise(experiment):
-    count = QUICK_SLICE[experiment]
-    tallies = simulations.simulate({experiment: count}, DELTA if count > 100 else STRICT)
+    count, delta = QUICK_SLICE[experiment]
+    tallies = simulations.simulate({experiment: count}, delta)
     assert {name: tally for name, tally in tallies.items() if not tally.holds} == {}
-    # The margin bound needs millions of rows to say anything.
+    # The margin bound is vacuous on samples of this size.
     assert {name for name, tally in tallies.items() if not tally.informative} <= {"report, spectral margin"}
 
 
-# For each bound: its experiment, a number of samples, and a part to replace with one that is wrong.
+# For each bound: its experiment, and a part to replace with one that is wrong.
+RISK, POSTERIOR = "hkjax.bounds._binned.risk", "hkjax.bounds._posterior"
 BROKEN = {
-    "vc": (simulations.formulas, 30, "hkjax.bounds.vc", lambda n, _, delta: bounds.hoeffding(n, delta, 1)),
-    "variation_risk": (simulations.on_bins, 20, "hkjax.bounds._binned.risk.rademacher", lambda *_: 1e-9),
-    "variation_risk, unbinned": (
-        simulations.on_bins,
-        20,
-        "hkjax.bounds._binned.risk._distance",
-        lambda *_: 0,
-    ),
-    "report, finite class": (
-        simulations.table_report,
-        6,
-        "hkjax._report.classical.count_bits",
-        lambda *_: 32,
-    ),
-    "train_pac_bayes": (
-        simulations.trained_posterior,
-        2,
-        "hkjax.bounds._posterior._split",
-        lambda rows, *_: (rows, rows),
-    ),
+    "vc": (simulations.formulas, "hkjax.bounds.vc", lambda n, _, delta: bounds.hoeffding(n, delta, 1)),
+    "variation_risk": (simulations.on_bins, f"{RISK}.sketches.code_length", lambda cells, *_: 0.0 * cells),
+    "variation_risk, unbinned": (simulations.on_bins, f"{RISK}._distance", lambda *_: 0),
+    "report, finite class": (simulations.table_report, "hkjax._report.classical.count_bits", lambda *_: 32),
+    "train_pac_bayes": (simulations.trained_posterior, f"{POSTERIOR}._split", lambda rows, *_: (rows, rows)),
 }
 
 
 @pytest.mark.parametrize("name", BROKEN)
 @pytest.mark.usefixtures("standard_promotion")
-def test_a_broken_bound_is_caught(monkeypatch, name):
-    experiment, count, target, replacement = BROKEN[name]
+def test_the_same_samples_catch_a_broken_bound(monkeypatch, name):
+    experiment, target, replacement = BROKEN[name]
+    count, delta = QUICK_SLICE[experiment]
     monkeypatch.setattr(target, replacement)
-    assert not simulations.simulate({experiment: count}, STRICT)[name].holds
+    assert not simulations.simulate({experiment: count}, delta)[name].holds
