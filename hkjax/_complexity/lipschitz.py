@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax._box import Box, Domain, as_box, flat_corners
-from hkjax._checks import as_constant, is_concrete, require
+from hkjax._checks import as_constant, is_concrete
 from hkjax._complexity.losses import Loss, Ranges, as_loss
 from hkjax._complexity.operators import chain_lipschitz
 from hkjax._errors import NotApplicableError
@@ -102,7 +102,6 @@ def _read_teacher(
         layers = read_layers(teacher, input_shape=shape, activation=activation, name="teacher")
         return (lambda x: run_layers(layers, x)), chain_lipschitz(layers)
     constant = as_constant("teacher_lipschitz", constant)
-    constant = require(constant, (constant >= 0) & (constant < np.inf), str)  # A concrete one is valid.
     f = network_function(teacher, activation, "teacher")
     return (lambda x: jnp.ravel(f(x.reshape(shape)))), constant
 

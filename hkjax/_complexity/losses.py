@@ -78,7 +78,7 @@ class Loss:
             return self
         has_negative = (y < 0).any()
         has_zero = (y == 0).any()
-        is_too_large = (abs(y).max() > 1) & (self.name != "cross_entropy")
+        is_too_large = ((y < -1) | (y > 1)).any() & (self.name != "cross_entropy")
         factor = require(
             np.ones((), np.float32),
             ~((has_negative & has_zero) | is_too_large),
@@ -89,7 +89,7 @@ class Loss:
         )
         if not is_concrete(y):
             read = self.reading(jnp.where(has_negative, -1.0, jnp.where(has_zero, 0.0, self.labels[0])))
-            return dataclasses.replace(read, value=lambda p, y: factor * read.value(p, y))
+            return dataclasses.replace(read, value=lambda p, y: jnp.multiply(factor, read.value(p, y)))
         if has_negative:
             return self.reading(-1)
         if has_zero:

@@ -48,7 +48,7 @@ def classical_findings(setting: Setting, risks: Risks) -> Iterator[Finding]:
 
 def _test_set(name: str, setting: Setting, risk: Risk) -> Iterator[Finding]:
     if risk.fresh is None or risk.gap is None:
-        yield Omission(name, "needs test_data")
+        yield Omission(name, "needs test_data" if setting.test is None else risk.lack)
         return
     n = len(risk.fresh)
     if risk.name == ERROR_RATE:

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from hkjax._bins.overlap import count_reused
 from hkjax._box import Box, flat_corners
 from hkjax._checks import flat_examples
 from hkjax._derivatives.kinks import find_kinks
@@ -46,6 +47,14 @@ class Forms:
     def _measure_and_guess(self) -> tuple[Measure, str]:
         return _measure(self.setting)
 
+    @functools.cached_property
+    def _is_held_out_reused(self) -> bool:
+        measure, x = self.setting.measure, flat_examples(self.setting.train.x)
+        # The inputs' coordinates come before any labels'.
+        return isinstance(measure, HeldOut) and bool(
+            count_reused(flat_examples(measure.points)[:, : x.shape[1]], x)
+        )
+
     @property
     def _target(self) -> tuple[LossLike, Network | None, np.ndarray | None]:
         """The loss, and the teacher or the labels."""
@@ -56,6 +65,8 @@ class Forms:
 
     def _omission(self, form: str) -> Omission | None:
         setting, name = self.setting, FORMS[form]
+        if self._is_held_out_reused:
+            return Omission(name, "the held-out rows of measure are training rows; pass others")
         # Without a teacher, the loss is a function of the label too.
         dim = setting.box.dim + (setting.task.num_outputs if setting.teacher is None else 0)
         if (

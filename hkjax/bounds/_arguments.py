@@ -5,7 +5,7 @@ so one that is out of range becomes NaN.
 """
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ from hkjax._types import Array, ArrayLike, Numeric, PyTree
 from hkjax.bounds._result import Estimate
 
 IID = "an iid sample"
+_Value = TypeVar("_Value", bound=Numeric)
 
 # An argument that may have been sampled, in which case the bound is not rigorous.
 Quantity: TypeAlias = ArrayLike | Estimate
@@ -40,12 +41,13 @@ def checked(name: str, value: Quantity, is_valid: Callable[[Array], Array], requ
     return require(array, valid, refusal)[()]  # a scalar, if the array has no axes
 
 
-def unless_refused(value: Numeric, *arguments: PyTree) -> Numeric:
+def unless_refused(value: _Value, *arguments: PyTree) -> _Value:
     """The value, or NaN if a traced argument that it may not depend on is NaN or infinite anywhere."""
-    for leaf in jax.tree.leaves(arguments):
-        if not is_concrete(leaf):
-            value = require(value, jnp.isfinite(leaf).all(), str)
-    return value
+    traced = [leaf for leaf in jax.tree.leaves(arguments) if not is_concrete(leaf)]
+    if not traced:
+        return value
+    is_finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in traced]).all()
+    return cast(_Value, require(jnp.asarray(value), is_finite, lambda: "An argument is NaN or infinite."))
 
 
 def at_least(name: str, value: Quantity, minimum: float = 0) -> Checked:

@@ -1,6 +1,6 @@
 """PAC-Bayes bounds, for a model drawn at random from a posterior."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -154,7 +154,7 @@ def gaussian_kl(
         # σ²/σ₀² − 1 − ln(σ²/σ₀²), which only rounding could take below zero.
         spread = jnp.maximum(jnp.expm1(log_ratio) - log_ratio, 0)
         total += jnp.sum(((mean - prior) / prior_scale) ** 2 + spread) / 2
-    return jnp.asarray(unless_refused(total, columns))
+    return unless_refused(total, columns)
 
 
 def _state_divergence(posterior: PyTree, prior: PyTree) -> jax.Array:
@@ -225,7 +225,7 @@ def gibbs_risk(
         rows = jax.random.randint(key, (size,), 0, n)
         return jax.tree.map(lambda leaf: leaf[rows], data)
 
-    def losses_at(leaves: list[jax.Array], rows: PyTree, count: int) -> Array:
+    def losses_at(leaves: Sequence[Array], rows: PyTree, count: int) -> Array:
         rebuilt = rebuild(jax.tree.unflatten(jax.tree.structure(parameters), leaves))
         # In training mode BatchNorm would make each example's loss depend on the others.
         evaluated = nnx_copy(rebuilt) if is_nnx_module(rebuilt) else rebuilt
@@ -238,11 +238,11 @@ def gibbs_risk(
         return losses_at(drawn, rows_for(parts[-1]), size).mean()
 
     # A loss that compares its arguments would lose their NaN.
-    risks = unless_refused(jax.lax.map(risk, keys, batch_size=_BATCH), data, means, stds)
+    risks: Array = unless_refused(jax.lax.map(risk, keys, batch_size=_BATCH), data, means, stds)
     if any(map(_is_coarsened, jax.tree.leaves(given))):
         at_mean = list(map(jnp.asarray, means))
         near, far = (losses_at(at_mean, each, n) for each in (data, jax.tree.map(_rounded_away, given)))
-        is_kept = abs(far - near).mean() <= _MOST_ROUNDING * abs(near).mean()
+        is_kept = jnp.abs(far - near).mean() <= _MOST_ROUNDING * jnp.abs(near).mean()
         risks = require(risks, is_kept, lambda: _TOO_LARGE)
     return mean_estimate(_GIBBS, risks)
 

@@ -167,18 +167,24 @@ def test_fitted_indices_between_two_layers_get_no_margin_bound():
         hkjax.bounds.spectral_margin(network, RNG.normal(size=(40, 3)), Y[:40], 1.0, reference=network)
 
 
-def test_a_box_that_the_caller_took_from_the_data_is_no_known_box():
+def test_a_box_or_held_out_rows_that_the_caller_took_from_the_sample():
     ridge, flat = [([[1.0], [1.0]], [-1.0]), ([[1.0]], [0.0])], [([[0.0], [0.0]], [0.0])]
     x = RNG.random((400, 2))
     own, filled = hkjax.Box.from_data(x), (x - x.min(axis=0)) / np.ptp(x, axis=0)
 
-    def kind(x, **options):
+    def found(x, **options):
         options |= {"teacher": flat, "loss": "absolute", "forms": ["plain"], "progress": False}
-        return hkjax.report(ridge, x, x[:, 0], **options).to_dict()["bounds"]["Koksma–Hlawka (plain)"]["kind"]
+        return hkjax.report(ridge, x, x[:, 0], **options).to_dict()
+
+    def kind(x, **options):
+        return found(x, **options)["bounds"]["Koksma–Hlawka (plain)"]["kind"]
 
     assert kind(x, domain=own) == kind(x, measure=hkjax.measures.Unknown(own)) == "estimate"
     assert kind(x[:300], domain=own, test_data=(x[300:], x[300:, 0])) == kind(filled, domain=2) == "estimate"
     assert kind(x, measure=hkjax.measures.Unknown(2)) == "rigorous_bound"
+    assert kind(x[:200], measure=hkjax.measures.HeldOut(x[200:], 2)) == "rigorous_bound"
+    reused = found(x, measure=hkjax.measures.HeldOut(x[200:], 2))
+    assert "are training rows" in reused["not_applicable"]["Koksma–Hlawka (plain)"]
 
 
 def test_ordinary_samples_are_not_taken_for_fitted_ones():

@@ -40,12 +40,13 @@ class Tally:
     samples: int = 0
     informative: int = 0
     failures: int = 0
-    delta: float = 0.0
+    allowed: float = 0.0  # the sum of the samples' deltas
 
     @property
     def holds(self):
         """Whether a bound that fails with the probability delta explains this many failures."""
-        return stats.binom.sf(self.failures - 1, self.samples, self.delta) > CHANCE_OF_FALSE_ALARM
+        delta = self.allowed / self.samples
+        return stats.binom.sf(self.failures - 1, self.samples, delta) > CHANCE_OF_FALSE_ALARM
 
 
 class World(NamedTuple):
@@ -231,17 +232,16 @@ def formulas(rng, delta):
         yield Outcome(name, start + float(bound), truth, delta, start + float(bound) < 1)
 
 
-def simulate(experiments, delta, seed=0):
-    """A tally for each bound, from so many samples of each experiment."""
+def simulate(experiment, count, delta, seed=0):
+    """A tally for each of the experiment's bounds, from so many samples."""
     tallies = collections.defaultdict(Tally)
-    for number, (experiment, count) in enumerate(experiments.items()):
-        for index in range(count):
-            for outcome in experiment(np.random.default_rng([seed, number, index]), delta):
-                tally = tallies[outcome.name]
-                tally.delta += (outcome.delta - tally.delta) / (tally.samples + 1)
-                tally.samples += 1
-                tally.informative += outcome.is_informative
-                tally.failures += not outcome.limit >= outcome.truth - 1e-9  # NaN fails too.
+    for index in range(count):
+        for outcome in experiment(np.random.default_rng([seed, index]), delta):
+            tally = tallies[outcome.name]
+            tally.samples += 1
+            tally.informative += outcome.is_informative
+            tally.failures += not outcome.limit >= outcome.truth - 1e-9  # NaN fails too.
+            tally.allowed += outcome.delta
     return dict(tallies)
 
 
@@ -262,13 +262,17 @@ def main():
     parser.add_argument("--delta", type=float, default=0.1)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
-    counts = {experiment: math.ceil(options.scale * count) for experiment, count in LONG_RUN.items()}
-    tallies = simulate(counts, options.delta, options.seed)
-    print("| Bound | Samples | Informative | Failures | Allowed on average |\n|---|---|---|---|---|")
-    for name, each in tallies.items():
-        allowed = each.delta * each.samples
-        print(f"| {name} | {each.samples:,} | {each.informative:,} | {each.failures:,} | {allowed:,.0f} |")
-    failed = [name for name, each in tallies.items() if not each.holds]
+    print(
+        "| Experiment | Bound | Samples | Informative | Failures | Allowed on average |\n" + "|---" * 6 + "|"
+    )
+    failed = []
+    for experiment, count in LONG_RUN.items():
+        tallies = simulate(experiment, math.ceil(options.scale * count), options.delta, options.seed)
+        for name, tally in tallies.items():
+            counts = " | ".join(f"{each:,.0f}" for each in dataclasses.astuple(tally))
+            print(f"| {experiment.__name__} | {name} | {counts} |", flush=True)
+        failed += [name for name, tally in tallies.items() if not tally.holds]
+        jax.clear_caches()
     sys.exit(f"Failed too often: {', '.join(failed)}" if failed else 0)
 
 

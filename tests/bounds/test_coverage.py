@@ -219,7 +219,7 @@ QUICK_SLICE = {
     simulations.formulas: (200, DELTA),
     simulations.given_posterior: (20, 0.002),
     simulations.on_bins: (40, 0.002),
-    simulations.table_report: (6, 0.002),
+    simulations.table_report: (10, 0.001),
     simulations.linear_report: (2, 0.002),
     simulations.relu_report: (2, 0.002),
     simulations.trained_posterior: (1, 5e-5),
@@ -230,7 +230,7 @@ QUICK_SLICE = {
 @pytest.mark.usefixtures("standard_promotion")
 def test_learners_that_try_to_memorise(experiment):
     count, delta = QUICK_SLICE[experiment]
-    tallies = simulations.simulate({experiment: count}, delta)
+    tallies = simulations.simulate(experiment, count, delta)
     assert {name: tally for name, tally in tallies.items() if not tally.holds} == {}
     # The margin bound is vacuous on samples of this size.
     assert {name for name, tally in tallies.items() if not tally.informative} <= {"report, spectral margin"}
@@ -253,4 +253,4 @@ def test_the_same_samples_catch_a_broken_bound(monkeypatch, name):
     experiment, target, replacement = BROKEN[name]
     count, delta = QUICK_SLICE[experiment]
     monkeypatch.setattr(target, replacement)
-    assert not simulations.simulate({experiment: count}, delta)[name].holds
+    assert not simulations.simulate(experiment, count, delta)[name].holds
