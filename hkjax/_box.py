@@ -145,8 +145,8 @@ def working_dtype(box: Box) -> np.dtype:
 @standard_promotion()
 def check_inside(name: str, points: Array, box: Box) -> Array:
     """The points (inputs, with any leading axes), which must lie in the box. If traced, use the result."""
-    xp = array_library(points, box)
-    given, lower, upper = map(xp.asarray, (points, box.lower, box.upper))
+    # NumPy's arrays stay its own: JAX would keep their float32 copies, even for later steps in x64 mode.
+    given, lower, upper = (array_library(each).asarray(each) for each in (points, box.lower, box.upper))
     # Compared in the coarser precision, so that a float32 copy of the box's own data is inside.
     dtype = min(given.dtype, lower.dtype, key=lambda dtype: dtype.itemsize)
     is_inside = (given.astype(dtype) >= lower.astype(dtype)) & (given.astype(dtype) <= upper.astype(dtype))
