@@ -47,8 +47,7 @@ def _free_literals(graph: Graph, may_be_non_negative: bool) -> frozenset[int]:
     # The `bind` of a step that runs whole has its numbers built in.
     whole = [body for step in steps if not step.is_control_flow for body in step.bodies]
     blocks = [block for body in whole for block in body.all_blocks()]
-    # A solver that can raise an error has a new callback in each trace, so its graph is new anyway. And
-    # without optimisation, XLA gets the loops of Optimistix wrong unless it knows where they start.
+    # A solver that can raise an error has a new callback in each trace, so its graph is new in any case.
     if any(known(step.name).is_callback for block in blocks for step in block.steps):
         return frozenset()
     built_in = {slot for block in blocks for step in block.steps for slot in step.inputs}

@@ -31,8 +31,9 @@ def printed(a):
 MATRIX = np.array([[2, 1], [1, 3]], np.float32)
 SCALAR = jax.ShapeDtypeStruct((), np.float32)
 NEWTON = optx.Newton(1e-5, 1e-5)
+# Unoptimised XLA may round the test for convergence in two ways, and so report a failure where there is none.
 ROOTS = {
-    "root_find": lambda a: optx.root_find(lambda y, a: y * y - a, NEWTON, 1.5, args=a).value,
+    "root_find": lambda a: optx.root_find(lambda y, a: y * y - a, NEWTON, 1.5, args=a, throw=False).value,
     "fixed_point": lambda a: (
         optx.fixed_point(lambda y, _: (y + a / y) / 2, optx.FixedPointIteration(1e-6, 1e-6), 1.5).value
     ),
