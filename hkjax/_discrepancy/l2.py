@@ -1,7 +1,8 @@
 """L2 discrepancies: distances between measures in the norm of a product kernel."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -11,18 +12,21 @@ from jax import lax
 from tqdm import tqdm
 
 from hkjax import _cost
-from hkjax._box import Box
-from hkjax._checks import is_concrete
+from hkjax._box import Box, check_inside
+from hkjax._checks import is_concrete, require
 from hkjax._data.columns import column_names
 from hkjax._discrepancy.local import anchor_sign, as_known_measure
-from hkjax._discrepancy.measures import Empirical, MeasureLike, Product, read_points, required_domain
-from hkjax._discrepancy.tails import Tails, tabulate_tails
+from hkjax._discrepancy.measures import Empirical, Measure, MeasureLike, Product, read_points, required_domain
+from hkjax._discrepancy.tabulation import USUAL_CELL_MASS, tabulate
+from hkjax._discrepancy.tails import Tails
 from hkjax._types import Array, ArrayLike, PyTree, Weights
 from hkjax._weights import as_input_weights
 
 _PAIRS_PER_CHUNK = 2**16
 _MAX_UNROLLED_AXES = 24
 _SECONDS_AT_ONCE = 0.5
+_LEAST_CELL_MASS = 2.0**-17  # The rounding of a longer table would outweigh what it gains.
+_ROUNDING = 2.0**-53
 
 # The measure: an empirical one's (m, d) points, a product's tails, or None for the uniform one.
 _Target = Array | Tails | None
@@ -45,11 +49,11 @@ def l2_discrepancy(
     JAX's x64 setting. The result is a float64 number for concrete points, and has their dtype if traced.
 
     Args:
-        points: the sample, examples along the first axis. Traced points cannot be checked; any that
-            leave the domain are reflected back into it, which keeps the value a discrepancy.
+        points: the sample, examples along the first axis. One outside the domain is an error, or gives
+            NaN if it is traced.
         measure: a `Box` or an integer dimension (uniform; None is the unit cube), or an `Empirical` or
-            bounded `Product` measure. A `Product`'s CDFs are interpolated linearly, on 16,384 cells that
-            follow both its mass and its domain.
+            bounded `Product` measure. A `Product`'s CDFs are interpolated linearly between their atoms, on
+            cells that follow both its mass and its domain.
         anchor: the corner that the boxes share: "lower" for [a, t], "upper" for [t, b].
         budget: the most work to start, roughly in seconds of one core. More is refused.
         progress: whether runs longer than two seconds show a progress bar. Traced ones cannot.
@@ -60,7 +64,7 @@ def l2_discrepancy(
         0.083333
     """
     points = read_points(points, measure, concrete=False)
-    return _discrepancy(points, measure, anchor, 0.0, np.ones(1), budget, progress)
+    return _discrepancy(points, measure, anchor, None, budget, progress)
 
 
 def weighted_l2_discrepancy(
@@ -92,46 +96,82 @@ def weighted_l2_discrepancy(
     """
     sample = read_points(points, measure, concrete=False)
     weights = as_input_weights(input_weights, sample.shape[1:], column_names(points))
-    return _discrepancy(sample, measure, anchor, 1.0, weights, budget, progress)
+    return _discrepancy(sample, measure, anchor, weights, budget, progress)
+
+
+def weighted_l2_upper_bound(
+    points: np.ndarray, measure: Measure, anchor: str, weights: np.ndarray, budget: float, progress: bool
+) -> float:
+    """`weighted_l2_discrepancy` of flat points in a known measure's box, plus all that it may be off by."""
+    (n, dim), sign = points.shape, anchor_sign(anchor)
+    pairs, seconds = _checked_work(points, measure, budget)
+    target, longest_sum, off_table = _as_target(measure, None), n, 0.0
+    if isinstance(measure, Empirical):
+        longest_sum = max(n, len(measure.points))
+    elif isinstance(measure, Product):
+        cell_mass = float(np.clip(1 / (64 * n * dim), _LEAST_CELL_MASS, USUAL_CELL_MASS))
+        target, errors, sizes = tabulate(measure, sign, cell_mass)
+        # Each factor of the kernel's mean is such a sum.
+        longest_sum += dim * target.knots.shape[1] // 2
+        # The table takes the marginal's place one axis at a time, and the others' norms scale each change.
+        log_norms = np.log1p(weights * sizes**2) / 2
+        off_table = float(np.sqrt(weights) * errors @ np.exp(log_norms.sum() - log_norms))
+    arguments = (points, required_domain(measure, points), target, weights)
+    value, size = _concrete_distance(arguments, sign, pairs, seconds, progress)
+    # Every term is a sum of positive products, so in any order its relative error is at most this.
+    share = _ROUNDING * (2 * longest_sum + 16 * dim + 64)
+    rounding = math.sqrt(share) * size + math.sqrt(dim * np.finfo(np.float64).tiny)
+    return (math.hypot(value, rounding) + off_table) * (1 + 2.0**-36)
 
 
 def _discrepancy(
-    points: Array,
-    measure: MeasureLike,
-    anchor: str,
-    offset: float,
-    weights: Array,
-    budget: float,
-    progress: bool,
+    points: Array, measure: MeasureLike, anchor: str, weights: Array | None, budget: float, progress: bool
 ) -> np.float64 | jax.Array:
+    """Without weights, it is Warnock's."""
     measure = as_known_measure(measure, points)
     sign = anchor_sign(anchor)
-    n = len(points)
-    m = len(measure.points) if isinstance(measure, Empirical) else 0
+    pairs, seconds = _checked_work(points, measure, budget)
+    box, flat = required_domain(measure, points), points.reshape(len(points), -1)
+    tails = tabulate(measure, sign).tails if isinstance(measure, Product) else None
+    arguments = (flat, box, _as_target(measure, tails), weights)
+    if is_concrete(arguments):
+        return np.float64(_concrete_distance(arguments, sign, pairs, seconds, progress)[0])
+    dtype = jax.dtypes.canonicalize_dtype(points.dtype)
+    value = _traced_distance(lambda *each: _distance(*each, sign=sign)[0], arguments, dtype)
+    # A point outside the box is NaN after the check.
+    checked = check_inside("points", points.reshape(len(points), *box.shape), box)
+    return jnp.asarray(require(value, jnp.isfinite(checked).all(), lambda: "points must be finite."))
+
+
+def _checked_work(points: Array, measure: Measure, budget: float) -> tuple[int, float]:
+    """The pairs of points, and the seconds that they take."""
+    n, m = len(points), len(measure.points) if isinstance(measure, Empirical) else 0
     pairs = n**2 + n * m + m**2
     seconds = _cost.seconds_for(pairs * points[0].size, jax.default_backend())
     _cost.check_budget(
         seconds, _cost.as_budget(budget), f"The {pairs:.1e} pairs of points", "Pass fewer points"
     )
-    box = required_domain(measure, points)
-    target: _Target = None
-    if isinstance(measure, Empirical):
-        target = measure.points.reshape(len(measure.points), -1)
-    elif isinstance(measure, Product):
-        target = tabulate_tails(measure, sign)
-    arguments = (points.reshape(len(points), -1), box, target, weights)
-    with jax.enable_x64(True):
-        if is_concrete(arguments):
-            with jax.core.eval_context():
-                if seconds < _SECONDS_AT_ONCE:
-                    return np.float64(_distance(*arguments, sign=sign, offset=offset))
-                prepared = _prepare(*arguments, sign=sign, offset=offset)
-                return _distance_in_steps(prepared, pairs, seconds, progress)
-    dtype = jax.dtypes.canonicalize_dtype(points.dtype)
-    return _traced_distance(functools.partial(_distance, sign=sign, offset=offset), arguments, dtype)
+    return pairs, seconds
 
 
-def _distance_in_steps(prepared: "_Prepared", pairs: int, seconds: float, progress: bool) -> np.float64:
+def _as_target(measure: Measure, tails: Tails | None) -> _Target:
+    return measure.points.reshape(len(measure.points), -1) if isinstance(measure, Empirical) else tails
+
+
+def _concrete_distance(
+    arguments: tuple[Array, Box, _Target, Array | None], sign: int, pairs: int, seconds: float, progress: bool
+) -> tuple[float, float]:
+    with jax.enable_x64(True), jax.core.eval_context():
+        if seconds < _SECONDS_AT_ONCE:
+            value, size = _distance(*arguments, sign=sign)
+        else:
+            value, size = _distance_in_steps(_prepare(*arguments, sign=sign), pairs, seconds, progress)
+        return float(value), float(size)
+
+
+def _distance_in_steps(
+    prepared: "_Prepared", pairs: int, seconds: float, progress: bool
+) -> tuple[jax.Array, jax.Array]:
     """The distance from many short calls, between which the bar moves and Ctrl-C is heard."""
     pairs_at_once = pairs * _SECONDS_AT_ONCE / seconds
 
@@ -145,12 +185,14 @@ def _distance_in_steps(prepared: "_Prepared", pairs: int, seconds: float, progre
 
     options = {"unit": " pairs", "unit_scale": True, "delay": 2, "leave": False, "disable": not progress}
     with tqdm(total=pairs, desc="L2 discrepancy", **options) as bar:
-        return np.float64(_finish(prepared, mean))
+        return _finish(prepared, mean)
 
 
 def _traced_distance(distance: Callable[..., jax.Array], arguments: PyTree, dtype: np.dtype) -> jax.Array:
     """The distance, with float64 confined to the inside of its value and of its gradient."""
     leaves, tree = jax.tree.flatten(arguments)
+    # JAX remembers the float32 version of an array that it has seen, as it has the box's corners.
+    leaves = [leaf.copy() if isinstance(leaf, np.ndarray) else leaf for leaf in leaves]
     traced = [index for index, leaf in enumerate(leaves) if not is_concrete(leaf)]
 
     def rounded(inputs: list[jax.Array]) -> jax.Array:
@@ -176,26 +218,46 @@ def _traced_distance(distance: Callable[..., jax.Array], arguments: PyTree, dtyp
 
 
 class _Kernel(NamedTuple):
-    """K(x, y) = Π_j (offset + weights_j · min(x_j, y_j)), in distances from the far faces."""
+    """K(x, y) = Π_j (offset + weights_j · min(x_j, y_j)) − offset^d, in distances from the far faces.
 
-    offset: jax.Array
+    The constant changes no distance, but left in it would swamp the rest where the weights are small.
+    """
+
+    offset: jax.Array | None  # None stands for 0, which takes less work
     weights: jax.Array  # (1, d), or (1, 1) if they are equal
 
     def product(self, factors: jax.Array) -> jax.Array:
         """For each row of factors."""
-        return (self.offset + self.weights * factors).prod(axis=-1)
+        terms = (self.weights * factors).T
+        return self._of_least(terms, terms)
+
+    def _of_least(self, left: jax.Array, right: jax.Array) -> jax.Array:
+        """The kernel, from weighted coordinates whose first axis is j. It only adds positive numbers."""
+        dim, offset = len(left), self.offset
+        if offset is None:
+            if dim > _MAX_UNROLLED_AXES:
+                return jnp.minimum(left, right).prod(axis=0)
+            return functools.reduce(jnp.multiply, map(jnp.minimum, left, right))
+
+        def with_axis(total: jax.Array, axis: Sequence[jax.Array]) -> jax.Array:
+            term = jnp.minimum(axis[0], axis[1])
+            return total * (offset + term) + axis[2] * term
+
+        axes = (left[1:], right[1:], offset ** np.arange(1.0, dim))
+        first = jnp.minimum(left[0], right[0])
+        if dim > _MAX_UNROLLED_AXES:
+            return lax.scan(lambda total, axis: (with_axis(total, axis), None), first, axes, unroll=8)[0]
+        return functools.reduce(with_axis, zip(*axes, strict=True), first)
 
     def mean(self, x: Array, y: Array) -> jax.Array:
         """The mean over all pairs, a chunk of x at a time so that memory stays linear."""
         # The weights are not negative, so each factor is the smaller of its values at x_j and at y_j.
-        left = self.offset + self.weights * x  # (n, d)
-        right = (self.offset + self.weights * y).T  # (d, m)
+        left = self.weights * x  # (n, d)
+        right = (self.weights * y).T  # (d, m)
 
         @jax.checkpoint
         def row(point: jax.Array) -> jax.Array:
-            if len(point) > _MAX_UNROLLED_AXES:
-                return jnp.minimum(point[:, None], right).prod(axis=0).sum()
-            return functools.reduce(jnp.multiply, map(jnp.minimum, point, right)).sum()
+            return self._of_least(point[:, None], right).sum()
 
         rows = min(max(_PAIRS_PER_CHUNK // len(y), 1), len(x))
         return lax.map(row, left, batch_size=rows).mean() / len(y)
@@ -215,18 +277,18 @@ class _Prepared(NamedTuple):
     is_wide: jax.Array  # (1, d): whether each side has a width
 
 
-@functools.partial(jax.jit, static_argnames=("sign", "offset"))
+@functools.partial(jax.jit, static_argnames="sign")
 def _distance(
-    points: Array, box: Box, target: _Target, weights: Array, *, sign: int, offset: float
-) -> jax.Array:
-    return _finish(_prepare(points, box, target, weights, sign=sign, offset=offset), _Kernel.mean)
+    points: Array, box: Box, target: _Target, weights: Array | None, *, sign: int
+) -> tuple[jax.Array, jax.Array]:
+    return _finish(_prepare(points, box, target, weights, sign=sign), _Kernel.mean)
 
 
-def _prepare(
-    points: Array, box: Box, target: _Target, weights: Array, *, sign: int, offset: float
-) -> _Prepared:
-    points, box, target, weights = jax.tree.map(
-        lambda leaf: jnp.asarray(leaf, jnp.float64), (points, box, target, weights[None])
+def _prepare(points: Array, box: Box, target: _Target, weights: Array | None, *, sign: int) -> _Prepared:
+    offset = 0.0 if weights is None else 1.0
+    points, box, target, row = jax.tree.map(
+        lambda leaf: jnp.asarray(leaf, jnp.float64),
+        (points, box, target, np.ones((1, 1)) if weights is None else weights[None]),
     )
     x = _from_far_faces(points, box, sign)
     dim = points.shape[1]
@@ -235,21 +297,26 @@ def _prepare(
     if isinstance(target, jax.Array):
         target = _from_far_faces(target, box, sign)
         spread.append(target)
-    log_factors = jnp.log(offset + weights * jnp.concatenate(spread))
+    log_factors = jnp.log(offset + row * jnp.concatenate(spread))
     # `_finish` multiplies the scale back in, so the result does not depend on it.
     scale = lax.stop_gradient(jnp.exp(log_factors.mean(axis=1).max()))
-    kernel = _Kernel(offset / scale, weights / scale)
+    kernel = _Kernel(offset / scale if offset else None, row / scale)
     is_wide = box.width.reshape(1, -1) > 0
     return _Prepared(kernel, scale, x, target, is_wide)
 
 
-def _finish(prepared: _Prepared, mean: _PairMean) -> jax.Array:
+def _finish(prepared: _Prepared, mean: _PairMean) -> tuple[jax.Array, jax.Array]:
+    """The distance, and the root of the sum of the terms that cancel in its square."""
     cross, own = _target_terms(prepared, mean)
-    square = mean(prepared.kernel, prepared.x, prepared.x) - 2 * cross + own
-    positive = ~(square <= 0)  # so that NaN input stays NaN
-    dim = prepared.x.shape[1]
-    log_square = jnp.log(jnp.where(positive, square, 1)) + dim * jnp.log(prepared.scale)
-    return jnp.where(positive, jnp.exp(log_square / 2), 0)
+    within = mean(prepared.kernel, prepared.x, prepared.x) + own
+    log_scale = prepared.x.shape[1] * jnp.log(prepared.scale)
+
+    def root(square: jax.Array, noise: jax.Array | float) -> jax.Array:
+        is_visible = ~(square <= noise)  # so that NaN stays NaN
+        return jnp.where(is_visible, jnp.exp((jnp.log(jnp.where(is_visible, square, 1)) + log_scale) / 2), 0)
+
+    # The root of a few roundings would look like a distance of 1e-8.
+    return root(within - 2 * cross, 8 * _ROUNDING * within), root(within + 2 * cross, 0.0)
 
 
 def _target_terms(prepared: _Prepared, mean: _PairMean) -> tuple[jax.Array, jax.Array]:
@@ -272,6 +339,6 @@ def _from_far_faces(points: jax.Array, box: Box, sign: int) -> jax.Array:
     width = upper - lower
     distance = upper - points if sign > 0 else points - lower
     share = distance / jnp.where(width > 0, width, 1)
-    # Traced points cannot be checked, so any outside the box are folded back into it.
-    reflected = jnp.where((share >= 0) & (share <= 1), share, 1 - jnp.abs(share % 2 - 1))
-    return jnp.where(width > 0, reflected, 1)
+    # Rounding may leave a point just outside. A clip alone would halve the gradient on a face.
+    inside = jnp.where((share >= 0) & (share <= 1), share, jnp.clip(share, 0, 1))
+    return jnp.where(width > 0, inside, 1)

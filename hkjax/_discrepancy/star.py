@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hkjax._bins import overlap
 from hkjax._box import flat_corners
 from hkjax._budget import Budget
 from hkjax._checks import as_probability, flat_examples
@@ -100,6 +101,7 @@ def star_discrepancy(
     """
     points = read_points(points, measure)
     measure = as_measure(measure, points)
+    check_held_out(points, measure)
     axes = range(points[0].size)
     delta = as_probability("delta", delta, 0.05)
     result = projected_discrepancy(points, measure, axes, anchor, delta, as_budget(budget), progress)
@@ -107,6 +109,17 @@ def star_discrepancy(
         return result
     corner = _prefer_finite(result, flat_examples(points), measure)
     return dataclasses.replace(result, corner=corner.reshape(points.shape[1:]))
+
+
+def check_held_out(points: np.ndarray, measure: Measure) -> None:
+    """Refuse a held-out sample that shares more rows with the points than chance explains."""
+    if not isinstance(measure, HeldOut):
+        return
+    if count := overlap.count_reused(flat_examples(points), flat_examples(measure.points)):
+        raise ValueError(
+            f"measure is not held out: {count} of the points are among its rows. Leave them out of it, or "
+            "pass hkjax.measures.Unknown if the points are a random sample, or Empirical for a population."
+        )
 
 
 def projected_discrepancy(

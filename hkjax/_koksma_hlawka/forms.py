@@ -11,9 +11,10 @@ from tqdm import tqdm
 from hkjax._checks import as_non_negative
 from hkjax._cost import DEFAULT_LIMIT
 from hkjax._data.columns import Names
-from hkjax._discrepancy.l2 import weighted_l2_discrepancy
+from hkjax._discrepancy.l2 import weighted_l2_upper_bound
 from hkjax._discrepancy.measures import Empirical, HeldOut, Measure, Unknown
 from hkjax._discrepancy.star import projected_discrepancy
+from hkjax._discrepancy.tabulation import CDF_ERROR
 from hkjax._koksma_hlawka.integrand import Integrand, Terms
 from hkjax._koksma_hlawka.interpolant import Interpolant, affordable_sizes, constant_interpolant, interpolate
 from hkjax._relu.variation import ExactVariation
@@ -38,6 +39,7 @@ class Factors:
     lipschitz: float | None = None
     grid_size: int | None = None
     notes: tuple[str, ...] = ()
+    assumptions: tuple[str, ...] = ()
 
     @property
     def value(self) -> float:
@@ -60,6 +62,7 @@ class Sample:
     delta: float
     budget: float
     progress: bool
+    allows_for_rounding: bool = False
 
     @property
     def anchor(self) -> str:
@@ -76,9 +79,10 @@ class Sample:
         found = projected_discrepancy(
             self.points, self.measure, axes, self.anchor, self.delta, self.budget, self.progress
         )
+        upper = found.upper + self.allows_for_rounding * len(axes) * CDF_ERROR
         if found.exact or found.confidence < 1:
-            return found.upper, ()
-        return found.upper, ("the star discrepancy is an upper bound, which a larger budget may lower",)
+            return upper, ()
+        return upper, ("the star discrepancy is an upper bound, which a larger budget may lower",)
 
 
 def given_variation(variation: KnownVariation, integrand: Integrand, anchor: str) -> Factors:
@@ -169,27 +173,32 @@ def l2_form(factors: Factors, sample: Sample, integrand: Integrand, weights: np.
     measure = sample.measure
     discrepancy = 0.0
     if isinstance(measure, HeldOut | Unknown):
-        # The kernel lies in [1, K]. So n iid points are on average within sqrt((K − 1)/n) of their measure,
-        # one point moves that distance by at most sqrt(2(K − 1))/n, and McDiarmid's inequality adds the rest.
         n = len(measure.points if isinstance(measure, HeldOut) else sample.points)
-        kernel_max = (1 + weights).prod()
-        mean_distance = math.sqrt((kernel_max - 1) / n)
-        discrepancy = mean_distance * (1 + math.sqrt(math.log(1 / sample.delta)))
+        discrepancy = _iid_l2_bound(n, np.broadcast_to(weights, integrand.box.dim), sample.delta)
     if not isinstance(measure, Unknown):
         # For a held-out sample, the triangle inequality adds the distance from the points to that sample.
         known: Measure = measure
         if isinstance(measure, HeldOut | Empirical):
             known = Empirical(measure.points, integrand.box)
-        distance = weighted_l2_discrepancy(
-            sample.points,
-            known,
-            anchor=sample.anchor,
-            input_weights=weights,
-            budget=max(sample.budget, DEFAULT_LIMIT),
-            progress=sample.progress,
+        budget = max(sample.budget, DEFAULT_LIMIT)
+        discrepancy += weighted_l2_upper_bound(
+            sample.points, known, sample.anchor, weights, budget, sample.progress
         )
-        discrepancy += float(distance)
     return dataclasses.replace(factors, discrepancy=discrepancy)
+
+
+def _iid_l2_bound(n: int, weights: np.ndarray, delta: float) -> float:
+    """A bound on D2 for n iid points that holds for all weights at once, so they may depend on the points.
+
+    D2² = Σ_u γ_u D_u². Each D_u is on average at most 1/(2√n), and one point moves it by at most 1/n. So by
+    McDiarmid's inequality it is below (1/2 + sqrt(ln(1/δ_u)/2))/√n, with shares δ_u of δ that go as d^−|u|.
+    Minkowski's inequality then puts the mean of ln(1/δ_u), weighted by γ_u, in its place.
+    """
+    dim, log_total = len(weights), np.log1p(weights).sum()
+    mean_order = (weights / (1 + weights)).sum() / -np.expm1(-log_total)
+    mean_log = math.log(((1 + 1 / dim) ** dim - 1) / delta) + mean_order * math.log(dim)
+    with np.errstate(over="ignore"):
+        return float(np.sqrt(np.expm1(log_total) / n) * (0.5 + math.sqrt(mean_log / 2)))
 
 
 def lipschitz_form(

@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 from hkjax._certify import interpolation
+from hkjax._certify.narrowing import INTERRUPTED
 from hkjax._checks import (
     as_count,
     as_key,
@@ -15,9 +16,9 @@ from hkjax._checks import (
 from hkjax._cost import DEFAULT_LIMIT, as_budget
 from hkjax._data.columns import column_names
 from hkjax._discrepancy.measures import Measure
-from hkjax._discrepancy.star import DEFAULT_BUDGET
+from hkjax._discrepancy.star import DEFAULT_BUDGET, check_held_out
 from hkjax._jaxpr.tracing import precision_notes
-from hkjax._koksma_hlawka import forms
+from hkjax._koksma_hlawka import forms, hypotheses
 from hkjax._koksma_hlawka.certified import Certifier
 from hkjax._koksma_hlawka.estimated import Sampling
 from hkjax._koksma_hlawka.forms import KnownVariation, Sample
@@ -90,7 +91,7 @@ def koksma_hlawka(
         lipschitz: likewise, a known upper bound on the loss's Euclidean Lipschitz constant on the box.
             By default it comes from the weights of g and the teacher.
         grid_size: m; by default the best that is affordable.
-        input_weights: γ for the L2 form, in any form that `hardy_krause` takes.
+        input_weights: γ for the L2 form, in any form that `hardy_krause` takes. It may depend on the points.
         key, num_samples: for an estimate of V, as in `hardy_krause`.
         delta: the probability that the bound fails, when the measure is `HeldOut` or `Unknown`.
         loss_range: the loss's width or (low, high), if known. It serves only to judge `vacuous`.
@@ -122,7 +123,9 @@ def koksma_hlawka(
         )
     integrand, joint, measure = read_integrand(g, points, measure, loss, teacher, labels, activation)
     delta = as_probability("delta", delta, 0.05)
-    sample = Sample(flat_examples(joint), measure, anchor, delta, as_budget(budget), progress)
+    check_held_out(joint, measure)
+    given = Sample(flat_examples(joint), measure, anchor, delta, as_budget(budget), progress, rigorous)
+    sample, moved = hypotheses.moved_into_box(integrand, given)
     certifier = (
         Certifier(integrand, sample, max(sample.budget, interpolation.DEFAULT_BUDGET)) if rigorous else None
     )
@@ -149,8 +152,13 @@ def koksma_hlawka(
         form = "plain" if form == "auto" else form
         factors = forms.no_variation("g is NaN or infinite on the box")
     factors = dataclasses.replace(factors, notes=factors.notes + precision_notes(integrand.program.graph))
+    factors = hypotheses.with_assumptions(hypotheses.with_allowance(factors, moved), integrand, sample)
     bound = multiply_out(form, factors, sample.confidence, observed if trivial is None else trivial)
-    return dataclasses.replace(bound, risk=certifier.risk()) if certifier else bound
+    # The risk is that of the measure as it was given.
+    risk = dataclasses.replace(certifier, sample=given).risk() if certifier else None
+    if risk is not None and INTERRUPTED in risk.notes:
+        raise KeyboardInterrupt
+    return dataclasses.replace(bound, risk=risk)
 
 
 def _check_options(form: str, **options: object) -> None:

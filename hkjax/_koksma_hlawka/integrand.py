@@ -14,6 +14,7 @@ from hkjax._complexity.lipschitz import lipschitz_bound
 from hkjax._complexity.losses import Loss
 from hkjax._complexity.operators import activation_constants
 from hkjax._errors import NotApplicableError
+from hkjax._jaxpr.compiling import jit_by_graph
 from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.tracing import in_one_program, trace_in_float64
 from hkjax._networks.layers import network_function, read_layers
@@ -110,7 +111,9 @@ class Integrand:
             input_shape=shape,
             activation=self.activation,
         )
-        return float(in_one_program(bound)) * _FLOAT32_MARGIN
+        # In float32, a box far from the origin may lose its width, and the loss its slope.
+        with jax.enable_x64(True):
+            return float(in_one_program(bound)) * _FLOAT32_MARGIN
 
     def exact_variation(self, anchor: str) -> Terms | None:
         """The variation of a ReLU net, or of its absolute error, on at most two coordinates."""
@@ -156,7 +159,7 @@ def flat_box(box: Box) -> Box:
     return Box(*flat_corners(box))
 
 
-@jax.jit
+@jit_by_graph
 def _evaluate(program: Program, points: jax.Array) -> jax.Array:
     return program.on_batch(points)
 

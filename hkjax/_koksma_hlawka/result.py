@@ -18,9 +18,11 @@ class KoksmaHlawkaBound(Result):
         variation: the first factor. In the Lipschitz form it is that of g's interpolant on the grid.
         discrepancy: the second factor, exact or an upper bound; NaN if the value is infinite. In the
             subsets form it is the mean of the projections' discrepancies, weighted by their variations.
-        remainder: the Lipschitz form's allowance for interpolating; otherwise 0.
+        remainder: the Lipschitz form's allowance for interpolating, plus one for any points that rounding
+            leaves just outside the box.
         confidence: the probability over the sample that the bound holds; 1 for a known measure.
-        rigorous: true only if the value is finite and no factor is an estimate or a lower bound.
+        rigorous: true only if the value is finite and no factor is an estimate or a lower bound. It
+            is false under `HeldOut` or `Unknown` if the box seems fitted to the sample.
         stderr: the standard error that an estimated variation gives the value; otherwise 0.
         trivial: the bound that needs no theorem: the width of `loss_range`, or else the range of the
             values that g takes at the points and at 2,048 probes of the box.
@@ -30,6 +32,7 @@ class KoksmaHlawkaBound(Result):
             the cells per axis.
         notes: remarks on the factors.
         risk: with `rigorous=True` and a known measure, a guaranteed bracket on ∫ g dμ itself.
+        assumptions: under `HeldOut` or `Unknown`, what the caller has to make true.
 
     Examples:
         >>> import hkjax
@@ -52,6 +55,7 @@ class KoksmaHlawkaBound(Result):
     grid_size: int | None
     notes: tuple[str, ...]
     risk: Bracket | None = None
+    assumptions: tuple[str, ...] = ()
 
     @property
     def vacuous(self) -> bool:
@@ -67,12 +71,14 @@ class KoksmaHlawkaBound(Result):
 
     def _details(self) -> list[str]:
         notes = [f"note: {note}" for note in self.notes]
+        if self.assumptions:
+            notes.append(f"assumes {'; '.join(self.assumptions)}")
         if self.risk is not None:
             notes.insert(0, f"true risk {as_text(self.risk)}")
         if not math.isfinite(self.value):
             return notes
         factors = f"variation {show(self.variation)} × discrepancy {show(self.discrepancy)}"
-        if self.form == "lipschitz":
+        if self.form == "lipschitz" or self.remainder:
             factors += f" + remainder {show(self.remainder)}"
         return [factors, *notes]
 
@@ -94,4 +100,5 @@ def multiply_out(form: str, factors: Factors, confidence: float, trivial: float)
         lipschitz=factors.lipschitz,
         grid_size=factors.grid_size,
         notes=factors.notes,
+        assumptions=factors.assumptions,
     )

@@ -1,3 +1,4 @@
+import itertools
 import math
 from fractions import Fraction
 
@@ -9,6 +10,7 @@ from scipy import stats
 from scipy.stats import qmc
 
 from hkjax import Box, l2_discrepancy, weighted_l2_discrepancy
+from hkjax._discrepancy.l2 import weighted_l2_upper_bound
 from hkjax.measures import Empirical, Product, Unknown
 
 DESIGN = (2 * np.array([(1, 3), (2, 6), (3, 2), (4, 5), (5, 1), (6, 4)]) - 1) / 12
@@ -101,8 +103,59 @@ def test_gradient_descent_improves_random_points():
     assert weighted_l2_discrepancy(better) < 0.6 * weighted_l2_discrepancy(POINTS)
 
 
-def test_traced_points_outside_the_box_are_reflected():
-    assert jax.jit(l2_discrepancy)(jnp.array([-0.25, 1.125])) == pytest.approx(scipy_value([[0.25], [0.875]]))
+def test_a_point_that_rounding_leaves_outside_is_on_the_face():
+    point = jnp.array([0.1])  # above 0.1 in float32
+    assert jax.jit(lambda x: l2_discrepancy(x, Box(0, 0.1)))(point) == pytest.approx(3**-0.5)
+
+
+@pytest.mark.parametrize("weight", [1e-8, 1e-16, 1e-200])
+@pytest.mark.parametrize("d", [2, 30])
+def test_small_weights_do_not_cancel(weight, d):
+    points = np.random.default_rng(0).random((6, d))
+    first_order = sum(scipy_value(column[:, None]) ** 2 for column in points.T)
+    found = weighted_l2_discrepancy(points, input_weights=weight)
+    assert found / math.sqrt(weight * first_order) == pytest.approx(1, rel=1e-6)
+
+
+def steps(atoms):
+    return lambda t: np.searchsorted(atoms, t, side="right") / len(atoms)
+
+
+SCATTERED = np.sort(np.random.default_rng(0).random(20_000))
+
+
+@pytest.mark.parametrize("anchor", ["lower", "upper"])
+@pytest.mark.parametrize(
+    ("atoms", "measure"),
+    [
+        (np.arange(8193.0), Product([stats.randint(0, 8193)])),
+        (1.7e9 + np.arange(100), Product([stats.randint(0, 100, loc=1.7e9)])),
+        (np.arange(7) + 0.3, Product([stats.randint(0, 7, loc=0.3)])),
+        (SCATTERED, Product([steps(SCATTERED)], 1)),
+    ],
+    ids=["many", "far", "shifted", "plain"],
+)
+def test_a_marginal_is_at_no_distance_from_its_own_atoms(atoms, measure, anchor):
+    assert weighted_l2_discrepancy(atoms[:, None], measure, anchor=anchor) < 1e-7
+
+
+@pytest.mark.parametrize("n", [1, 1000])
+def test_the_upper_bound_covers_the_table_of_a_marginal_and_is_tight(n):
+    # With F(t) = t², the integral of Δ² between two points is that of a polynomial.
+    points = np.sqrt((np.arange(n) + 0.5) / n)
+    ends = [Fraction(each) for each in (0, *points, 1)]
+    square = sum(
+        Fraction(i, n) ** 2 * (b - a) - 2 * Fraction(i, n) * (b**3 - a**3) / 3 + (b**5 - a**5) / 5
+        for i, (a, b) in enumerate(itertools.pairwise(ends))
+    )
+    measure = Product([stats.beta(2, 1)])
+    upper = weighted_l2_upper_bound(points[:, None], measure, "lower", np.ones(1), 600, False)
+    assert math.sqrt(square) <= upper <= 1.03 * math.sqrt(square)
+
+
+def test_the_upper_bound_covers_a_distance_that_rounding_hides():
+    point, near = np.array([[1e-20]]), Empirical([[2e-20]], 1)
+    assert 1e-10 <= weighted_l2_upper_bound(point, near, "lower", np.ones(1), 600, False) < 1e-6
 
 
 def test_memory_is_linear_for_the_gradient_too():
