@@ -4,17 +4,25 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, SupportsIndex
+from typing import Any, SupportsIndex, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from hkjax._box import Domain
-from hkjax._checks import as_count, as_labels, as_positive, is_concrete
+from hkjax._checks import as_count, as_labels, as_positive, is_concrete, require
+from hkjax._claims import show
 from hkjax._kernels.families import Kernel, as_kernel
 from hkjax._kernels.function import KernelFunction, norm_of, warn_of_cancellation
-from hkjax._kernels.gram import as_centres, best_precision, eigenpairs, kernel_matrix, to_host
+from hkjax._kernels.gram import (
+    as_centres,
+    best_precision,
+    eigenpairs,
+    kernel_matrix,
+    require_positive,
+    to_host,
+)
 from hkjax._networks.adapters import as_function
 from hkjax._types import Array, ArrayLike, Function, KeyLike, Model, Numeric
 from hkjax._variation.functions import hardy_krause
@@ -59,7 +67,7 @@ class Descent:
 
     def __getitem__(self, record: SupportsIndex) -> KernelFunction:
         if not is_concrete(record):
-            return self._iterate(jnp.asarray(self.coefficients)[record])
+            return self._iterate(jnp.asarray(self.coefficients).at[record].get(mode="fill"))
         # JAX would clamp an index that is out of range.
         index = range(len(self))[operator.index(record)]
         return self._iterate(self.coefficients[index])
@@ -121,7 +129,7 @@ def gradient_descent(
         y: their targets, along the first axis.
         num_steps: how many steps to take.
         step_size: η. The default, 1/(2λ_max(K/n)), is the largest with which no component of the
-            residual overshoots. A step that diverges is refused, unless it or the data is traced.
+            residual overshoots. A step that diverges is refused, or gives NaN if it or the data is traced.
         record_every: keep every so-manyth iterate. The first and the last are always kept.
 
     Examples:
@@ -146,6 +154,9 @@ def gradient_descent(
         step_size = _checked_step(step_size, limit)
         rate = 2 * step_size / len(x)
         path = _descend(matrix, reachable, rate, num_steps, record_every)
+        # The first record is zero whatever the step and the targets are.
+        is_finite = (abs(rate * y) < np.inf).all()
+        path = jnp.asarray(require(path, is_finite, lambda: "y and the step must be finite. Rescale y."))
         loss, norm = to_host(_losses_and_norms(matrix, targets, path))
         path = to_host(path)
     warn_of_cancellation(matrix, path[-1], y)
@@ -164,27 +175,32 @@ def _losses_and_norms(matrix: jax.Array, targets: jax.Array, path: jax.Array) ->
 
 def _limit_and_reachable(matrix: jax.Array, targets: Array) -> tuple[Numeric, Array]:
     """The step size at which descent starts to diverge, and the targets to descend on."""
-    if not is_concrete(matrix):
-        return len(matrix) / jnp.linalg.eigvalsh(matrix)[-1], targets
-    eigenvalues, vectors = eigenpairs(matrix)
-    if eigenvalues[-1] == 0:
-        raise ValueError("kernel is zero on x, so descent cannot move. Change the kernel or the data.")
-    # The part of y in K's null space leaves f as it is, but would grow α, and its rounding, for ever.
-    reachable = (vectors * (eigenvalues > 0)) @ (vectors.T @ targets)
-    return len(matrix) / eigenvalues[-1], reachable
+    if is_concrete(matrix):
+        eigenvalues, vectors = eigenpairs(matrix)
+        # The part of y in K's null space leaves f as it is, but would grow α, and its rounding, for ever.
+        targets = (vectors * (eigenvalues > 0)) @ (vectors.T @ targets)
+    else:
+        eigenvalues = require_positive(jnp.linalg.eigvalsh(matrix))
+    largest = require(
+        eigenvalues[-1],
+        eigenvalues[-1] > 0,
+        lambda: "kernel is zero on x, so descent cannot move. Change the kernel or the data.",
+    )
+    return len(matrix) / largest, targets
 
 
 def _checked_step(step_size: Numeric | None, limit: Numeric) -> Numeric:
     if step_size is None:
         return limit / 2
-    if is_concrete(step_size):
-        step_size = as_positive("step_size", step_size)
-    if is_concrete(step_size, limit) and step_size >= float(limit):
-        raise ValueError(
-            f"step_size={step_size:g} diverges: it must be below 1/λ_max(K/n) = {float(limit):.6g}. "
-            "Lower it, or leave it out for a safe one."
-        )
-    return step_size
+    step = np.float64(as_positive("step_size", step_size)) if is_concrete(step_size) else step_size
+    return require(
+        cast(Array, step),
+        (step > 0) & (step < limit),
+        lambda: (
+            f"step_size={show(step)} diverges: it must be positive, and below 1/λ_max(K/n) = "
+            f"{show(limit, 6)}. Lower it, or leave it out for a safe one."
+        ),
+    )
 
 
 @functools.partial(jax.jit, static_argnames=("num_steps", "record_every"))

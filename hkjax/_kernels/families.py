@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from hkjax._checks import as_constant, as_count, as_positive, as_real_array, is_concrete
+from hkjax._checks import as_constant, as_count, as_positive, as_real_array, is_concrete, require
 from hkjax._types import ArrayLike, Numeric
 
 Kernel = Callable[..., Numeric]  # of two examples
@@ -50,7 +50,8 @@ def gaussian(bandwidth: ArrayLike = 1.0) -> Kernel:
     """
     scale = as_real_array("bandwidth", bandwidth)
     if not is_concrete(scale):
-        return Gaussian(scale)
+        is_valid = ((scale > 0) & (scale < jnp.inf)).all()
+        return Gaussian(require(scale, is_valid, lambda: "bandwidth must be positive and finite."))
     smallest = as_positive("bandwidth", scale.min())
     return Gaussian(scale if scale.ndim else smallest)
 

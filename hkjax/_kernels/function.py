@@ -24,6 +24,7 @@ from hkjax._types import Array, ArrayLike
 
 # A rounding error worth a warning, as a share of the largest target.
 _NOTICEABLE = 0.01
+_MUCH_OF_THE_FIT = 0.1  # as a share of the targets' norm
 
 
 @jax.tree_util.register_dataclass
@@ -72,8 +73,9 @@ class KernelFunction:
 def least_squares(kernel: Kernel, x: ArrayLike, y: ArrayLike) -> KernelFunction:
     """The limit of gradient descent: the function of least norm among the best fits, α = K⁺y.
 
-    Eigenvalues of K at rounding level count as zero. A smooth kernel on close, noisy data gives
-    huge coefficients, and a warning if JAX's working precision cannot evaluate the function.
+    A smooth kernel on close points would give coefficients too large to add up in JAX's working precision.
+    So the parts of y that need them are damped, as far as makes the computed values fit best, with a
+    warning if that costs much of the fit.
 
     Examples:
         >>> from hkjax import kernels
@@ -84,14 +86,25 @@ def least_squares(kernel: Kernel, x: ArrayLike, y: ArrayLike) -> KernelFunction:
     kernel = as_kernel(kernel)
     x = as_centres(x)
     y = as_labels("y", y, len(x))
+    dtype = jax.dtypes.canonicalize_dtype(float)
     with best_precision(kernel, x, y):
-        matrix = kernel_matrix(kernel, x)
-        eigenvalues, vectors = eigenpairs(matrix)
-        # 1/λ, and 0 where λ = 0.
-        inverse = (eigenvalues > 0) / (eigenvalues + (eigenvalues == 0))
-        targets = y.reshape(len(x), -1)
-        coefficients = (vectors * inverse) @ (vectors.T @ targets)
-    warn_of_cancellation(matrix, coefficients, y)
+        eigenvalues, vectors = eigenpairs(kernel_matrix(kernel, x))
+        # Rounding adds about ridge · ‖α‖² to the squared error, so the best α is that of ridge regression.
+        largest = eigenvalues[-1] + (eigenvalues[-1] == 0)
+        shares = eigenvalues / largest
+        ridge = float(np.finfo(dtype).eps) ** 2 * (shares**2).sum() / len(x)
+        inverse = shares / (shares**2 + ridge + (shares == 0))
+        parts = vectors.T @ y.reshape(len(x), -1)
+        coefficients = (vectors * inverse / largest) @ parts
+    if is_concrete(coefficients):
+        lost = np.linalg.norm(((shares > 0) - shares * inverse)[:, None] * parts)
+        if lost > _MUCH_OF_THE_FIT * np.linalg.norm(y):
+            warnings.warn(
+                f"The best fit needs coefficients too large for {dtype}, so this one is off it by "
+                f"{lost / math.sqrt(len(x)):.1g} in root mean square. Use a narrower kernel, "
+                "or jax.enable_x64.",
+                stacklevel=2,
+            )
     return KernelFunction(kernel, x, coefficients.reshape(y.shape))
 
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import as_examples, is_concrete
+from hkjax._checks import array_library, as_examples, is_concrete, require
 from hkjax._kernels.families import Gaussian, Kernel, Polynomial, as_kernel
 from hkjax._promotion import standard_promotion
 from hkjax._types import Array, ArrayLike, PyTree
@@ -16,6 +16,7 @@ MAX_EXAMPLES = 10_000
 _ROWS_AT_ONCE = 128
 # Loose enough for a kernel that computes in float32 inside, relative to the largest eigenvalue.
 _ROUNDING = 1e-5
+_MOST_ROUNDINGS = 8  # of the largest eigenvalue, in the error of any other
 
 
 def gram(kernel: Kernel, x: ArrayLike) -> Array:
@@ -46,8 +47,7 @@ def mercer_eigenvalues(kernel: Kernel, x: ArrayLike) -> Array:
     kernel = as_kernel(kernel)
     x = as_centres(x)
     with best_precision(kernel, x):
-        eigenvalues = to_host(jnp.linalg.eigvalsh(kernel_matrix(kernel, x)))
-        _check_positive(eigenvalues)
+        eigenvalues = require_positive(to_host(jnp.linalg.eigvalsh(kernel_matrix(kernel, x))))
         return eigenvalues[::-1].clip(0) / len(x)
 
 
@@ -92,18 +92,25 @@ def to_host(tree: PyTree) -> PyTree:
 
 
 def kernel_matrix(kernel: Kernel, x: Array) -> jax.Array:
-    """K(x_i, x_j), checked to be finite and symmetric where it can be read."""
+    """K(x_i, x_j), which has to be finite and symmetric."""
     kernel, x = fresh((kernel, x))
     # A user's kernel is traced afresh, since a cache would miss a change to what it closes over.
     is_built_in = isinstance(kernel, Gaussian | Polynomial)
     matrix = _cached_rows(kernel, x) if is_built_in else jax.jit(lambda x: _rows(kernel, x))(x)
-    if is_concrete(matrix):
-        entries = np.asarray(matrix)
-        if not np.isfinite(entries).all():
-            raise ValueError("kernel gives NaN or infinite values on x. Rescale x, or change the kernel.")
-        if np.abs(entries - entries.T).max() > _ROUNDING * np.abs(entries).max():
-            raise ValueError("kernel is not symmetric on x. Pass a function with K(a, b) = K(b, a).")
-    return matrix
+    xp = array_library(matrix)
+    entries = xp.asarray(matrix)
+    matrix = require(
+        matrix,
+        xp.isfinite(entries).all(),
+        lambda: "kernel gives NaN or infinite values on x. Rescale x, or change the kernel.",
+    )
+    return jnp.asarray(
+        require(
+            matrix,
+            abs(entries - entries.T).max() <= _ROUNDING * abs(entries).max(),
+            lambda: "kernel is not symmetric on x. Pass a function with K(a, b) = K(b, a).",
+        )
+    )
 
 
 def _rows(kernel: Kernel, x: jax.Array) -> jax.Array:
@@ -125,16 +132,20 @@ def kernel_row(kernel: Kernel, centres: Array, x: Array) -> jax.Array:
 def eigenpairs(matrix: jax.Array) -> tuple[Array, Array]:
     """The ascending eigenvalues, with those at rounding level set to 0, and the eigenvectors."""
     eigenvalues, vectors = to_host(jnp.linalg.eigh(matrix))
-    _check_positive(eigenvalues)
-    noise = len(matrix) * np.finfo(matrix.dtype).eps * eigenvalues[-1]
+    eigenvalues = require_positive(eigenvalues)
+    noise = min(len(matrix), _MOST_ROUNDINGS) * np.finfo(matrix.dtype).eps * eigenvalues[-1]
     # A negative eigenvalue is pure rounding, so it shows how much of that the positive ones hold.
-    is_signal = (eigenvalues > noise) & (eigenvalues > -4 * eigenvalues[0])
-    return eigenvalues * is_signal, vectors
+    is_noise = (eigenvalues <= noise) | (eigenvalues <= -4 * eigenvalues[0])
+    return array_library(eigenvalues).where(is_noise, 0, eigenvalues), vectors
 
 
-def _check_positive(eigenvalues: Array) -> None:
-    if is_concrete(eigenvalues) and eigenvalues[0] < -_ROUNDING * np.abs(eigenvalues).max():
-        raise ValueError(
-            f"kernel is not positive semi-definite on x (it has the eigenvalue {float(eigenvalues[0]):.3g}), "
+def require_positive(eigenvalues: Array) -> Array:
+    """A kernel matrix's ascending eigenvalues, none of which may be negative beyond rounding."""
+    return require(
+        eigenvalues,
+        eigenvalues[0] >= -_ROUNDING * abs(eigenvalues).max(),
+        lambda: (
+            f"kernel is not positive semi-definite on x (it has the eigenvalue {eigenvalues[0]}), "
             "so it defines no function space. Pass a positive semi-definite kernel."
-        )
+        ),
+    )

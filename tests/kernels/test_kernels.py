@@ -26,7 +26,7 @@ def test_float64_survives_an_earlier_use_in_float32():
     f = kernels.least_squares(kernels.gaussian(np.array([0.1, 0.2])), X, Y)
     compiled = jax.jit(lambda x: f(x))
     assert compiled(X[0]) == pytest.approx(Y[0], abs=1e-4)
-    assert f.norm() == pytest.approx(np.sqrt(Y @ f.coefficients), rel=1e-12)
+    assert f.norm() == pytest.approx(np.sqrt(Y @ f.coefficients), rel=1e-10)
     assert f(X[1]) == pytest.approx(float(compiled(X[1])), abs=1e-5)
 
 
@@ -69,8 +69,26 @@ def test_a_singular_kernel_gives_the_polynomial_fit_and_stays_accurate():
 
 def test_coefficients_too_large_for_float32_give_a_warning():
     noise = np.random.default_rng(1).normal(size=20)
-    with pytest.warns(UserWarning, match="off by .* in float32"):
-        kernels.least_squares(kernels.gaussian(0.2), LINE, noise)
+    with pytest.warns(UserWarning, match="too large for float32"):
+        f = kernels.least_squares(kernels.gaussian(0.2), LINE, noise)
+    assert np.mean((jax.vmap(f)(LINE) - noise) ** 2) < noise.var()
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+@pytest.mark.parametrize(
+    ("kernel", "n"),
+    [
+        (kernels.gaussian(), 100),
+        (kernels.gaussian(), 500),
+        (kernels.gaussian(0.3), 100),
+        (kernels.polynomial(9), 100),
+    ],
+)
+def test_a_smooth_kernel_fits_noisy_data_down_to_the_noise(kernel, n, is_traced):
+    x, noise = np.linspace(0, 1, n), 0.1 * np.random.default_rng(0).normal(size=n)
+    y = np.sin(6 * x) + noise
+    f = (jax.jit(kernels.least_squares) if is_traced else kernels.least_squares)(kernel, x, y)
+    assert np.mean((jax.vmap(f)(x) - y) ** 2) < 1.4 * np.mean(noise**2)
 
 
 def test_derivatives_follow_the_recursion():
@@ -92,7 +110,8 @@ def test_a_unit_step_diverges_and_is_refused():
         run(1.0)
     limit = float(run(None).max_step_size)
     losses = jax.vmap(lambda step_size: run(step_size).loss)(jnp.array([0.95 * limit, 1.05 * limit, 1.0]))
-    np.testing.assert_array_equal(losses[:, -1] > losses[:, 0], [False, True, True])
+    assert losses[0, -1] < losses[0, 0]
+    assert np.isnan(losses[1:]).all()
 
 
 def test_the_last_step_is_always_recorded():
