@@ -9,7 +9,7 @@ import numpy as np
 
 from hkjax._box import Domain
 from hkjax._chart import Chart, as_chart, as_wave_vectors
-from hkjax._checks import as_constant, as_count, as_positive
+from hkjax._checks import as_constant, as_count, as_positive, require
 from hkjax._complexity.lipschitz import lipschitz_bound
 from hkjax._errors import NotApplicableError
 from hkjax._promotion import standard_promotion
@@ -133,4 +133,5 @@ def _bound(
     sizes = safe_norm(k, axis=-1)
     total = lipschitz * width.prod() + boundary
     divisors = jnp.where(sizes == 0, 1, sizes)  # keeps NaN out of the gradient at k = 0
-    return jnp.where(sizes == 0, jnp.inf, total / divisors)
+    bound = jnp.where(sizes == 0, jnp.inf * (1 + jax.lax.stop_gradient(total)), total / divisors)
+    return jnp.asarray(require(bound, jnp.isfinite(k).all(axis=-1), lambda: "k must be finite."))

@@ -9,8 +9,9 @@ import numpy as np
 
 from hkjax._box import working_dtype
 from hkjax._chart import Chart
-from hkjax._checks import is_concrete
+from hkjax._checks import array_library, require
 from hkjax._networks.layers import network_function
+from hkjax._promotion import standard_promotion
 from hkjax._types import ActivationLike, Array, Network
 
 _POINTS_AT_ONCE = 2**15
@@ -34,7 +35,7 @@ def on_chart(
 
 
 def sample(function: Callable[[jax.Array], jax.Array], chart: Chart, unit_points: Array) -> jax.Array:
-    """The values at points given in the unit cube, checked to be finite where they can be read."""
+    """The values at points given in the unit cube, which have to be finite."""
     dtype = working_dtype(chart.box)
     lower = chart.box.lower.reshape(1, -1).astype(dtype)
     width = chart.box.width.reshape(1, -1).astype(dtype)
@@ -45,9 +46,21 @@ def sample(function: Callable[[jax.Array], jax.Array], chart: Chart, unit_points
             values = jax.vmap(function)(points)
         else:
             values = jax.lax.map(function, points, batch_size=_POINTS_AT_ONCE)
-    if is_concrete(values) and not np.isfinite(values).all():
-        raise ValueError("f gives NaN or infinite values on domain. Take a box on which it is finite.")
-    return values
+    is_finite = array_library(values).isfinite(values).all()
+    refusal = "f gives NaN or infinite values on domain. Take a box on which it is finite."
+    return require_chart(require(values, is_finite, lambda: refusal), chart)
+
+
+@standard_promotion()
+def require_chart(values: Array, chart: Chart) -> jax.Array:
+    """The values, unless the box, the origin or the directions are traced and would have been refused."""
+    xp = array_library(chart.box, chart.origin, chart.directions)
+    is_valid = ((chart.box.width >= 0) & (chart.box.width < np.inf)).all()
+    if chart.origin is not None and chart.directions is not None:
+        is_valid &= xp.isfinite(chart.origin).all() & xp.isfinite(chart.directions).all()
+        is_valid &= (chart.directions != 0).any(axis=1).all()
+    refusal = "domain, origin and directions must be finite, and no direction may be zero."
+    return jnp.asarray(require(values, is_valid, lambda: refusal))
 
 
 @functools.partial(jax.jit, static_argnames=("cells", "dim"))

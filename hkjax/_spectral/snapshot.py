@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from hkjax._box import Domain
 from hkjax._chart import as_chart
@@ -15,9 +16,9 @@ from hkjax._networks.blocks import UnsupportedArchitectureError
 from hkjax._networks.layers import read_layers
 from hkjax._networks.parameters import named_kernels
 from hkjax._promotion import standard_promotion
-from hkjax._spectral.sampling import on_chart
-from hkjax._spectral.spectrum import spectrum
-from hkjax._types import ActivationLike, ArrayLike, KeyLike, Network, Shape
+from hkjax._spectral.sampling import on_chart, require_chart
+from hkjax._spectral.spectrum import folding_notes, spectrum
+from hkjax._types import ActivationLike, ArrayLike, Flag, KeyLike, Network, Shape
 from hkjax._variation.functions import hardy_krause
 from hkjax._variation.result import Variation
 
@@ -32,6 +33,7 @@ class Snapshot(Printable):
         layer_norms: each layer's spectral norm, from above and to 5 digits. For a convolution too large to
             write out as a matrix it is an upper bound.
         variation: a `hkjax.Variation`, which says whether it is an estimate or a lower bound.
+        reliable: that of the amplitudes, as in `Spectrum`.
 
     Examples:
         >>> import jax, jax.numpy as jnp
@@ -45,6 +47,7 @@ class Snapshot(Printable):
     amplitudes: jax.Array
     layer_norms: jax.Array
     variation: Variation
+    reliable: Flag = True
 
     @property
     def rigorous(self) -> bool:
@@ -55,7 +58,8 @@ class Snapshot(Printable):
         return f"amplitudes: {Statement(Claim.ESTIMATE, self.amplitudes)}"
 
     def _details(self) -> list[str]:
-        return [f"layer norms: {Statement(Claim.UPPER_BOUND, self.layer_norms)}", repr(self.variation)]
+        norms = f"layer norms: {Statement(Claim.UPPER_BOUND, self.layer_norms)}"
+        return [*folding_notes(self.reliable), norms, repr(self.variation)]
 
 
 @standard_promotion()
@@ -88,12 +92,19 @@ def snapshot(
     """
     chart = as_chart(domain, origin, directions)
     norms = _layer_norms(network, chart.input_shape, activation)
-    function = on_chart(network, chart, activation, "network")
+    restricted, one_or_nan = (
+        on_chart(network, chart, activation, "network"),
+        require_chart(np.ones((), np.float32), chart),
+    )
+
+    def function(coordinates: jax.Array) -> jax.Array:
+        return one_or_nan * restricted(coordinates)
+
     options: dict[str, Any] = {"num_samples": 1024, **(variation_options or {})}
-    amplitudes = spectrum(function, chart.box, k, grid_size=grid_size).amplitudes
+    found = spectrum(function, chart.box, k, grid_size=grid_size)
     layer_norms = jnp.stack(norms)
     variation = hardy_krause(function, chart.box, key, **options)
-    return Snapshot(amplitudes, layer_norms, variation)
+    return Snapshot(found.amplitudes, layer_norms, variation, found.reliable)
 
 
 def _layer_norms(network: Network, input_shape: Shape, activation: ActivationLike) -> list[jax.Array]:

@@ -3,24 +3,30 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hkjax import qmc
 from hkjax._box import Box, Domain
-from hkjax._chart import as_chart, as_wave_vectors
+from hkjax._chart import Chart, as_chart, as_wave_vectors
 from hkjax._checks import array_library, as_count, is_concrete
-from hkjax._claims import Claim, Claimed, Statement
+from hkjax._claims import Claim, Claimed, Statement, is_readable
 from hkjax._promotion import standard_promotion
 from hkjax._spectral.sampling import cell_centres, on_chart, sample
-from hkjax._types import ActivationLike, Array, ArrayLike, Network
+from hkjax._types import ActivationLike, Array, ArrayLike, Flag, Network
 
 _MAX_POINTS = 2**24
 _DEFAULT_POINTS = 2**15
 _DEFAULT_CELLS = (4, 1024)
 _CELLS_PER_WAVE = 16
 _ENTRIES_AT_ONCE = 2**22
+_MOST_POINTS_UNASKED = 2**20  # to which a grid is refined
+_FEWEST_JITTERED = 2**12
+_DEVIATIONS = 4.0  # Chance exceeds so many at under one frequency in 10,000.
+_NEGLIGIBLE = 0.01  # of f's standard deviation
 
 
 @jax.tree_util.register_dataclass
@@ -37,6 +43,8 @@ class Spectrum(Claimed):
         amplitudes: 2|F(k)|/volume, or |F(0)|/volume. A wave A sin(k·x + φ) whose periods fit the
             box has the amplitude A.
         grid_size: the cells an axis that were used.
+        reliable: false if f at random places in the cells contradicts the transform, as it does when
+            content above the grid's limit is folded onto these frequencies.
 
     Examples:
         >>> from hkjax import spectral
@@ -48,6 +56,7 @@ class Spectrum(Claimed):
     transform: jax.Array
     amplitudes: jax.Array
     grid_size: int = jax.tree.static()
+    reliable: Flag = True
 
     @property
     def kind(self) -> str:
@@ -59,6 +68,18 @@ class Spectrum(Claimed):
 
     def _headline(self) -> str:
         return f"amplitudes: {self._statement()} on {self.grid_size} cells an axis"
+
+    def _details(self) -> list[str]:
+        return folding_notes(self.reliable)
+
+
+def folding_notes(reliable: Flag) -> list[str]:
+    """What a result has to say if its amplitudes are not reliable."""
+    if is_readable(reliable) and not np.all(reliable):
+        return [
+            "note: the amplitudes are not reliable, since f varies too fast for the grid; raise grid_size"
+        ]
+    return []
 
 
 @standard_promotion()
@@ -74,8 +95,9 @@ def spectrum(
 ) -> Spectrum:
     """Estimate F(k) = ∫ f(x) exp(−i k·x) dx, and the amplitudes, from f at the centres of a grid's cells.
 
-    Content of f above the grid's limit, π × grid_size / width, is folded onto lower frequencies. For
-    a piecewise smooth f the error falls as 1/grid_size². It works under `jit`, `grad`, `vmap` and `scan`.
+    Content of f above the grid's limit, π × grid_size / width, is folded onto lower frequencies, and
+    `reliable` is then false. For a piecewise smooth f the error falls as 1/grid_size². It
+    works under `jit`, `grad`, `vmap` and `scan`.
 
     Args:
         f: a function of one example, or a network.
@@ -85,6 +107,7 @@ def spectrum(
             less the mirror images with a negative last entry. A k beyond the limit is refused, or
             gives NaN if it is traced.
         grid_size: cells an axis; by default, 16 or more in each period of the highest k, if affordable.
+            Outside `jit`, that of a given k is doubled until the result is reliable, up to 2^20 points.
         origin, directions: take f on the line or plane `origin + t @ directions`, with t in `domain`.
         activation: Linen variables need it, and a list of `(kernel, bias)` pairs has ReLU by default.
 
@@ -97,12 +120,25 @@ def spectrum(
         3.000 0.000
     """
     chart = as_chart(domain, origin, directions)
-    dim = chart.box.dim
-    lower, width = chart.box.lower.ravel(), chart.box.width.ravel()
-    vectors = None if k is None else as_wave_vectors(k, dim)
+    vectors = None if k is None else as_wave_vectors(k, chart.box.dim)
     cells = _choose_cells(grid_size, chart.box, vectors)
     function = on_chart(f, chart, activation)
+    found = _on_grid(function, chart, vectors, cells)
+    may_refine = grid_size is None and k is not None and is_concrete(found)
+    while (
+        may_refine and not found.reliable and (2 * found.grid_size) ** chart.box.dim <= _MOST_POINTS_UNASKED
+    ):
+        found = _on_grid(function, chart, vectors, 2 * found.grid_size)
+    return found
+
+
+def _on_grid(
+    function: Callable[[jax.Array], jax.Array], chart: Chart, vectors: Array | None, cells: int
+) -> Spectrum:
+    dim, is_whole_grid = chart.box.dim, vectors is None
+    lower, width = chart.box.lower.ravel(), chart.box.width.ravel()
     values = sample(function, chart, cell_centres(cells, dim))
+    jittered = sample(function, chart, _jittered_centres(cells, dim))
     if vectors is None:
         periods = np.stack(np.meshgrid(*_periods(cells, dim), indexing="ij"), axis=-1)
         # A side of zero width gets the frequency 0, without a division by zero.
@@ -113,9 +149,10 @@ def spectrum(
     angles = vectors * width
     phase = (vectors * lower).sum(axis=-1)
     factor = width.prod() * xp.exp(-1j * phase)
-    transform, amplitudes = _transform(values, angles, factor, cells, is_whole_grid=k is None)
+    transform, amplitudes = _transform(values, angles, factor, cells, is_whole_grid)
+    reliable = _is_unfolded(*jax.lax.stop_gradient((values, jittered, angles)), cells, is_whole_grid)
     frequencies = vectors[..., 0] if dim == 1 else vectors
-    return Spectrum(jnp.asarray(frequencies), transform, amplitudes, cells)
+    return Spectrum(jnp.asarray(frequencies), transform, amplitudes, cells, reliable)
 
 
 @functools.partial(jax.jit, static_argnames=("cells", "is_whole_grid"))
@@ -134,6 +171,33 @@ def _transform(
     if values.shape[-1] == 1:
         return transform[..., 0], amplitudes[..., 0]
     return transform, amplitudes
+
+
+@functools.partial(jax.jit, static_argnames=("cells", "dim"))
+def _jittered_centres(cells: int, dim: int) -> jax.Array:
+    """A random point in each cell in turn, and again if the grid is small."""
+    centres = jnp.tile(cell_centres(cells, dim), (-(-_FEWEST_JITTERED // cells**dim), 1))
+    return centres + (qmc.uniform(None, len(centres), dim) - 0.5) / cells
+
+
+@functools.partial(jax.jit, static_argnames=("cells", "is_whole_grid"))
+def _is_unfolded(
+    values: jax.Array, jittered: jax.Array, angles: jax.Array, cells: int, is_whole_grid: bool
+) -> jax.Array:
+    """Whether f's means over the cells, from random points, give the transform that the centres give.
+
+    A mean over a cell damps each wave by a known factor, and all but removes one that folds onto a low
+    frequency. A second regular grid would instead share some aliases with the first.
+    """
+    jittered, angles = jittered.reshape(-1, *values.shape), angles.astype(values.dtype)
+    both = jnp.hstack([values, jittered.mean(axis=0)]).reshape(*(cells,) * angles.shape[-1], -1)
+    means = _at_every_frequency(both) if is_whole_grid else _at_frequencies(both, angles)
+    of_centres, of_cells = jnp.split(means, 2, axis=-1)
+    damping = jnp.sinc(angles / (2 * math.pi * cells)).prod(axis=-1, keepdims=True)
+    noise = jnp.sqrt(((jittered - values) ** 2).mean(axis=(0, 1)) / math.prod(jittered.shape[:2]))
+    rounding = 64 * jnp.finfo(values.dtype).eps * jnp.abs(values).max(axis=0)
+    allowed = _DEVIATIONS * noise + _NEGLIGIBLE * jittered.std(axis=(0, 1)) + rounding
+    return (jnp.abs(of_cells - damping * of_centres) <= allowed).all()
 
 
 def _choose_cells(grid_size: int | None, box: Box, vectors: Array | None) -> int:

@@ -81,3 +81,53 @@ def test_it_composes_with_jit_vmap_and_grad():
 def test_bad_arguments_are_refused(f, domain, k, message):
     with pytest.raises(ValueError, match=message):
         spectral.spectrum(f, domain, k)
+
+
+@pytest.mark.parametrize(
+    ("cycles", "asked"),
+    [
+        ([1021], [3]),
+        ([1027], [3]),
+        ([2045], [3]),
+        ([1024], [0]),
+        ([178, 2], [-3, 2]),
+        ([33, 31, 1], [1, -1, 1]),
+    ],
+)
+def test_a_folded_wave_is_refined_away_or_not_reliable(cycles, asked):
+    def f(x):
+        return 5 + jnp.cos(TAU * x @ np.float32(cycles)) + jnp.cos(TAU * x[-1] * 7)
+
+    def found():
+        return spectral.spectrum(f, len(cycles), TAU * np.array([asked]))
+
+    traced, refined = jax.jit(found)(), found()
+    truth = 5 * (asked == [0])
+    assert abs(traced.amplitudes - truth) > 0.9
+    assert not traced.reliable
+    assert "not reliable" in repr(traced)
+    assert refined.reliable
+    np.testing.assert_allclose(refined.amplitudes, truth, atol=2e-3)
+
+
+def test_folding_shows_on_a_given_grid_on_the_whole_grid_and_in_a_snapshot():
+    assert not spectral.spectrum(waves, 1, TAU * 2, grid_size=48).reliable
+    assert not spectral.spectrum(waves, 1, grid_size=48).reliable
+    net = [([[TAU * 45]], None), ([[1.0]], None)]
+    assert not spectral.snapshot(net, 1, TAU * 3, grid_size=48, activation=jnp.sin).reliable
+    assert spectral.snapshot(net, 1, TAU * 3, activation=jnp.sin).reliable
+
+
+@pytest.mark.parametrize(
+    ("f", "domain"),
+    [
+        (waves, 1),
+        (lambda x: x > 0.3, 1),
+        (lambda x: 1e4 + x, 1),
+        (lambda x: 2.0, 1),
+        (NET, BOX),
+        (jnp.prod, 3),
+    ],
+)
+def test_what_the_grid_resolves_is_reliable(f, domain):
+    assert spectral.spectrum(f, domain).reliable
