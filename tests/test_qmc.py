@@ -86,3 +86,13 @@ def test_the_first_points_do_not_depend_on_how_many_follow(sampler):
     longest = sampler(key, 5000, 40)
     for n, d in ((1, 40), (4, 3), (5, 3), (64, 40), (1025, 7)):
         np.testing.assert_array_equal(sampler(key, n, d), longest[:n, :d])
+
+
+@pytest.mark.parametrize("generator", ["rbg", "unsafe_rbg"])
+@pytest.mark.parametrize("sampler", [qmc.sobol, qmc.halton, qmc.uniform])
+def test_keys_of_other_generators(sampler, generator):
+    with jax.default_prng_impl(generator):
+        keys = [None, jax.random.PRNGKey(1), *jax.random.split(jax.random.key(2))]
+        sets = np.stack([sampler(key, 256, 2) for key in keys])
+    assert len(np.unique(sets[:, 0, 0])) == len(keys)
+    np.testing.assert_allclose(sets.mean(axis=1), 0.5, atol=0.08)

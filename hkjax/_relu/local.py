@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import scipy.linalg
 
-from hkjax._checks import as_real_array, check_concrete
+from hkjax._checks import array_library, as_real_array, check_concrete, require
 from hkjax._promotion import standard_promotion
 from hkjax._relu.net import linearise, pattern, read_stages
 from hkjax._types import ActivationLike, Array, ArrayLike, Network
@@ -49,7 +49,8 @@ def activation_pattern(
 ) -> tuple[Array, ...]:
     """Which units are positive at one example: a flat boolean array for each layer with an activation.
 
-    It works under `jit` and `vmap`. The other arguments are as in `linear_regions`.
+    It works under `jit` and `vmap`, where a unit that is NaN counts as not positive. The other
+    arguments are as in `linear_regions`.
 
     Examples:
         >>> from hkjax import relu
@@ -78,4 +79,7 @@ def local_affine(network: Network, x: ArrayLike, *, activation: ActivationLike =
     with jax.default_matmul_precision("highest"), standard_promotion():
         stages = read_stages(network, x.shape, activation)
         (value,), (kernel,) = linearise(stages, x.reshape(1, -1))
+        # Any NaN or infinity among the weights or in x reaches the value.
+        is_finite = array_library(value).isfinite(value).all()
+        kernel = require(kernel, is_finite, lambda: "network is not finite at x. Check x and the weights.")
         return AffineMap(kernel, value - x.ravel() @ kernel)
