@@ -168,17 +168,25 @@ class _Tails:
 
     def _least(self, side: int) -> float:
         outer, inner = np.array(self.ends[::-1] if side else self.ends)[:, None]
-        values = self._tails(_bisect(lambda at: self._tails(at)[side] > 0, outer, inner).ravel())[side]
+        values = self._tails(_bisect(lambda at: self._tails(at)[side] > 0, outer, inner, 24).ravel())[side]
         return values.min(where=values > 0, initial=1)
 
     def _beyond(self, start: float, end: float, step: float) -> list[float]:
-        """Ever further points from the domain's side on, until the support ends or the density underflows."""
+        """Ever further points from the domain's side on, until the support ends or the tail underflows."""
         # SciPy may add up a discrete tail atom by atom.
         farthest = 2**10 * abs(step) if marginals.is_discrete(self.marginal) else _FARTHEST
         points = [start]
-        while points[-1] != end and (
-            math.isfinite(end) or marginals.density(self.marginal, points[-1]) > _TINY
-        ):
+
+        def has_ended(at: np.ndarray) -> np.ndarray:
+            return np.array([math.isinf(end) and not marginals.mass_around(self.marginal, at[0]) > _TINY])
+
+        while points[-1] != end:
+            if has_ended(np.array(points[-1:])):
+                # f may overflow where there is no mass, so the last step goes no further than it has to.
+                return [
+                    *points[:-1],
+                    _bisect(has_ended, np.array(points[-2:][:1]), np.array(points[-1:]), 6)[1, 0],
+                ]
             if abs(step) > farthest and math.isinf(end):
                 raise ValueError(
                     f"marginals[{self.axis}] has mass outside the domain, in a tail too heavy to follow. "
@@ -191,20 +199,22 @@ class _Tails:
     def _around_atoms(self, lower: float, upper: float) -> np.ndarray:
         """The ends, and the floats on either side of each large jump. An atom at `lower` doubles it."""
         ends = np.full((2, len(_LEVELS)), [[lower], [upper]])
-        pairs = np.stack(_bisect(lambda at: self._tails(at)[0] >= _LEVELS, *ends))
+        pairs = np.stack(_bisect(lambda at: self._tails(at)[0] >= _LEVELS, ends[0], ends[1], 64))
         jumps = np.diff(self._tails(pairs.ravel())[0].reshape(2, -1), axis=0)[0]
         knots = np.unique([lower, *pairs[:, jumps > 2**-20].ravel(), upper])
         return np.append([lower] * (len(knots) == 1 or bool(self._tails(knots[:1])[0, 0])), knots)
 
 
-def _bisect(is_past: Callable[[np.ndarray], np.ndarray], before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """The neighbouring floats between which a condition turns true, by halving the number of floats."""
+def _bisect(
+    is_past: Callable[[np.ndarray], np.ndarray], before: np.ndarray, after: np.ndarray, steps: int
+) -> np.ndarray:
+    """Where a condition turns true. Each step halves the number of floats, so 64 leave two neighbours."""
 
     def in_order(bits: np.ndarray) -> np.ndarray:
         return np.where(bits < 0, np.iinfo(np.int64).min - bits, bits)
 
     first, last = in_order(np.array([before, after], np.float64).view(np.int64))
-    for _ in range(64):
+    for _ in range(steps):
         middle = (first >> 1) + (last >> 1) + (first & last & 1)
         has_passed = is_past(in_order(middle).view(np.float64))
         first, last = np.where(has_passed, first, middle), np.where(has_passed, middle, last)

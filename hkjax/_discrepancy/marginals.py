@@ -54,14 +54,13 @@ def tails(marginal: Marginal, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return below, 1 - below if survival is None else _call_elementwise(survival, at)
 
 
-def density(marginal: Marginal, at: float) -> float:
-    """The density, or the mass of the nearest atom. Without either, the smaller tail stands for it."""
+def mass_around(marginal: Marginal, at: float) -> float:
+    """The nearest atom's mass, or the larger of the density and the tail. Past a tail's end it is zero."""
     with np.errstate(all="ignore"):
         if lattice := _lattice(marginal):
             return float(lattice.call("pmf", np.round(at - lattice.shift)))
-        return float(
-            marginal.pdf(at) if hasattr(marginal, "pdf") else np.min(tails(marginal, np.array([at])))
-        )
+        density = marginal.pdf(at) if hasattr(marginal, "pdf") else 0
+        return float(np.fmax(density, np.min(tails(marginal, np.array([at])))))
 
 
 def atoms(marginal: Marginal, lower: float, upper: float) -> tuple[np.ndarray, np.ndarray] | None:

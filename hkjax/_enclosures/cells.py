@@ -12,6 +12,7 @@ from hkjax._budget import Budget
 from hkjax._enclosures.forms import Facts, Forms
 from hkjax._jaxpr import affine
 from hkjax._jaxpr.affine import EPS, Affine
+from hkjax._jaxpr.compiling import jit_by_graph
 from hkjax._jaxpr.footprint import footprint
 from hkjax._jaxpr.graph import Step
 from hkjax._jaxpr.interpreter import Program, interpret
@@ -135,7 +136,7 @@ def _run(
     return affine.lift(interpret(program, domain, x)[0], len(slopes)), domain
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
+@functools.partial(jit_by_graph, static_argnums=(3, 4))
 @standard_promotion()
 def _enclose(
     on_box: _OnBox, centers: jax.Array, halves: jax.Array | None, facts: Facts, is_disc: bool
@@ -150,7 +151,7 @@ def _enclose(
     return jax.vmap(on_cell, out_axes=1)(centers, halves)
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4))
+@functools.partial(jit_by_graph, static_argnums=(3, 4))
 @standard_promotion()
 def _lost_slots(
     on_box: _OnBox, center: jax.Array, half: jax.Array, facts: Facts, is_disc: bool
