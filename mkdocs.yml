@@ -57,4 +57,5 @@ nav:
       - hkjax.spectral: reference/spectral.md
       - hkjax.kernels: reference/kernels.md
       - hkjax.plot: reference/plot.md
+      - hkjax.storage: reference/storage.md
   - architecture.md

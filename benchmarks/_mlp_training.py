@@ -12,43 +12,37 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-Network = list[tuple[jax.Array, jax.Array]]
+from hkjax._benchmark.nets import Descent, Layers, net
 
 
-def squared_error(network: Network, x: jax.Array, y: jax.Array) -> jax.Array:
+def squared_error(network: Layers, x: jax.Array, y: jax.Array) -> jax.Array:
     """The mean squared error on a vector of inputs."""
-    hidden = x[:, None]
-    for kernel, bias in network[:-1]:
-        hidden = jax.nn.relu(hidden @ kernel + bias)
-    kernel, bias = network[-1]
-    return jnp.mean(((hidden @ kernel + bias)[:, 0] - y) ** 2)
+    return jnp.mean((net(network, jax.nn.relu)(x[:, None]) - y) ** 2)
 
 
 def train(
-    network: Network,
+    network: Layers,
     data: tuple[jax.Array, jax.Array],
     *,
     learning_rate: float,
     num_steps: int,
     record_every: int,
-    record: Callable[[Network], Any],
-    watch: Callable[[Network], Any] = lambda network: None,
-) -> tuple[Network, Any, Any]:
+    record: Callable[[Layers], Any],
+    watch: Callable[[Layers], Any] = lambda network: None,
+) -> tuple[Layers, Any, Any]:
     """The final net, `record` at steps 0, record_every, ..., num_steps, and `watch` after every step."""
-    optimiser = optax.adam(learning_rate)
+    descent = Descent(lambda network, _: squared_error(network, *data), optax.adam(learning_rate))
 
     def step(state: Any, _: None) -> tuple[Any, Any]:
-        network, moments = state
-        updates, moments = optimiser.update(jax.grad(squared_error)(network, *data), moments)
-        network = optax.apply_updates(network, updates)
-        return (network, moments), watch(network)
+        state = descent.step(state, None)
+        return state, watch(state[0])
 
     def stretch(state: Any, _: None) -> tuple[Any, Any]:
         state, watched = jax.lax.scan(step, state, length=record_every)
         return state, (record(state[0]), watched)
 
     with jax.default_matmul_precision("highest"):
-        start = (network, optimiser.init(network))
+        start = descent.start(network)
         (final, _), (records, watched) = jax.lax.scan(stretch, start, length=num_steps // record_every)
         records = jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), record(network), records)
     return final, records, jax.tree.map(jnp.ravel, watched)

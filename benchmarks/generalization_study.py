@@ -22,8 +22,8 @@ from tqdm.auto import tqdm
 
 import hkjax
 from hkjax import bounds, complexity
+from hkjax._benchmark.nets import Descent, Layers, draw_layers, forward, net
 
-Network = list[tuple[jax.Array, jax.Array]]
 Table = dict[str, np.ndarray]
 
 NUM_TRAIN = 200
@@ -48,39 +48,18 @@ def load(name: str) -> tuple[np.ndarray, np.ndarray]:
     return ((x - x[:NUM_TRAIN].mean(0)) / x[:NUM_TRAIN].std(0)).astype(np.float32), y.astype(np.float32)
 
 
-def logit(network: Network, x: jax.Array) -> jax.Array:
-    """The net's output for an example or a batch."""
-    for kernel, bias in network[:-1]:
-        x = jnp.tanh(x @ kernel + bias)
-    return (x @ network[-1][0] + network[-1][1])[..., 0]
-
-
-def initialise(rng: np.random.Generator, sizes: list[int]) -> Any:
-    """LeCun's normal initialisation."""
-    return [
-        (np.float32(rng.normal(size=(m, n)) / m**0.5), np.zeros(n, np.float32))
-        for m, n in itertools.pairwise(sizes)
-    ]
-
-
 @functools.partial(jax.jit, static_argnames="num_steps")
-def train(network: Network, x: jax.Array, y: jax.Array, rate: float, decay: float, num_steps: int) -> Network:
+def train(network: Layers, x: jax.Array, y: jax.Array, rate: float, decay: float, num_steps: int) -> Layers:
     """Full-batch AdamW on the logistic loss."""
-    optimiser = optax.adamw(rate, weight_decay=decay)
 
-    def step(_: int, state: Any) -> Any:
-        network, moments = state
-        gradient = jax.grad(lambda net: optax.sigmoid_binary_cross_entropy(logit(net, x), y).mean())(network)
-        updates, moments = optimiser.update(gradient, moments, network)
-        return optax.apply_updates(network, updates), moments
+    def loss(network: Layers, _: jax.Array) -> jax.Array:
+        return optax.sigmoid_binary_cross_entropy(forward(network, x)[:, 0], y).mean()
 
-    return jax.lax.fori_loop(0, num_steps, step, (network, optimiser.init(network)))[0]
+    return Descent(loss, optax.adamw(rate, weight_decay=decay)).fit(network, jnp.arange(num_steps))
 
 
 @jax.jit
-def classical_measures(
-    network: Network, initial: Network, x: jax.Array, y: jax.Array
-) -> dict[str, jax.Array]:
+def classical_measures(network: Layers, initial: Layers, x: jax.Array, y: jax.Array) -> dict[str, jax.Array]:
     """Everything in `hkjax.complexity`, and the margin bound."""
     margins = complexity.margins(network, x, y, activation="tanh")
     return {
@@ -101,12 +80,12 @@ def classical_measures(
     }
 
 
-def variations(network: Network, box: hkjax.Box, key: jax.Array) -> dict[str, Any]:
+def variations(network: Layers, box: hkjax.Box, key: jax.Array) -> dict[str, Any]:
     """The logit's variation on the box of the training inputs, by order."""
     measures: dict[str, Any] = {}
     errors = []
     for label, anchor in (("anchored", "upper"), ("unanchored", None)):
-        v = hkjax.hardy_krause(functools.partial(logit, network), box, key, anchor, ORDERS, 128)
+        v = hkjax.hardy_krause(net(network), box, key, anchor, ORDERS, 128)
         measures |= {f"{label} variation, order {order}": v.by_order[order] for order in ORDERS}
         measures[f"{label} variation, orders 1–3"] = v.value
         errors.append(float(v.stderr / v.value))
@@ -123,12 +102,10 @@ def run(name: str, architectures: list[tuple[int, int]], num_steps: int) -> Tabl
     for (width, depth), rate, decay, noise in tqdm(grid, desc=name, disable=None):
         coins = rng.integers(2, size=NUM_TRAIN)
         y = np.float32(np.where(rng.uniform(size=NUM_TRAIN) < noise, coins, labels[:NUM_TRAIN]))
-        initial = initialise(rng, [x.shape[1], *[width] * depth, 1])
+        initial = draw_layers(rng, [x.shape[1], *[width] * depth, 1])
         network = train(initial, x, y, rate, decay, num_steps)
         row = classical_measures(network, initial, x, y) | variations(network, box, jax.random.key(len(rows)))
-        clean_error = np.mean(
-            (np.asarray(jax.jit(logit)(network, inputs[NUM_TRAIN:])) > 0) != labels[NUM_TRAIN:]
-        )
+        clean_error = np.mean((np.asarray(net(network)(inputs[NUM_TRAIN:])) > 0) != labels[NUM_TRAIN:])
         # The coin flips on the test labels are averaged out exactly.
         row["gap"] = round((1 - noise) * clean_error + noise / 2 - float(row["training error"]), 6)
         row["number of parameters"] = sum(leaf.size for leaf in jax.tree.leaves(network))

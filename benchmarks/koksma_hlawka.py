@@ -14,48 +14,39 @@ import numpy as np
 import optax
 
 from hkjax import koksma_hlawka, qmc
+from hkjax._benchmark.nets import Descent, Layers, net
 
 STEPS, TEST_POINTS, MOST_CERTIFIED = 2000, 2**18, 4
 TARGETS = {2: 1.1, 3: 1.3, 4: 2}  # the rigorous bound over the same form with a sampled variation
 SAMPLERS = {"sobol": qmc.sobol, "random": qmc.uniform}
-
-Network = list[tuple[jax.Array, jax.Array]]
 
 
 def teacher(x: jax.Array) -> jax.Array:
     return jnp.exp(-12 / len(x) * jnp.sum((x - 0.5) ** 2))
 
 
-def loss(network: Network, activation: str, x: jax.Array) -> jax.Array:
-    hidden = x
-    for kernel, bias in network[:-1]:
-        hidden = getattr(jax.nn, activation)(hidden @ kernel + bias)
-    return ((hidden @ network[-1][0] + network[-1][1])[0] - teacher(x)) ** 2
+def loss(network: Layers, activation: str, x: jax.Array) -> jax.Array:
+    return (net(network, getattr(jax.nn, activation))(x) - teacher(x)) ** 2
 
 
 @functools.partial(jax.jit, static_argnums=2)
-def mean_loss(network: Network, points: jax.Array, activation: str = "silu") -> jax.Array:
+def mean_loss(network: Layers, points: jax.Array, activation: str = "silu") -> jax.Array:
     return jax.vmap(functools.partial(loss, network, activation))(points).mean()
 
 
 @functools.partial(jax.jit, static_argnums=(2, 3))
 def fit(
     key: jax.Array, points: jax.Array, activation: str = "silu", widths: tuple[int, ...] = (32, 32)
-) -> Network:
+) -> Layers:
     """Full-batch Adam with a cosine schedule."""
     shapes = list(itertools.pairwise((points.shape[1], *widths, 1)))
     network = [
         (jax.random.normal(part, shape) / math.sqrt(shape[0]), jnp.zeros(shape[1]))
         for part, shape in zip(jax.random.split(key, len(shapes)), shapes, strict=True)
     ]
-    optimizer = optax.adam(optax.cosine_decay_schedule(0.02, STEPS))
-
-    def step(_: int, carry: Any) -> Any:
-        network, state = carry
-        updates, state = optimizer.update(jax.grad(mean_loss)(network, points, activation), state)
-        return optax.apply_updates(network, updates), state
-
-    return jax.lax.fori_loop(0, STEPS, step, (network, optimizer.init(network)))[0]
+    optimiser = optax.adam(optax.cosine_decay_schedule(0.02, STEPS))
+    descent = Descent(lambda network, _: mean_loss(network, points, activation), optimiser)
+    return descent.fit(network, jnp.arange(STEPS))
 
 
 def run(d: int, n: int, sampler: str, seed: int) -> dict[str, float]:

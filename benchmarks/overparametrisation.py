@@ -17,8 +17,9 @@ from matplotlib.figure import Figure
 from tqdm import tqdm
 
 import hkjax
-from benchmarks._mlp_training import Network, parse_arguments, squared_error, train, write_json
+from benchmarks._mlp_training import parse_arguments, squared_error, train, write_json
 from hkjax import spectral
+from hkjax._benchmark.nets import Layers
 
 # (hidden layers, width): the published best validation loss, and its step.
 PUBLISHED = {
@@ -83,7 +84,7 @@ def run(settings: Settings, depth: int, width: int, key: jax.Array) -> tuple[dic
         (xavier(part, shape), jnp.zeros(shape[1])) for part, shape in zip(layer_keys, shapes, strict=True)
     ]
 
-    def record(network: Network) -> dict[str, Any]:
+    def record(network: Layers) -> dict[str, Any]:
         options = {"method": "grid", "grid_size": 1024}
         now = spectral.snapshot(network, BOX, k, grid_size=256, variation_options=options)
         return {

@@ -6,7 +6,6 @@ stopping step are chosen on validation rows. It is one run, on the first seed.
 
 import argparse
 import functools
-import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -20,40 +19,37 @@ from PIL import Image
 
 import hkjax
 from hkjax import plot
+from hkjax._benchmark.nets import Descent, Layers, draw_layers, forward
 
 DIM, ROWS, STEPS_PER_CHECK = 10, 128, 50
 SCALE, CENTRE = 5.0, 14.0  # about the target's deviation and mean
-Net = list[tuple[jax.Array, jax.Array]]
 
 
 def friedman(x: Any) -> jax.Array:
     return 10 * jnp.sin(jnp.pi * x[0] * x[1]) + 20 * (x[2] - 0.5) ** 2 + 10 * x[3] + 5 * x[4]
 
 
-def predict(net: Net, x: jax.Array) -> jax.Array:
-    x = 2 * x - 1
-    for kernel, bias in net[:-1]:
-        x = jax.nn.silu(x @ kernel + bias)
-    return CENTRE + SCALE * (x @ net[-1][0] + net[-1][1])[..., 0]
+def predict(net: Layers, x: jax.Array) -> jax.Array:
+    return CENTRE + SCALE * jnp.asarray(forward(net, 2 * x - 1, jax.nn.silu))[..., 0]
 
 
-def squared_error(net: Net, data: Any) -> jax.Array:
+def squared_error(net: Layers, data: Any) -> jax.Array:
     return jnp.mean((predict(net, data[0]) - data[1]) ** 2)
 
 
-def weight_decay(net: Net, _: jax.Array) -> Any:
+def weight_decay(net: Layers, _: jax.Array) -> Any:
     return sum(jnp.square(kernel).sum() for kernel, _ in net)
 
 
-def group_lasso(net: Net, key: jax.Array) -> jax.Array:
+def group_lasso(net: Layers, key: jax.Array) -> jax.Array:
     return jnp.sqrt(jnp.square(net[0][0]).sum(axis=1) + 1e-12).sum() + 0.1 * weight_decay(net[1:], key)
 
 
-def variation(net: Net, key: jax.Array) -> jax.Array:
+def variation(net: Layers, key: jax.Array) -> jax.Array:
     return hkjax.variation_penalty(lambda x: predict(net, x) / SCALE, DIM, key)
 
 
-METHODS: dict[str, tuple[Callable[[Net, jax.Array], Any], tuple[float, ...]]] = {
+METHODS: dict[str, tuple[Callable[[Layers, jax.Array], Any], tuple[float, ...]]] = {
     "early stopping": (weight_decay, (0.0,)),
     "weight decay": (weight_decay, (1e-4, 3e-4, 1e-3, 3e-3, 1e-2)),
     "group lasso": (group_lasso, (3e-4, 1e-3, 3e-3, 1e-2, 3e-2)),
@@ -62,22 +58,20 @@ METHODS: dict[str, tuple[Callable[[Net, jax.Array], Any], tuple[float, ...]]] = 
 
 
 @functools.partial(jax.jit, static_argnames=("penalty", "checks"))
-def train(start: Net, strength: float, data: Any, validation: Any, penalty: Any, checks: int) -> Any:
+def train(start: Layers, strength: float, data: Any, validation: Any, penalty: Any, checks: int) -> Any:
     """The lowest validation error, and the net that reached it."""
-    optimizer = optax.adam(3e-3)
 
-    def step(carry: Any, key: jax.Array) -> Any:
-        net, state = carry
-        gradient = jax.grad(lambda net: squared_error(net, data) / SCALE**2 + strength * penalty(net, key))
-        updates, state = optimizer.update(gradient(net), state)
-        return (optax.apply_updates(net, updates), state), None
+    def objective(net: Layers, key: jax.Array) -> jax.Array:
+        return squared_error(net, data) / SCALE**2 + strength * penalty(net, key)
+
+    descent = Descent(objective, optax.adam(3e-3))
 
     def check(carry: Any, keys: jax.Array) -> Any:
-        carry, _ = jax.lax.scan(step, carry, keys)
+        carry = descent.steps(carry, keys)
         return carry, (squared_error(carry[0], validation), carry[0])
 
     keys = jax.random.split(jax.random.key(0), (checks, STEPS_PER_CHECK))
-    _, history = jax.lax.scan(check, (start, optimizer.init(start)), keys)
+    _, history = jax.lax.scan(check, descent.start(start), keys)
     return jax.tree.map(lambda records: records[jnp.nanargmin(history[0])], history)
 
 
@@ -87,8 +81,7 @@ def fit_all(steps: int) -> dict[str, Callable[[jax.Array], jax.Array]]:
     x = rng.uniform(size=(2 * ROWS + 4096, DIM))
     y = jax.vmap(friedman)(x) + rng.normal(size=len(x)) * (np.arange(len(x)) < 2 * ROWS)
     data, validation, test = ((x[rows], y[rows]) for rows in np.split(np.arange(len(x)), [ROWS, 2 * ROWS]))
-    sizes = itertools.pairwise((DIM, 32, 32, 1))
-    start = [(rng.normal(size=(a, b)) / a**0.5, np.zeros(b)) for a, b in sizes]
+    start = draw_layers(rng, (DIM, 32, 32, 1))
     fitted: dict[str, Any] = {}
     for name, (penalty, strengths) in METHODS.items():
         runs = [train(start, s, data, validation, penalty, steps // STEPS_PER_CHECK) for s in strengths]

@@ -18,8 +18,9 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import hkjax
-from benchmarks._mlp_training import Network, parse_arguments, squared_error, train, write_json
+from benchmarks._mlp_training import parse_arguments, squared_error, train, write_json
 from hkjax import relu, spectral
+from hkjax._benchmark.nets import Layers
 
 CYCLES = 5 * np.arange(1, 11)
 AMPLITUDES = {"equal": np.ones(10), "increasing": 0.1 * np.arange(1, 11)}
@@ -52,7 +53,7 @@ class Settings:
 QUICK = Settings(width=64, learning_rate=2e-3, num_steps=4_000, runs=2)
 
 
-def initial_network(key: jax.Array, settings: Settings) -> Network:
+def initial_network(key: jax.Array, settings: Settings) -> Layers:
     """Weights and biases uniform within ±1/√inputs, which is PyTorch's default."""
     sizes = list(itertools.pairwise([1, *[settings.width] * (settings.num_layers - 1), 1]))
     draws = [
@@ -62,7 +63,7 @@ def initial_network(key: jax.Array, settings: Settings) -> Network:
     return [(draw[:-1], draw[-1]) for draw in draws]
 
 
-def run(settings: Settings, key: jax.Array, amplitudes: jax.Array) -> tuple[Network, dict[str, Any], Any]:
+def run(settings: Settings, key: jax.Array, amplitudes: jax.Array) -> tuple[Layers, dict[str, Any], Any]:
     """One run: the final net, its records, and the variation of its target."""
     phase_key, network_key = jax.random.split(key)
     phases = jax.random.uniform(phase_key, amplitudes.shape, maxval=2 * np.pi)
@@ -74,7 +75,7 @@ def run(settings: Settings, key: jax.Array, amplitudes: jax.Array) -> tuple[Netw
     data = (z, jax.vmap(target)(z))
     options: dict[str, Any] = {"method": "grid", "grid_size": VARIATION_CELLS}
 
-    def record(network: Network) -> dict[str, Any]:
+    def record(network: Layers) -> dict[str, Any]:
         now = spectral.snapshot(
             network, BOX, 2 * np.pi * CYCLES, grid_size=NUM_POINTS, variation_options=options
         )

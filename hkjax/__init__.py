@@ -4,9 +4,10 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 
 from hkjax import _moved as _moved
-from hkjax import bounds, certify, complexity, kernels, measures, plot, qmc, relu, spectral
+from hkjax import bounds, certify, complexity, kernels, measures, plot, qmc, relu, spectral, storage
 from hkjax._bins.bins import Bins
 from hkjax._box import Box
+from hkjax._claims import Kind
 from hkjax._discrepancy import (
     StarDiscrepancy,
     l2_discrepancy,
@@ -14,26 +15,28 @@ from hkjax._discrepancy import (
     star_discrepancy,
     weighted_l2_discrepancy,
 )
-from hkjax._errors import NotApplicableError
+from hkjax._errors import NotApplicableError, UnreliableWarning
 from hkjax._interactions.function import interactions
 from hkjax._interactions.result import Interactions
 from hkjax._koksma_hlawka.inequality import KoksmaHlawkaBound, koksma_hlawka
 from hkjax._networks.adapters import from_flax
+from hkjax._penalty.data import data_penalty
+from hkjax._penalty.teacher import gap_variation, loss_variation
+from hkjax._penalty.variation import variation_penalty
 from hkjax._report import Report, report
-from hkjax._variation.data_penalty import data_penalty
 from hkjax._variation.functions import hardy_krause, mixed_partial, vitali
-from hkjax._variation.penalty import variation_penalty
 from hkjax._variation.result import Variation
-from hkjax._variation.teacher import gap_variation, loss_variation
 
 __all__ = [
     "Bins",
     "Box",
     "Interactions",
+    "Kind",
     "KoksmaHlawkaBound",
     "NotApplicableError",
     "Report",
     "StarDiscrepancy",
+    "UnreliableWarning",
     "Variation",
     "bounds",
     "certify",
@@ -56,6 +59,7 @@ __all__ = [
     "report",
     "spectral",
     "star_discrepancy",
+    "storage",
     "variation_penalty",
     "vitali",
     "weighted_l2_discrepancy",

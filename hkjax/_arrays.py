@@ -4,6 +4,7 @@ Code that is written with these and `array_library` needs no compiling when it i
 """
 
 from collections.abc import Callable
+from types import ModuleType
 from typing import TypeVar, cast
 
 import jax
@@ -11,11 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from hkjax._checks import is_concrete
 from hkjax._types import Array, Flag
 
 T = TypeVar("T")
 ArrayT = TypeVar("ArrayT", bound=Array)
+
+
+def is_concrete(*values: object) -> bool:
+    """Whether the values can be read now, rather than being traced by a transformation."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def array_library(*values: object) -> ModuleType:
+    """NumPy for values that can be read, so that float64 survives, and `jax.numpy` for traced ones."""
+    return np if is_concrete(values) else jnp
 
 
 def on_host(tree: T) -> T:

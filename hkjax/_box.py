@@ -8,22 +8,17 @@ from typing import ClassVar, Self
 import jax
 import numpy as np
 
-from hkjax._checks import (
-    array_library,
-    as_count,
-    as_examples,
-    as_real_array,
-    check_concrete,
-    is_concrete,
-    require,
-)
+from hkjax._arrays import array_library, is_concrete
+from hkjax._checks import as_count, as_examples, as_real_array, check_concrete, require
 from hkjax._data.columns import Names, check_same_order, column_names, entry_names
 from hkjax._promotion import standard_promotion
+from hkjax._stored import stored
 from hkjax._types import Anchor, Array, ArrayLike, Shape
 
 _MAX_DIM = 2**24
 
 
+@stored
 @jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Box:

@@ -4,13 +4,8 @@ import contextlib
 import math
 from collections.abc import Iterator
 
-from tqdm import tqdm
-
 from hkjax._cost import OPERATIONS_PER_SECOND
-
-_SECONDS_BEFORE_BAR = 2.0
-# A process's first bar imports multiprocessing, which takes as long as a short run. So it is made late.
-_SHARE_OF_DELAY_WITHOUT_BAR = 0.05
+from hkjax._progress import ProgressBar
 
 
 class Budget:
@@ -19,9 +14,10 @@ class Budget:
     def __init__(self, units: float, progress: bool, title: str = "star discrepancy") -> None:
         self.total = units * OPERATIONS_PER_SECOND
         self.spent = 0.0
-        self._progress, self._title = progress, title
         self._limit = self.total
-        self._bar: tqdm | None = None
+        total = self.total if math.isfinite(self.total) else None
+        share = "" if total is None else "{percentage:.0f}% of the budget, "
+        self._bar = ProgressBar(title, total, progress, "{desc}: " + share + "{elapsed}{postfix}")
         self.is_interrupted = False  # set to stop the work at its next step
 
     @property
@@ -40,30 +36,11 @@ class Budget:
     def spend(self, operations: float) -> None:
         if self.is_interrupted:
             raise KeyboardInterrupt
-        if self._bar is not None:
-            self._bar.update(min(operations, self.left))
+        self._bar.advance(min(operations, self.left))
         self.spent += operations
-        unwatched = _SHARE_OF_DELAY_WITHOUT_BAR * _SECONDS_BEFORE_BAR * OPERATIONS_PER_SECOND
-        if self._progress and self._bar is None and self.spent > unwatched:
-            self._bar = self._new_bar()
 
     def show(self, lower: float, upper: float) -> None:
-        if self._bar is not None:
-            self._bar.set_postfix_str(f"in [{lower:.6g}, {upper:.6g}]", refresh=False)
+        self._bar.show(f"in [{lower:.6g}, {upper:.6g}]")
 
     def close(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-
-    def _new_bar(self) -> tqdm:
-        bounded = math.isfinite(self.total)
-        share = "{percentage:.0f}% of the budget, " if bounded else ""
-        return tqdm(
-            total=self.total if bounded else None,
-            initial=min(self.spent, self.total),
-            desc=self._title,
-            bar_format="{desc}: " + share + "{elapsed}{postfix}",
-            delay=_SECONDS_BEFORE_BAR,
-            leave=False,
-            miniters=0,
-        )
+        self._bar.close()

@@ -4,8 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from hkjax._arrays import is_concrete
 from hkjax._box import Box, Domain, as_box
-from hkjax._checks import as_real_array, is_concrete
+from hkjax._checks import as_real_array
 from hkjax._types import Array, ArrayLike, Shape
 
 

@@ -3,28 +3,17 @@
 import math
 import operator
 from collections.abc import Callable, Collection
-from types import ModuleType
 from typing import SupportsFloat, SupportsIndex, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hkjax._arrays import array_library, is_concrete
 from hkjax._columns import as_numbers, read_columns, rounding_of_integers
-from hkjax._columns import unmasked as unmasked
 from hkjax._types import Array, ArrayLike, Flag, KeyLike, Shape
 
 _GENERATORS: dict[Shape, str] = {(2,): "threefry2x32", (4,): "rbg"}  # by the shape of an old-style key
-
-
-def is_concrete(*values: object) -> bool:
-    """Whether the values can be read now, rather than being traced by a transformation."""
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
-
-
-def array_library(*values: object) -> ModuleType:
-    """NumPy for values that can be read, so that float64 survives, and `jax.numpy` for traced ones."""
-    return np if is_concrete(values) else jnp
 
 
 def check_concrete(name: str, *values: object) -> None:

@@ -3,38 +3,86 @@
 import abc
 import dataclasses
 import enum
-import html
-import math
+import warnings
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
-from hkjax._checks import is_concrete
+from hkjax import _html, storage
+from hkjax._arrays import is_concrete
+from hkjax._errors import UnreliableWarning
 from hkjax._types import Numeric
 
 
-class Claim(enum.Enum):
-    """How a number stands to the quantity that it describes. Rounding is left aside."""
+class Kind(enum.StrEnum):
+    """How a result's number stands to the truth. It is text too, so `result.kind == "estimate"` works.
+
+    Attributes:
+        EXACT: it is the truth, up to rounding.
+        LOWER_BOUND: the truth is at least this.
+        UPPER_BOUND: the truth is at most this, with any probability that the result states.
+        BRACKET: the truth lies between `lower` and `upper`.
+        ESTIMATE: it may lie on either side of the truth.
+        LOWER_ESTIMATE: an estimate of a lower bound. It may lie above that bound, so it guarantees nothing.
+        UPPER_ESTIMATE: the same for an upper bound, or a bound whose hypotheses do not all hold.
+
+    Examples:
+        >>> import hkjax
+        >>> kind = hkjax.star_discrepancy([[0.5]]).kind
+        >>> kind is hkjax.Kind.EXACT, kind == "exact", kind.is_rigorous
+        (True, True, True)
+    """
 
     EXACT = "exact"
-    LOWER_BOUND = "lower bound"
-    UPPER_BOUND = "upper bound"
+    LOWER_BOUND = "lower_bound"
+    UPPER_BOUND = "upper_bound"
     BRACKET = "bracket"
     ESTIMATE = "estimate"
-    # These two fall on either side of the bound that they estimate, so they guarantee nothing.
-    ESTIMATED_LOWER_BOUND = "estimate of a lower bound"
-    ESTIMATED_UPPER_BOUND = "estimate of an upper bound"
+    LOWER_ESTIMATE = "lower_estimate"
+    UPPER_ESTIMATE = "upper_estimate"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+    def __reduce_ex__(self, protocol: object) -> tuple[object, ...]:
+        return storage.new, ("Kind", self.value)
 
     @property
     def is_rigorous(self) -> bool:
         """Whether no estimate went into the number."""
-        return self in (Claim.EXACT, Claim.LOWER_BOUND, Claim.UPPER_BOUND, Claim.BRACKET)
+        return self in (Kind.EXACT, Kind.LOWER_BOUND, Kind.UPPER_BOUND, Kind.BRACKET)
+
+
+def in_words(kind: Kind) -> str:
+    """The kind as results print it."""
+    longer = {
+        Kind.LOWER_ESTIMATE: "estimate of a lower bound",
+        Kind.UPPER_ESTIMATE: "estimate of an upper bound",
+    }
+    return longer.get(kind, kind.replace("_", " "))
+
+
+def upper_kind(is_rigorous: bool) -> Kind:
+    """That of a bound from above, which is only an estimate of one if an estimate went into it."""
+    return Kind.UPPER_BOUND if is_rigorous else Kind.UPPER_ESTIMATE
+
+
+def with_upper_kind(state: dict[str, object]) -> dict[str, object]:
+    """A stored bound's fields. Formats 1 and 2 hold `rigorous` in place of `kind`."""
+    fields = {name: value for name, value in state.items() if name != "rigorous"}
+    return fields if "kind" in state else fields | {"kind": upper_kind(bool(state["rigorous"]))}
+
+
+def warn_unreliable(message: str, stacklevel: int = 2) -> None:
+    """Every result that is not reliable says so here. `stacklevel` counts from the caller, as in `warn`."""
+    warnings.warn(message, UnreliableWarning, stacklevel=stacklevel + 1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Statement:
-    """A number with its claim.
+    """A number with its kind.
 
     Attributes:
         value: the number; for a bracket, its upper end.
@@ -43,7 +91,7 @@ class Statement:
         confidence: the probability over the sample that a bound holds.
     """
 
-    claim: Claim
+    kind: Kind
     value: Numeric
     stderr: Numeric | None = None
     lower: Numeric = 0.0
@@ -52,10 +100,10 @@ class Statement:
     def number(self, digits: int = 5) -> str:
         """The value, with "≥" or "≤" only if that is guaranteed, and with its error if it is an estimate."""
         value = show(self.value, digits)
-        if self.claim is Claim.BRACKET:
+        if self.kind is Kind.BRACKET:
             return f"≥ {show(self.lower, digits)} and ≤ {value}"
-        if self.claim.is_rigorous:
-            return {Claim.LOWER_BOUND: "≥ ", Claim.UPPER_BOUND: "≤ "}.get(self.claim, "") + value
+        if self.kind.is_rigorous:
+            return {Kind.LOWER_BOUND: "≥ ", Kind.UPPER_BOUND: "≤ "}.get(self.kind, "") + value
         if self.stderr is None or (is_readable(self.stderr) and np.isnan(self.stderr).all()):
             return f"{value} ± unknown"
         return f"{value} ± {show(self.stderr, 2)}"
@@ -63,11 +111,21 @@ class Statement:
     def __str__(self) -> str:
         is_certain = is_readable(self.confidence) and np.all(np.equal(self.confidence, 1))
         chance = "" if is_certain else f" with probability {show(self.confidence, 7)}"
-        return f"{self.number()}, {self.claim.value}{chance}"
+        return f"{self.number()}, {in_words(self.kind)}{chance}"
 
 
-class Printable(abc.ABC):
-    """Prints as a headline with details below it, in text and in HTML alike."""
+class Result(abc.ABC):
+    """Has a `kind`, and prints as a headline with details below it, in text and in HTML alike."""
+
+    if TYPE_CHECKING:  # A subclass makes it a field, a constant or a property.
+
+        @property
+        def kind(self) -> Kind: ...
+
+    @property
+    def rigorous(self) -> bool:
+        """Whether no estimate went into the result."""
+        return self.kind.is_rigorous
 
     @abc.abstractmethod
     def _headline(self) -> str: ...
@@ -80,15 +138,11 @@ class Printable(abc.ABC):
         return "\n".join([f"{type(self).__name__}({self._headline()})", *details])
 
     def _repr_html_(self) -> str:
-        headline = f"<b>{type(self).__name__}</b>: {html.escape(self._headline())}"
-        items = "".join(
-            f'<li style="white-space:pre-wrap">{html.escape(each)}</li>' for each in self._details()
-        )
-        return as_text_block(f"{headline}<ul>{items}</ul>" if items else headline)
+        return _html.page(type(self).__name__, self._headline(), {}, self._details())
 
 
-class Result(Printable):
-    """A result that states a number. A subclass says which in `_statement`, and the rest follows."""
+class Number(Result):
+    """A result with one main number, which `float()` gives. A subclass says which in `_statement`."""
 
     @abc.abstractmethod
     def _statement(self) -> Statement: ...
@@ -98,27 +152,6 @@ class Result(Printable):
 
     def __float__(self) -> float:
         return float(self._statement().value)
-
-
-class Claimed(Result):
-    """A result whose `rigorous` follows from its claim, rather than being a field that the claim follows."""
-
-    @property
-    def rigorous(self) -> bool:
-        """Whether no estimate went into the result."""
-        return self._statement().claim.is_rigorous
-
-
-def upper_bound(value: Numeric, is_rigorous: bool, stderr: Numeric | None, confidence: Numeric) -> Statement:
-    """A bound from above, which is only an estimate of one if an estimate went into it."""
-    is_trivial = is_readable(value) and bool(np.all(np.equal(value, math.inf)))
-    claim = Claim.UPPER_BOUND if is_rigorous or is_trivial else Claim.ESTIMATED_UPPER_BOUND
-    return Statement(claim, value, stderr, confidence=confidence)
-
-
-def as_text_block(markup: str) -> str:
-    """The HTML in a block whose classes keep Jupyter from reading dollar signs as mathematics."""
-    return f'<div class="tex2jax_ignore mathjax_ignore">{markup}</div>'
 
 
 def is_readable(value: object) -> bool:

@@ -44,10 +44,6 @@ class Footprint(NamedTuple):
             row = 2**13 if order < 7 else 2**11
         return power_of_two_below(min(max(row // self.width, 16), 2**22 // (self.width * copies)))
 
-    def points_per_packed_row(self, order: int) -> int:
-        """How many points a row of packed jets holds: enough to hide a loop's overhead, yet in cache."""
-        return power_of_two_below((2**11 if order < 7 else 2**10) // self.width)
-
     def gradients_in_memory(self, platform: str) -> int:
         """How many gradients to hold at once. Each keeps at most one number for each operation."""
         return (2**26 if platform == "cpu" else 2**29) // self.work

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import nnx
-from tqdm import tqdm
 
 import hkjax
+from hkjax._progress import with_progress
 from hkjax._promotion import standard_promotion
 
 _WIDTH = 32
@@ -114,7 +114,7 @@ def _train(splits: list[_Split], box: hkjax.Box, strength: float | None, steps: 
     keys = jax.random.split(jax.random.key(seed), num_checks)
     label = f"λ = {strength}" if strength else "no penalty"
     best = _Run(np.inf, model)
-    for key in tqdm(keys, f"{label:10}", unit_scale=_STEPS_PER_CHECK):
+    for key in with_progress(label, list(keys), True):
         _train_steps(model, optimizer, train, box, strength, key)
         loss = float(_loss(model, validation))
         if loss < best.validation_loss:

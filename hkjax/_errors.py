@@ -1,4 +1,17 @@
-"""The exceptions that say what does not apply, as opposed to what went wrong."""
+"""The exceptions that say what does not apply, as opposed to what went wrong, and the one warning."""
+
+
+class UnreliableWarning(UserWarning):
+    """A result may be wrong by more than it states. The message gives the reason.
+
+    Nothing can warn under `jit`, so read the result's `reliable` there.
+
+    Examples:
+        >>> import hkjax, warnings
+        >>> with warnings.catch_warnings(action="ignore", category=hkjax.UnreliableWarning):
+        ...     bool(hkjax.hardy_krause(lambda x: 1 / (x[0] - 0.31), 1).reliable)
+        False
+    """
 
 
 class NotApplicableError(ValueError):

@@ -5,8 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from hkjax._arrays import stop_gradient
-from hkjax._checks import array_library
+from hkjax._arrays import array_library, stop_gradient
 from hkjax._types import Array
 
 

@@ -7,13 +7,12 @@ import operator
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy
 from jax import lax
-from scipy.stats import qmc
 
 from hkjax._arrays import on_host
-from hkjax._types import Array
+from hkjax._types import Array, Sampler
 
-SAMPLERS = ("sobol", "halton", "uniform")
 MAX_POINTS = 2**24
 MAX_SOBOL_DIM = 21201
 
@@ -54,7 +53,7 @@ def seeds(key: Array, streams: Array | int, label: int = 0) -> Array:
     return seed
 
 
-def words(sampler: str, seed: Array, index: Array, dim: int, length: int) -> jax.Array:
+def words(sampler: Sampler, seed: Array, index: Array, dim: int, length: int) -> jax.Array:
     """Points as 32-bit fractions, shaped (*broadcast(seed, index), dim); every index is below `length`.
 
     A shorter `length` is cheaper to scramble, and gives other points.
@@ -72,7 +71,7 @@ def _with_rank(array: Array, rank: int) -> Array:
     return array.reshape((1,) * (rank - array.ndim) + array.shape)
 
 
-def to_unit(fractions: jax.Array, dtype: np.dtype) -> jax.Array:
+def to_unit(fractions: Array, dtype: np.dtype) -> Array:
     """The middle of each fraction's cell, so strictly inside (0, 1) after rounding too."""
     dropped = 0 if dtype == np.float64 else 9
     return ((fractions >> dropped).astype(dtype) + 0.5) * 2.0 ** (dropped - 32)
@@ -81,7 +80,7 @@ def to_unit(fractions: jax.Array, dtype: np.dtype) -> jax.Array:
 @functools.lru_cache(maxsize=64)
 def _direction_numbers(dim: int, bits: int) -> np.ndarray:
     """In SciPy's Gray-code order, direction number j is point 2^(j+1) - 1."""
-    generator, rows = qmc.Sobol(dim, scramble=False, bits=32), []
+    generator, rows = scipy.stats.qmc.Sobol(dim, scramble=False, bits=32), []
     for j in range(bits):
         generator.fast_forward(2 ** (j + 1) - 1 - generator.num_generated)
         rows.append((generator.random(1)[0] * 2**32).astype(np.uint32))

@@ -1,7 +1,7 @@
 """The type aliases that the packages share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 import jax
 import numpy as np
@@ -22,7 +22,12 @@ PyTree: TypeAlias = Any
 
 Subset: TypeAlias = tuple[int, ...]  # ascending coordinates of the flattened input
 Shape: TypeAlias = tuple[int, ...]
-Anchor: TypeAlias = str | ArrayLike | None
+Corner: TypeAlias = Literal["lower", "upper"]
+Anchor: TypeAlias = Corner | ArrayLike | None
+Norm: TypeAlias = Literal["l1", "l2"]
+Sampler: TypeAlias = Literal["sobol", "halton", "uniform"]
+Form: TypeAlias = Literal["plain", "subsets", "l2", "lipschitz"]  # of the Koksma–Hlawka inequality
+Method: TypeAlias = Literal["auto", "autodiff", "grid"]
 # One number for all, one for each, or a mapping from orders, coordinates or column names.
 Weights: TypeAlias = ArrayLike | Mapping[int, Numeric] | Mapping[str, Numeric]
 
@@ -39,4 +44,5 @@ Model: TypeAlias = Function | TrainState
 # A model, Linen's variables, or (kernel, bias) pairs.
 Network: TypeAlias = Model | Mapping[str, PyTree] | Sequence[tuple[ArrayLike, ArrayLike | None]]
 ActivationLike: TypeAlias = str | Function | None
-LossLike: TypeAlias = str | Function
+LossName: TypeAlias = Literal["squared", "absolute", "huber", "hinge", "logistic", "cross_entropy"]
+LossLike: TypeAlias = LossName | Function

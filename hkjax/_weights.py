@@ -8,8 +8,9 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
+from hkjax._arrays import array_library
 from hkjax._box import like_one_input
-from hkjax._checks import array_library, as_weights
+from hkjax._checks import as_weights
 from hkjax._data.columns import Names
 from hkjax._types import Array, Shape, Weights
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from hkjax import _sequences
 from hkjax._checks import as_count, as_key
-from hkjax._types import KeyLike
+from hkjax._types import KeyLike, Sampler
 
 __all__ = ["halton", "sobol", "uniform"]
 
@@ -64,7 +64,7 @@ def uniform(key: KeyLike, n: int, d: int) -> jax.Array:
     return _checked("uniform", key, n, d)
 
 
-def _checked(sampler: str, key: KeyLike, n: int, d: int) -> jax.Array:
+def _checked(sampler: Sampler, key: KeyLike, n: int, d: int) -> jax.Array:
     if as_count("n", n) > _sequences.MAX_POINTS:
         raise ValueError(f"n is {n}, above the limit of 2^24 points. Draw several sets from separate keys.")
     if (size := int(n) * as_count("d", d)) > _MAX_ENTRIES:
@@ -73,8 +73,8 @@ def _checked(sampler: str, key: KeyLike, n: int, d: int) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnums=(1, 2, 3))
-def _points(key: jax.Array, sampler: str, n: int, d: int) -> jax.Array:
+def _points(key: jax.Array, sampler: Sampler, n: int, d: int) -> jax.Array:
     # Scrambled as the longest sequence is, so that the first points do not depend on n.
     seed = _sequences.seeds(_sequences.key_words(key), 0)
     fractions = _sequences.words(sampler, seed, jnp.arange(n), d, _sequences.MAX_POINTS)
-    return _sequences.to_unit(fractions, np.dtype(jnp.result_type(float)))
+    return jnp.asarray(_sequences.to_unit(fractions, np.dtype(jnp.result_type(float))))

@@ -136,8 +136,10 @@ def test_every_page_with_an_example_is_run():
     assert sorted(run) == sorted(page.relative_to(ROOT).as_posix() for page in pages)
 
 
-def test_architecture_page_adds_an_analysis():
-    assert run_examples("docs/architecture.md")["degree"] == 3
+def test_architecture_page_adds_a_reduction_and_an_analysis():
+    names = run_examples("docs/architecture.md")
+    assert names["degree"] == 3
+    assert names["falls"] == pytest.approx([4, 0], abs=0.05)
 
 
 def test_demo_on_real_data(monkeypatch, capsys):

@@ -3,24 +3,30 @@
 import ast
 import graphlib
 import importlib.util
+import re
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from hkjax._jaxpr.registry import PRIMITIVES
+
 PACKAGE = Path(importlib.util.find_spec("hkjax").origin).parent
 # A part may import from its own layer and the earlier ones.
 LAYERS = [
-    {"_types", "_errors", "_promotion", "_columns", "_checks", "_arrays"},
-    {"_claims", "_cost", "_budget"},
+    {"storage", "_stored", "_types", "_errors", "_promotion", "_columns", "_checks", "_arrays"},
+    {"_html", "_claims", "_cost", "_progress", "_budget", "_devices", "_differences"},
     {"_data", "_box", "_bins", "_weights", "_chart", "_roots", "_sequences", "qmc"},
+    {"_losses"},
     {"_jaxpr"},
     {"_enclosures"},
     {"_derivatives"},
     {"_networks"},
     {"_discrepancy", "measures"},
-    {"_variation"},
-    {"_interactions", "_certify", "certify"},
+    {"_terms"},
+    {"_grids"},
+    {"_variation", "_penalty", "_interactions", "_certify", "certify"},
     {"_complexity", "complexity", "_relu", "relu", "_spectral", "spectral", "_kernels", "kernels"},
     {"bounds", "_koksma_hlawka"},
     {"_report", "_plots", "plot", "_estimators", "estimators"},
@@ -29,8 +35,9 @@ LAYERS = [
 ]
 LAYER_OF = {part: index for index, layer in enumerate(LAYERS) for part in layer}
 # The other libraries that a part may import, beyond those that all may.
-EVERYWHERE = {"hkjax", "jax", "numpy", "optax", "scipy", "tqdm", *sys.stdlib_module_names}
+EVERYWHERE = {"hkjax", "jax", "numpy", "optax", "scipy", *sys.stdlib_module_names}
 ONLY_IN = {
+    "_progress": {"tqdm"},
     "_columns": {"narwhals"},
     "_data": {"narwhals"},
     "_interactions": {"narwhals"},
@@ -53,7 +60,8 @@ def imported_names(tree, package):
 
 def private_jax_names(tree):
     """Private names that are imported from JAX, or reached as attributes of what is."""
-    attributes = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
+    written = [ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute)]
+    attributes = [each for each in written if "(" not in each]  # what a call returns is not JAX's own
     paths = [name.split(".") for name in [*imported_names(tree, "hkjax.any"), *attributes]]
     return [
         ".".join(path)
@@ -131,3 +139,33 @@ def test_nothing_private_is_taken_from_jax():
 )
 def test_the_search_finds_private_names(source):
     assert private_jax_names(ast.parse(source))
+
+
+def compared_primitives(tree):
+    """The names of primitives that a step's or a node's name is compared with."""
+    comparisons = [node for node in ast.walk(tree) if isinstance(node, ast.Compare)]
+    of_names = [each for each in comparisons if re.search(r"\.(name|primitive)$", ast.unparse(each.left))]
+    constants = [node for each in of_names for node in ast.walk(each) if isinstance(node, ast.Constant)]
+    return {node.value for node in constants} & set(PRIMITIVES)
+
+
+def test_only_the_tracer_and_the_registry_know_primitives_by_name():
+    found = {path: names for path, tree in TREES.items() if (names := compared_primitives(tree))}
+    assert {path[0] for path in found} == {"_jaxpr"}
+
+
+def test_slow_libraries_are_loaded_only_when_they_are_used():
+    script = "import sys, hkjax; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "hkjax.bounds" in loaded
+    slow = {
+        "flax",
+        "matplotlib",
+        "pandas",
+        "scipy.optimize",
+        "scipy.special",
+        "scipy.stats",
+        "sklearn",
+        "tqdm",
+    }
+    assert loaded & slow == set()

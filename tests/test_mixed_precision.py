@@ -8,6 +8,7 @@ from flax import nnx
 
 import hkjax
 from hkjax import bounds, complexity, relu, spectral
+from tests.nets import flax_mlp
 
 RNG = np.random.default_rng(0)
 X = RNG.random((20, 2)).astype(np.float32)
@@ -15,7 +16,7 @@ Y = np.arange(20) % 2
 PAIRS = [
     (RNG.normal(size=shape).astype(np.float32), np.ones(shape[1], np.float32)) for shape in ((2, 3), (3, 1))
 ]
-MODEL = nnx.Sequential(nnx.Linear(2, 3, rngs=nnx.Rngs(0)), nnx.tanh, nnx.Linear(3, 1, rngs=nnx.Rngs(1)))
+MODEL = flax_mlp((2, 3, 1), nnx.tanh)
 
 
 def losses(model, x):

@@ -33,7 +33,8 @@ def sampled():
 
 @pytest.fixture(scope="module")
 def on_grid():
-    return hkjax.vitali(lambda x: jax.nn.relu(x.sum() - 1.5), 3, grid_size=32)
+    with pytest.warns(hkjax.UnreliableWarning, match="diverge"):
+        return hkjax.vitali(lambda x: jax.nn.relu(x.sum() - 1.5), 3, grid_size=32)
 
 
 def stack(*items):
@@ -197,7 +198,7 @@ def test_spectral_bias_sorts_frequencies_and_divides_by_the_target(ax):
 def test_training_curves_take_arrays_tables_and_variations(ax, sampled):
     curves = {"loss": [1.0, np.nan], "norms": [[1, 2], [3, 4]], "V": stack(sampled, sampled)}
     plot.training_curves(curves, steps=[0, 50], ax=ax)
-    assert legend(ax) == ["loss", "norms", "V, lower bound"]
+    assert legend(ax) == ["loss", "norms", "V, estimate"]
     assert ax.lines[2].get_xydata().tolist() == [[0, 2], [50, 4]]
     band = ax.collections[0].get_paths()[0].vertices[:, 1]
     assert np.ptp(band) == pytest.approx(4 * float(sampled.stderr), rel=1e-2)

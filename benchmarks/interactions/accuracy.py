@@ -10,9 +10,9 @@ import numpy as np
 from jax.tree_util import Partial
 from sklearn.metrics import roc_auc_score
 
-from benchmarks._mlp_training import Network
 from benchmarks.interactions import methods, nets
 from benchmarks.interactions.suite import PROBLEMS
+from hkjax._benchmark.nets import Layers
 
 TRUE_FUNCTION = "true"
 ACTIVATIONS = ("silu", "relu")
@@ -73,7 +73,7 @@ def _subjects(
 
 
 def _score_pairs(
-    f: Partial, rows: np.ndarray, network: Network | None, settings: Settings
+    f: Partial, rows: np.ndarray, network: Layers | None, settings: Settings
 ) -> Iterator[tuple[str, np.ndarray, float]]:
     yield HKJAX, *_timed(methods.hkjax_pairs, f, rows)
     yield "mean absolute Hessian", *_timed(methods.mean_absolute_hessian, f, rows)

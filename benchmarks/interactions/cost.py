@@ -7,6 +7,7 @@ import numpy as np
 
 import hkjax
 from benchmarks.interactions import methods, nets
+from hkjax._benchmark.nets import draw_layers
 
 WIDTHS = (100, 64, 64, 64, 1)
 NUM_ROWS = 1000
@@ -29,7 +30,7 @@ class Cost(NamedTuple):
 
 def measure(activation: str) -> Cost:
     rng = np.random.default_rng(0)
-    f = nets.as_function(nets.initialise(rng, WIDTHS), activation)
+    f = nets.as_function(draw_layers(rng, WIDTHS), activation)
     rows = rng.normal(size=(NUM_ROWS, WIDTHS[0])).astype(np.float32)
     ours, theirs = [], []
     # The two alternate, so that a busy spell on the machine slows both.

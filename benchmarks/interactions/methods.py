@@ -9,7 +9,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 import hkjax
-from benchmarks._mlp_training import Network
+from hkjax._benchmark.nets import Layers
 
 
 def hkjax_pairs(f: Partial, rows: np.ndarray, **options: Any) -> np.ndarray:
@@ -26,7 +26,7 @@ def mean_absolute_hessian(f: Partial, rows: jax.Array) -> jax.Array:
     return matrix[np.triu_indices(len(matrix), 1)]
 
 
-def nid(network: Network) -> np.ndarray:
+def nid(network: Layers) -> np.ndarray:
     """Tsang et al.'s rule: over the first layer's units, the smaller of two weights times the influence."""
     incoming, *later = (np.abs(np.asarray(kernel, np.float64)) for kernel, _ in network)
     influence = np.ones(later[-1].shape[1])

@@ -1,9 +1,8 @@
 """MLPs, and their training with an L1 penalty whose strength is chosen on validation loss."""
 
 import functools
-import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +10,8 @@ import numpy as np
 import optax
 from jax.tree_util import Partial
 
-from benchmarks._mlp_training import Network
 from benchmarks.interactions.suite import NUM_INPUTS, Problem
+from hkjax._benchmark.nets import Descent, Layers, draw_layers, net
 
 _WIDTHS = (NUM_INPUTS, 140, 100, 60, 20, 1)
 _NUM_ROWS, _BATCH_SIZE, _LEARNING_RATE = 10_000, 100, 5e-3
@@ -28,31 +27,21 @@ class Data(NamedTuple):
 
 
 class Fit(NamedTuple):
-    network: Network
+    network: Layers
     strength: float
     validation_loss: float
 
 
-def _apply(activation: str, network: Network, x: jax.Array) -> jax.Array:
-    for kernel, bias in network[:-1]:
-        x = getattr(jax.nn, activation)(x @ kernel + bias)
-    kernel, bias = network[-1]
-    return (x @ kernel + bias)[..., 0]
+def _apply(activation: str, network: Layers, x: jax.Array) -> jax.Array:
+    return net(network, getattr(jax.nn, activation))(x)
 
 
 _FORWARD = {activation: functools.partial(_apply, activation) for activation in ("silu", "relu")}
 
 
-def as_function(network: Network, activation: str) -> Partial:
+def as_function(network: Layers, activation: str) -> Partial:
     """The net as a pytree that can be called, so that nets of one shape share compiled programs."""
     return Partial(_FORWARD[activation], network)
-
-
-def initialise(rng: np.random.Generator, widths: Sequence[int]) -> Network:
-    return [
-        (jnp.asarray(rng.normal(0, rows**-0.5, (rows, columns)), np.float32), jnp.zeros(columns, np.float32))
-        for rows, columns in itertools.pairwise(widths)
-    ]
 
 
 def make_data(problem: Problem, rng: np.random.Generator) -> Data:
@@ -66,7 +55,7 @@ def fit(
     data: Data, activation: str, strengths: Sequence[float], epochs: int, rng: np.random.Generator
 ) -> Fit:
     """The net with the least validation loss. All the strengths share a start and an order of batches."""
-    start = initialise(rng, _WIDTHS)
+    start = draw_layers(rng, _WIDTHS)
     batches = np.concatenate([rng.permutation(_NUM_ROWS) for _ in range(epochs)]).reshape(-1, _BATCH_SIZE)
     fits = []
     for strength in strengths:
@@ -77,22 +66,17 @@ def fit(
 
 @functools.partial(jax.jit, static_argnums=0)
 def _train(
-    activation: str, start: Network, data: Data, batches: jax.Array, strength: float
-) -> tuple[Network, jax.Array]:
+    activation: str, start: Layers, data: Data, batches: jax.Array, strength: float
+) -> tuple[Layers, jax.Array]:
     # The rate falls to zero so that unused weights settle there, which NID relies on.
     optimiser = optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, len(batches)))
 
-    def error(network: Network, x: jax.Array, y: jax.Array) -> jax.Array:
+    def error(network: Layers, x: jax.Array, y: jax.Array) -> jax.Array:
         return jnp.mean((_apply(activation, network, x) - y) ** 2)
 
-    def objective(network: Network, rows: jax.Array) -> jax.Array:
+    def objective(network: Layers, rows: jax.Array) -> jax.Array:
         penalty = sum(abs(kernel).sum() for kernel, _ in network)
         return error(network, data.x[rows], data.y[rows]) + strength * penalty
 
-    def step(state: Any, rows: jax.Array) -> tuple[Any, None]:
-        network, moments = state
-        updates, moments = optimiser.update(jax.grad(objective)(network, rows), moments)
-        return (optax.apply_updates(network, updates), moments), None
-
-    (network, _), _ = jax.lax.scan(step, (start, optimiser.init(start)), batches)
+    network = Descent(objective, optimiser).fit(start, batches)
     return network, error(network, data.validation_x, data.validation_y)

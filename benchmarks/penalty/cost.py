@@ -17,6 +17,7 @@ from jax.flatten_util import ravel_pytree
 
 import hkjax
 from benchmarks.penalty import methods, problems, report, training
+from hkjax._benchmark.nets import Descent
 
 _PROBLEM = problems.PROBLEMS["friedman"]
 _SETTING = training.Setting(strength=0.03)
@@ -51,12 +52,11 @@ def timers(term: training.Term | None, data: problems.Split) -> dict[str, Callab
     box, batch = hkjax.Box.from_data(data.x_train), jax.device_put((data.x_train, data.y_train))
 
     def step(state: Any, key: jax.Array, x: jax.Array, y: jax.Array) -> Any:
-        def loss(params: Any) -> jax.Array:
+        def loss(params: Any, key: jax.Array) -> jax.Array:
             fit = trainer.data_loss(jnp.asarray(trainer.model.apply(params, x)), y)
             return fit + 0.03 * term(hkjax.from_flax(trainer.model, params), box, x, key) if term else fit
 
-        updates, moments = optimiser.update(jax.grad(loss)(state[0]), state[1])
-        return optax.apply_updates(state[0], updates), moments
+        return Descent(loss, optimiser).step(state, key)
 
     params = trainer.model.init(jax.random.key(0), data.x_train)
     start, keys = (params, optimiser.init(params)), jax.random.split(jax.random.key(1), _STEPS_TIMED)

@@ -14,6 +14,7 @@ from flax import linen
 
 import hkjax
 from benchmarks.penalty.problems import Problem, Split
+from hkjax._benchmark.nets import Descent
 
 _STEPS_PER_CHECK = 10
 
@@ -88,15 +89,15 @@ class Trainer:
         if problem.batch_size < problem.train_rows:
             batches = jax.random.randint(batch_key, (*shape, problem.batch_size), 0, problem.train_rows)
 
-        def step(state: Any, drawn: Any) -> tuple[Any, None]:
-            (params, moments), (key, rows) = state, drawn
+        def objective(params: Any, drawn: Any) -> jax.Array:
+            key, rows = drawn
             x, y = (part if rows is None else part[rows] for part in (data.x_train, data.y_train))
-            gradients = jax.grad(self.objective)(params, setting, box, x, y, key)
-            updates, moments = optimiser.update(gradients, moments)
-            return (optax.apply_updates(params, updates), moments), None
+            return self.objective(params, setting, box, x, y, key)
+
+        descent = Descent(objective, optimiser)
 
         def stretch(carry: Any, drawn: Any) -> tuple[Any, None]:
-            state, best = jax.lax.scan(step, carry[0], drawn)[0], carry[1]
+            state, best = descent.steps(carry[0], drawn), carry[1]
             outputs: Any = self.model.apply(state[0], data.x_validation)
             latest = state[0], self.data_loss(outputs, data.y_validation)
             return (
@@ -105,7 +106,7 @@ class Trainer:
             ), None
 
         params = self.model.init(start_key, data.x_train[:1])
-        carry = (params, optimiser.init(params)), (params, jnp.float32(jnp.inf))
+        carry = descent.start(params), (params, jnp.float32(jnp.inf))
         return jax.lax.scan(stretch, carry, (jax.random.split(step_key, shape), batches))[0][1]
 
     @functools.partial(jax.jit, static_argnums=0)

@@ -13,6 +13,7 @@ from flax import linen, nnx
 import hkjax
 from benchmarks.risk.tables import Data
 from benchmarks.risk.training import BATCH
+from hkjax._benchmark.nets import Descent
 
 _STEPS, _REPEATS = 200, 7
 
@@ -35,13 +36,8 @@ def ratio(data: Data, width: int, library: str) -> float:
 
     @functools.partial(jax.jit, static_argnums=1)
     def train(parameters: object, has_term: bool) -> object:
-        def step(carry: tuple, key: jax.Array) -> tuple[tuple, None]:
-            parameters, state = carry
-            updates, state = optimizer.update(jax.grad(loss)(parameters, key, has_term), state)
-            return (optax.apply_updates(parameters, updates), state), None
-
-        keys = jax.random.split(jax.random.key(0), _STEPS)
-        return jax.lax.scan(step, (parameters, optimizer.init(parameters)), keys)[0]
+        descent = Descent(functools.partial(loss, has_term=has_term), optimizer)
+        return descent.fit(parameters, jax.random.split(jax.random.key(0), _STEPS))
 
     def seconds(has_term: bool) -> float:
         start = time.perf_counter()

@@ -1,38 +1,29 @@
 """A net of two SiLU layers on the bins' ranks, trained with any extra term."""
 
-import itertools
 from collections.abc import Callable
 from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jax.tree_util import Partial
 
 from benchmarks.risk.tables import Data
 from hkjax import Bins, bounds
+from hkjax._benchmark.nets import Descent, Layers, draw_layers, forward
 
 BATCH = 512
 _LEARNING_RATE, _BASE_WIDTH = 0.01, 32
 
-Layers: TypeAlias = list[tuple[jax.Array, jax.Array]]
 Term: TypeAlias = Callable[[Layers, jax.Array], jax.Array]  # of the weights and a key
 
 
 def initialise(data: Data, width: int, seed: int) -> Layers:
-    rng, sizes = np.random.default_rng(seed), (len(data.bins.shape), width, width, 1)
-    return [
-        (jnp.asarray(rng.normal(size=shape) / shape[0] ** 0.5), jnp.zeros(shape[1]))
-        for shape in itertools.pairwise(sizes)
-    ]
+    return jax.device_put(draw_layers(seed, (len(data.bins.shape), width, width, 1)))
 
 
 def net(layers: Layers, ranks: jax.Array) -> jax.Array:
-    for kernel, bias in layers[:-1]:
-        ranks = jax.nn.silu(ranks @ kernel + bias)
-    kernel, bias = layers[-1]
-    return (ranks @ kernel + bias)[..., 0]
+    return jnp.asarray(forward(layers, ranks, jax.nn.silu))[..., 0]
 
 
 def on_rows(layers: Layers, bins: Bins) -> Partial:
@@ -66,10 +57,4 @@ def fit(data: Data, layers: Layers, steps: int, term: Term | None = None, seed: 
         losses = optax.hinge_loss(outputs, 2 * y - 1) / 2 if data.is_classification else jnp.abs(outputs - y)
         return losses.mean() + (term(layers, for_term) if term else 0)
 
-    def step(carry: tuple, key: jax.Array) -> tuple[tuple, None]:
-        layers, state = carry
-        updates, state = optimizer.update(jax.grad(loss)(layers, key), state)
-        return (optax.apply_updates(layers, updates), state), None
-
-    keys = jax.random.split(jax.random.key(seed), steps)
-    return jax.lax.scan(step, (layers, optimizer.init(layers)), keys)[0][0]
+    return Descent(loss, optimizer).fit(layers, jax.random.split(jax.random.key(seed), steps))

@@ -16,7 +16,7 @@ from benchmarks.penalty.training import Setting
 from benchmarks.untuned.problems import NUM_SEEN, NUM_TRAIN, Data
 from hkjax._estimators import inputs
 from hkjax._estimators.training import CANDIDATES, Candidate
-from hkjax._variation.data_penalty import parts
+from hkjax._penalty.data import parts
 from hkjax.estimators import VariationClassifier, VariationRegressor
 
 BASELINE = "tuned weight decay"

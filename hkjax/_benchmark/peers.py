@@ -11,7 +11,7 @@ from jax import lax
 from jax.experimental import jet
 from scipy.stats import qmc
 
-from hkjax._benchmark.nets import Weights, net
+from hkjax._benchmark.nets import Layers, net
 from hkjax._types import Array, Function
 
 _POINTS_IN_CACHE = 16
@@ -22,12 +22,12 @@ def box_points(dim: int, samples: int, seed: int) -> jax.Array:
     return jnp.asarray(qmc.Sobol(dim, rng=seed).random(samples), np.float32)
 
 
-def hessians(weights: Weights, points: jax.Array) -> jax.Array:
+def hessians(weights: Layers, points: jax.Array) -> jax.Array:
     """Nothing is averaged, which XLA would take longer over than over the Hessians themselves."""
     return jax.vmap(jax.hessian(net(weights)))(points)
 
 
-def hessians_in_batches(weights: Weights, points: jax.Array) -> jax.Array:
+def hessians_in_batches(weights: Layers, points: jax.Array) -> jax.Array:
     """The mean size of each entry, a few points at a time."""
 
     def add(total: jax.Array, batch: jax.Array) -> tuple[jax.Array, None]:
@@ -38,7 +38,7 @@ def hessians_in_batches(weights: Weights, points: jax.Array) -> jax.Array:
     return total / len(points)
 
 
-def forward_over_reverse(weights: Weights, points: jax.Array) -> jax.Array:
+def forward_over_reverse(weights: Layers, points: jax.Array) -> jax.Array:
     """The variation of orders 1 to 3, with `jvp(jvp(grad))` along each pair for the triples."""
     dim, gradient = points.shape[1], jax.grad(net(weights))
     first, second = np.triu_indices(dim, 1)
@@ -73,7 +73,7 @@ def face_points(d: int, samples: int, seed: int) -> list[jax.Array]:
     return jax.device_put(by_order)
 
 
-def per_subset_jacfwd(weights: Weights, points: list[jax.Array]) -> jax.Array:
+def per_subset_jacfwd(weights: Layers, points: list[jax.Array]) -> jax.Array:
     """One nested `jacfwd` for each subset, each level along a single coordinate."""
 
     def along(f: Function, j: int) -> Function:
@@ -102,7 +102,7 @@ def _by_order(partial: Callable[[jax.Array, jax.Array], jax.Array], points: list
     return jnp.stack(terms).sum()
 
 
-def batched_jvp(weights: Weights, points: list[jax.Array]) -> jax.Array:
+def batched_jvp(weights: Layers, points: list[jax.Array]) -> jax.Array:
     def partial(x: jax.Array, directions: jax.Array) -> jax.Array:
         if len(directions) == 0:
             return net(weights)(x)
@@ -111,7 +111,7 @@ def batched_jvp(weights: Weights, points: list[jax.Array]) -> jax.Array:
     return _by_order(partial, points)
 
 
-def polarised_jet(weights: Weights, points: list[jax.Array]) -> jax.Array:
+def polarised_jet(weights: Layers, points: list[jax.Array]) -> jax.Array:
     """Taylor series along signed sums of the directions, which cancel to the mixed partial."""
 
     def partial(x: jax.Array, directions: jax.Array) -> jax.Array:

@@ -9,16 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import lax
 from scipy.stats import qmc
 
 from hkjax._benchmark import peers
-from hkjax._benchmark.nets import WIDTH, Weights, draw_weights, net
-from hkjax._derivatives.low_orders import num_gradients
+from hkjax._benchmark.nets import Descent, Layers, draw_layers, net
 from hkjax._discrepancy.star import star_discrepancy
+from hkjax._penalty.variation import variation_penalty
+from hkjax._terms.stencils import LowOrders
 from hkjax._types import PyTree
 from hkjax._variation.functions import hardy_krause
-from hkjax._variation.penalty import variation_penalty
 
 _STEPS = 100
 
@@ -31,7 +30,7 @@ class Case:
     dim: int
     methods: tuple[str, ...]
     samples: int = 256
-    width: int = WIDTH
+    width: int = 64
     seconds: float = 1.5  # of later calls, for all the methods together
 
 
@@ -52,10 +51,14 @@ class Work(NamedTuple):
     flops: int = 0
 
 
-def _variations(case: Case, weights: Weights, **options: PyTree) -> dict[str, Method]:
+def _draw(case: Case, depth: int = 3) -> Layers:
+    return jax.device_put(draw_layers(0, [case.dim, *[case.width] * depth, 1], bias=0.1))
+
+
+def _variations(case: Case, weights: Layers, **options: PyTree) -> dict[str, Method]:
     options.setdefault("num_samples", case.samples)
 
-    def call(weights: Weights, key: jax.Array) -> PyTree:
+    def call(weights: Layers, key: jax.Array) -> PyTree:
         return hardy_krause(net(weights), case.dim, key, **options)
 
     under_jit = Method(call, lambda seed: (weights, jax.random.key(seed)))
@@ -63,13 +66,14 @@ def _variations(case: Case, weights: Weights, **options: PyTree) -> dict[str, Me
 
 
 def _gradient_flops(case: Case, order: int) -> int:
-    return 2 * case.samples * num_gradients(case.dim, order) * case.width * (4 * case.width + case.dim)
+    num_gradients = LowOrders(0, (order,), case.dim, num_outputs=1).num_gradients
+    return 2 * case.samples * num_gradients * case.width * (4 * case.width + case.dim)
 
 
 def _pairs(case: Case) -> Work:
-    weights = draw_weights(case.dim, case.width)
+    weights = _draw(case)
 
-    def draw(seed: int) -> tuple[Weights, jax.Array]:
+    def draw(seed: int) -> tuple[Layers, jax.Array]:
         return weights, peers.box_points(case.dim, case.samples, seed)
 
     def total(hessians: jax.Array) -> float:
@@ -84,7 +88,7 @@ def _pairs(case: Case) -> Work:
 
 
 def _triples(case: Case) -> Work:
-    weights = draw_weights(case.dim, case.width)
+    weights = _draw(case)
     peer = Method(
         peers.forward_over_reverse, lambda seed: (weights, peers.box_points(case.dim, case.samples, seed))
     )
@@ -93,13 +97,13 @@ def _triples(case: Case) -> Work:
 
 
 def _all_orders(case: Case) -> Work:
-    weights = draw_weights(case.dim, case.width)
+    weights = _draw(case)
     methods = _variations(case, weights)
 
-    def draw(seed: int) -> tuple[Weights, list[jax.Array]]:
+    def draw(seed: int) -> tuple[Layers, list[jax.Array]]:
         return weights, peers.face_points(case.dim, case.samples, seed)
 
-    def with_gradient(weights: Weights, key: jax.Array) -> PyTree:
+    def with_gradient(weights: Layers, key: jax.Array) -> PyTree:
         return jax.value_and_grad(lambda weights: methods["hkjax"].function(weights, key).value)(weights)
 
     others: dict[str, dict[str, PyTree]] = {
@@ -120,20 +124,16 @@ def _all_orders(case: Case) -> Work:
 
 
 def _training(case: Case) -> Work:
-    weights, optimiser = draw_weights(case.dim, case.width, depth=2), optax.adam(1e-3)
+    weights, optimiser = _draw(case, depth=2), optax.adam(1e-3)
     x = peers.box_points(case.dim, case.samples, 0)
 
-    def train(strength: float, weights: Weights, x: jax.Array, y: jax.Array, keys: jax.Array) -> Weights:
-        def loss(weights: Weights, key: jax.Array) -> jax.Array:
+    def train(strength: float, weights: Layers, x: jax.Array, y: jax.Array, keys: jax.Array) -> Layers:
+        def loss(weights: Layers, key: jax.Array) -> jax.Array:
             fit = jnp.mean((jax.vmap(net(weights))(x) - y) ** 2)
             return fit + strength * variation_penalty(net(weights), case.dim, key) if strength else fit
 
-        def step(state: PyTree, key: jax.Array) -> tuple[PyTree, None]:
-            updates, moments = optimiser.update(jax.grad(loss)(state[0], key), state[1])
-            return (optax.apply_updates(state[0], updates), moments), None
-
         with jax.default_matmul_precision(None):  # as people train
-            return lax.scan(step, (weights, optimiser.init(weights)), keys)[0][0]
+            return Descent(loss, optimiser).fit(weights, keys)
 
     def draw(seed: int) -> tuple[PyTree, ...]:
         return weights, x, x[:, 0] * x[:, 1], jax.random.split(jax.random.key(seed), _STEPS)

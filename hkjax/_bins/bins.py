@@ -11,16 +11,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._arrays import take_rows
+from hkjax._arrays import array_library, is_concrete, take_rows
 from hkjax._bins import overlap
 from hkjax._bins.cuts import Cut, cut_by_level, cut_by_mass, cut_evenly
 from hkjax._box import Box, Domain, as_box, columns_of, flat_corners, working_dtype
-from hkjax._checks import array_library, as_count, check_concrete, is_concrete, is_too_fine, require
+from hkjax._checks import as_count, check_concrete, is_too_fine, require
 from hkjax._columns import is_frame, is_series
 from hkjax._data.columns import Names, check_same_order
 from hkjax._data.tables import Schema, Table, check_codes, is_pytree, read_table
 from hkjax._data.variables import Columns, positions
 from hkjax._promotion import standard_promotion
+from hkjax._stored import stored
 from hkjax._types import Array, PyTree, Shape
 
 _MOST_REFERENCE_ROWS = 4096
@@ -28,6 +29,7 @@ _MOST_BINS = 4096
 _NO_LEVEL = -(2.0**31)
 
 
+@stored
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Bins:

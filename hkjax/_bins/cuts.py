@@ -4,7 +4,10 @@ import dataclasses
 
 import numpy as np
 
+from hkjax._stored import stored
 
+
+@stored
 @dataclasses.dataclass(frozen=True, eq=False)
 class Cut:
     """A value's bin is the number of `edges` below it.

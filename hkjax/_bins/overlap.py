@@ -4,7 +4,7 @@ import hashlib
 
 import jax.numpy as jnp
 import numpy as np
-from scipy import special, stats
+import scipy
 
 _CHANCE_OF_FALSE_ALARM = 1e-6
 _NARROW_TYPES = jnp.bfloat16, np.float16, np.float32  # from the fewest digits
@@ -57,7 +57,7 @@ def are_same_sequence(first: np.ndarray, second: np.ndarray) -> bool:
     if not np.array_equal(first, second):
         return False
     _, counts = np.unique(first, axis=0, return_counts=True)
-    log_orderings = special.gammaln(len(first) + 1) - special.gammaln(counts + 1).sum()
+    log_orderings = scipy.special.gammaln(len(first) + 1) - scipy.special.gammaln(counts + 1).sum()
     return bool(log_orderings > -np.log(_CHANCE_OF_FALSE_ALARM))
 
 
@@ -94,8 +94,8 @@ def _log_chance(sizes: np.ndarray, in_first: np.ndarray, share: float) -> float:
         # Counts further from the mean are too rare and too uneven to matter.
         reach = 8 * (size * share * (1 - share)) ** 0.5 + 8
         counts = np.arange(max(int(size * share - reach), 0), min(int(size * share + reach), size) + 1)
-        log_masses, scores = stats.binom.logpmf(counts, size, share), clustering(size, counts)
-        log_bounds += num_groups * special.logsumexp(log_masses - _TILTS[:, None] * scores, axis=1)
+        log_masses, scores = scipy.stats.binom.logpmf(counts, size, share), clustering(size, counts)
+        log_bounds += num_groups * scipy.special.logsumexp(log_masses - _TILTS[:, None] * scores, axis=1)
     return float(log_bounds.min())
 
 
@@ -110,7 +110,7 @@ def _are_too_varied(first: np.ndarray, second: np.ndarray, count: int) -> bool:
         if len(sizes) > max(len(some) / 2, _FEWEST_CONTINUOUS):
             # One pair more than was seen, since a column without repeats may yet have some.
             expected *= (int(sizes @ (sizes - 1)) + 2) / num_pairs
-    return bool(special.pdtrc(count - 1, expected) < _CHANCE_OF_FALSE_ALARM)
+    return bool(scipy.special.pdtrc(count - 1, expected) < _CHANCE_OF_FALSE_ALARM)
 
 
 def _rounded_alike(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.polynomial import chebyshev
-from scipy import fft
 
 from hkjax._jaxpr.affine import EPS
 
@@ -56,7 +56,7 @@ class Polynomial:
     @classmethod
     def through(cls, values: np.ndarray, noise: float, weights: Sequence[Weight]) -> "Polynomial":
         """The interpolant at the `nodes`, where the values' errors have the root mean square `noise`."""
-        coefficients = fft.dctn(values) / values.size if values.ndim else values
+        coefficients = scipy.fft.dctn(values) / values.size if values.ndim else values
         for axis in range(values.ndim):
             coefficients[(slice(None),) * axis + (0,)] /= 2
         noise += 8 * EPS * math.log2(2 * values.size) * root_mean_square(values)

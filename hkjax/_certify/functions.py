@@ -24,8 +24,8 @@ from hkjax._enclosures.cells import Enclosure
 from hkjax._errors import TooLargeError
 from hkjax._jaxpr.constants import trace_as_written
 from hkjax._networks.adapters import as_function
-from hkjax._types import Anchor, Array, Model, Subset, Weights
-from hkjax._variation.subsets import Orders, as_orders
+from hkjax._terms.subsets import Orders, as_orders
+from hkjax._types import Anchor, Array, Model, Norm, Subset, Weights
 from hkjax._weights import as_input_weights
 
 DEFAULT_RTOL = 0.01
@@ -39,7 +39,7 @@ def variation(
     anchor: Anchor = "upper",
     orders: Orders = None,
     *,
-    norm: str = "l1",
+    norm: Norm = "l1",
     input_weights: Weights | None = None,
     rtol: float = DEFAULT_RTOL,
     budget: float = DEFAULT_BUDGET,

@@ -168,7 +168,7 @@ class _Tails:
 
     def _least(self, side: int) -> float:
         outer, inner = np.array(self.ends[::-1] if side else self.ends)[:, None]
-        values = self._tails(_bisect(lambda at: self._tails(at)[side] > 0, outer, inner, 24).ravel())[side]
+        values = self._tails(_bisect(lambda at: self._tails(at)[side] > 0, outer, inner, 64).ravel())[side]
         return values.min(where=values > 0, initial=1)
 
     def _beyond(self, start: float, end: float, step: float) -> list[float]:
@@ -199,7 +199,7 @@ class _Tails:
     def _around_atoms(self, lower: float, upper: float) -> np.ndarray:
         """The ends, and the floats on either side of each large jump. An atom at `lower` doubles it."""
         ends = np.full((2, len(_LEVELS)), [[lower], [upper]])
-        pairs = np.stack(_bisect(lambda at: self._tails(at)[0] >= _LEVELS, ends[0], ends[1], 64))
+        pairs = _bisect(lambda at: self._tails(at)[0] >= _LEVELS, ends[0], ends[1], 64)
         jumps = np.diff(self._tails(pairs.ravel())[0].reshape(2, -1), axis=0)[0]
         knots = np.unique([lower, *pairs[:, jumps > 2**-20].ravel(), upper])
         return np.append([lower] * (len(knots) == 1 or bool(self._tails(knots[:1])[0, 0])), knots)

@@ -9,6 +9,7 @@ import numpy as np
 from hkjax._certify import chebyshev
 from hkjax._certify.chebyshev import Partial, Polynomial
 from hkjax._certify.ellipses import Ellipses
+from hkjax._differences import cell_sums, sides_of_cells
 from hkjax._enclosures.cells import Enclosure
 from hkjax._jaxpr.affine import EPS, UNDERFLOW
 from hkjax._types import Subset
@@ -58,10 +59,7 @@ def grid_sum(enclosure: Enclosure, term: Term, most_points: int) -> float:
     radii = radii + rank * EPS * np.abs(values)
     for position, axis in enumerate(term.axes):
         if axis in term.subset:
-            values, radii = (
-                np.diff(values, axis=position),
-                np.delete(radii, 0, position) + np.delete(radii, -1, position),
-            )
+            values, radii = cell_sums(values, [position]), np.add(*sides_of_cells(radii, position))
     sizes = np.maximum(np.abs(values) - radii * (1 + 2**-40), 0)
     num_cells = math.prod(n - 1 for n, axis in zip(counts, term.axes, strict=True) if axis in term.subset)
     num_faces = sizes.size // enclosure.num_outputs // num_cells

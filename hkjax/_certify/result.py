@@ -4,14 +4,16 @@ import dataclasses
 import decimal
 import math
 
-from hkjax._claims import Claim, Claimed, Statement
+from hkjax._claims import Kind, Number, Statement
+from hkjax._stored import stored
 from hkjax._types import Subset
 
 _FEWEST_DIGITS = 5
 
 
+@stored
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Bracket(Claimed):
+class Bracket(Number):
     """Two numbers that the truth lies between. `float()` gives the upper one.
 
     Attributes:
@@ -32,11 +34,13 @@ class Bracket(Claimed):
     notes: tuple[str, ...] = ()
     by_subset: dict[Subset, tuple[float, float]] | None = None
 
+    kind = Kind.BRACKET
+
     def _statement(self) -> Statement:
-        return Statement(Claim.BRACKET, self.upper, lower=self.lower)
+        return Statement(self.kind, self.upper, lower=self.lower)
 
     def _headline(self) -> str:
-        return f"{as_text(self)}, {Claim.BRACKET.value}"
+        return f"{as_text(self)}, {self.kind}"
 
     def _details(self) -> list[str]:
         return [f"note: {note}" for note in self.notes]
@@ -52,7 +56,7 @@ def as_text(bracket: Bracket) -> str:
         float(decimal.Context(digits, rounding).create_decimal(end))
         for end, rounding in ((lower, decimal.ROUND_FLOOR), (upper, decimal.ROUND_CEILING))
     )
-    return Statement(Claim.BRACKET, high, lower=low).number(digits)
+    return Statement(Kind.BRACKET, high, lower=low).number(digits)
 
 
 def is_within(lower: float, upper: float, rtol: float) -> bool:

@@ -7,16 +7,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hkjax._arrays import is_concrete
 from hkjax._box import Box, Domain, as_box, flat_corners
-from hkjax._checks import as_constant, is_concrete
-from hkjax._complexity.losses import Loss, Ranges, as_loss
+from hkjax._checks import as_constant
 from hkjax._complexity.operators import chain_lipschitz
 from hkjax._errors import NotApplicableError
+from hkjax._losses.named import Loss, Ranges, as_loss
 from hkjax._networks.layers import Layer, network_function, read_layers, run_layers
 from hkjax._networks.parameters import is_weights_only
 from hkjax._promotion import standard_promotion
 from hkjax._roots import safe_norm
-from hkjax._types import ActivationLike, Array, ArrayLike, Network, Numeric
+from hkjax._types import ActivationLike, Array, ArrayLike, LossName, Network, Numeric
 
 # Outputs are enclosed by their values at the centres of at most this many cells.
 _MOST_CELLS = 4096
@@ -26,7 +27,7 @@ _MOST_CELLS = 4096
 def lipschitz_bound(
     network: Network,
     *,
-    loss: str | Loss | None = None,
+    loss: LossName | Loss | None = None,
     domain: Domain | None = None,
     teacher: Network | None = None,
     teacher_lipschitz: ArrayLike | None = None,

@@ -1,6 +1,7 @@
 """Measures of the weights alone."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +20,7 @@ def spectral_norms(
     network: Network,
     key: KeyLike = None,
     *,
-    method: str = "exact",
+    method: Literal["exact", "upper_bound", "power"] = "exact",
     num_steps: int = 50,
     input_shape: int | Sequence[int] | None = None,
 ) -> jax.Array:

@@ -4,21 +4,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import (
-    array_library,
-    as_examples,
-    as_labels,
-    is_concrete,
-    is_too_fine,
-    require,
-    require_finite,
-)
+from hkjax._arrays import is_concrete
+from hkjax._checks import as_examples, as_labels, is_too_fine, require_finite
 from hkjax._columns import as_numbers
-from hkjax._complexity.losses import as_loss
 from hkjax._data.classes import as_class_indices, is_text
 from hkjax._derivatives.kinks import check_forward_mode
 from hkjax._errors import NotApplicableError, UnsuitableFunctionError
 from hkjax._jaxpr.builder import as_program
+from hkjax._losses.margins import margins_of, one_hot_of
+from hkjax._losses.named import as_loss
 from hkjax._networks.layers import network_function, shape_errors
 from hkjax._networks.parameters import is_weights_only, read_pairs, split_parameters
 from hkjax._promotion import standard_promotion
@@ -45,20 +39,6 @@ def margins(network: Network, x: ArrayLike, y: ArrayLike, *, activation: Activat
     outputs = _predict(network, x, activation).reshape(len(x), -1)
     found = margins_of(outputs, as_labels("y", as_class_indices("y", y, outputs), len(x)))
     return jnp.asarray(require_finite("x", found, x.reshape(len(x), -1), axis=1))
-
-
-def margins_of(outputs: Array, y: Array) -> Array:
-    """The margins of outputs shaped (example, output), given class indices. NumPy's stay NumPy's."""
-    if y.size != len(outputs):
-        raise ValueError(f"y has shape {y.shape}. Pass one class index for each example, not one-hot rows.")
-    xp = array_library(outputs, y)
-    if outputs.shape[1] == 1:
-        signs = 2 * xp.maximum(_checked_labels(y.ravel(), -1, 1), 0) - 1
-        return outputs[:, 0] * signs.astype(outputs.dtype)
-    one_hot = _one_hot(y.ravel(), outputs.shape[1]).astype(outputs.dtype)
-    own = xp.sum(one_hot * outputs, axis=1)
-    best_other = xp.where(one_hot == 1, -np.inf, outputs).max(axis=1)
-    return own - best_other
 
 
 @standard_promotion()
@@ -142,7 +122,7 @@ def _losses(loss: LossLike, predictions: jax.Array, labels: Array) -> jax.Array:
     rule = as_loss(loss)
     are_class_indices = labels.shape[1] == 1 and predictions.shape[1] > 1
     if loss == "cross_entropy" and are_class_indices:
-        labels = _one_hot(labels[:, 0], predictions.shape[1])
+        labels = one_hot_of(labels[:, 0], predictions.shape[1])
     else:
         rule = rule.for_labels("y", labels)
     if labels.shape != predictions.shape:
@@ -159,26 +139,3 @@ def _losses(loss: LossLike, predictions: jax.Array, labels: Array) -> jax.Array:
     values = jax.vmap(rule.value)(predictions, jnp.asarray(targets))
     # A hinge's slope would lose the NaN that marks a bad traced label.
     return jnp.asarray(require_finite("y", values, labels))
-
-
-def _one_hot(y: Array, num_classes: int) -> Array:
-    lowest = -1 if num_classes == 2 else 0  # two classes may be labelled −1 and 1
-    column = _checked_labels(y, lowest, num_classes - 1)[:, None]
-    is_class = column.clip(0) == np.arange(num_classes, dtype=column.dtype)[None]
-    # Subtracting the labels from themselves carries the NaN that marks a bad traced one.
-    return is_class.astype(column.dtype) + (column - column)
-
-
-def _checked_labels(y: Array, lowest: int, highest: int) -> Array:
-    is_label = (y >= lowest) & (y <= highest) & (y == y.round())
-    # One bad label spoils all, since the others may then follow another convention, such as 1 to K.
-    checked = require(
-        y,
-        is_label.all(),
-        lambda: f"y must hold whole numbers from {lowest} to {highest}, got {y[~is_label][0]}.",
-    )
-    return require(
-        checked,
-        ~((y == -1).any() & (y == 0).any()),
-        lambda: "y has both −1 and 0 as labels of two classes. Pass 0 and 1, or −1 and 1.",
-    )

@@ -7,9 +7,10 @@ from numbers import Real
 import jax.numpy as jnp
 import numpy as np
 import optax
-from scipy import optimize
+import scipy
 
-from hkjax._checks import array_library, is_concrete, require
+from hkjax._arrays import array_library, is_concrete
+from hkjax._checks import require
 from hkjax._columns import Column, read_columns
 from hkjax._promotion import standard_promotion
 from hkjax._types import Array, ArrayLike
@@ -53,7 +54,7 @@ class Classes:
         cells = predicted * count + indices
         tally = np.bincount(cells, minlength=count**2) if xp is np else jnp.bincount(cells, length=count**2)
         shares = tally.reshape(count, count) / len(indices)
-        assign = optimize.linear_sum_assignment if xp is np else optax.assignment.hungarian_algorithm
+        assign = scipy.optimize.linear_sum_assignment if xp is np else optax.assignment.hungarian_algorithm
         outputs, classes = assign(-shares)
         return require(
             indices,

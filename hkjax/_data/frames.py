@@ -9,11 +9,13 @@ import numpy as np
 
 from hkjax._columns import Column, Levels, is_frame, is_series, read_columns
 from hkjax._data.columns import Names, column_names
+from hkjax._stored import stored
 from hkjax._types import ArrayLike
 
 _NO_NAME = (None,), (0,), ("",)  # what the libraries call a lone column that was given none
 
 
+@stored
 class Header(NamedTuple):
     """What a second table has to share with a first: the names, and the levels that are held as codes."""
 

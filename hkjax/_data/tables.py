@@ -9,16 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import as_examples, is_concrete, replicated
+from hkjax._arrays import is_concrete
+from hkjax._checks import as_examples, replicated
 from hkjax._columns import is_frame, read_columns
 from hkjax._data.columns import Names
 from hkjax._data.frames import Frame, Header, check_distinct, read_frame
 from hkjax._errors import NotApplicableError
+from hkjax._stored import stored
 from hkjax._types import Array, PyTree, Shape
 
 _LARGEST_CODE = 2**24  # float32 holds every integer up to here
 
 
+@stored
 class _Leaf(NamedTuple):
     """One array or table of the rows."""
 
@@ -32,6 +35,7 @@ class _Leaf(NamedTuple):
         return math.prod(self.shape)
 
 
+@stored
 @dataclasses.dataclass(frozen=True, eq=False)
 class Schema:
     """The columns of the matrix, which are those of the leaves in turn. `names` is empty if none has one."""

@@ -8,14 +8,15 @@ import jax.numpy as jnp
 from jax import lax
 
 from hkjax._derivatives import jets
+from hkjax._derivatives.forward import all_partials
 from hkjax._derivatives.jets import Jet
-from hkjax._derivatives.nested import all_partials
 from hkjax._derivatives.tables import Masks
 from hkjax._jaxpr import towers
-from hkjax._jaxpr.graph import Bind, Graph, Step, replace_at
+from hkjax._jaxpr.graph import Bind, Step, replace_at
 from hkjax._jaxpr.interpreter import Arrays, Domain, Interpreter, Loop, Program, interpret
+from hkjax._jaxpr.linear import linear_tail
 from hkjax._jaxpr.patterns import silu_input
-from hkjax._jaxpr.registry import Form, known, tower_of
+from hkjax._jaxpr.registry import Form, Role, known, role_of, tower_of
 from hkjax._types import Array
 
 Value = Jet | Array  # a jet if it depends on the point
@@ -30,19 +31,6 @@ def partials(program: Program, points: jax.Array, directions: jax.Array, masks: 
     x = Jet(jnp.concatenate([points[None], directions]), (0, *(1 << j for j in range(order))))
     (result,) = interpret(program, _Jets(program, order, len(points), masks), x)
     return jets.rows_for(result, masks, len(points))
-
-
-def read_only_linearly(graph: Graph) -> set[int]:
-    """The slots that reach the output through linear steps alone, and so need only its masks."""
-    needed_whole: set[int] = set()
-    for step in reversed(graph.main.steps):
-        record = known(step.name)
-        varies = [slot in graph.varying for slot in step.inputs]
-        is_product = record.form is Form.BILINEAR and not all(varies)
-        is_quotient = step.name == "div" and not varies[1]
-        if not (record.is_linear or is_product or is_quotient) or not needed_whole.isdisjoint(step.outputs):
-            needed_whole.update(step.inputs)
-    return {slot for step in graph.main.steps for slot in step.outputs} - needed_whole
 
 
 def _value_of(x: Value) -> Array:
@@ -69,7 +57,7 @@ class _Jets(Domain[Value]):
         self.num_points = num_points
         self.all_masks = tuple(range(2**order))
         self.output_masks = output_masks
-        self.read_only_linearly = read_only_linearly(self.graph)
+        self.linear_tail = linear_tail(self.graph)  # these slots need only the output's masks
 
     def constant(self, slot: int, array: Array | None) -> Value:
         return self.plain.constants[slot]
@@ -79,7 +67,7 @@ class _Jets(Domain[Value]):
             return list(self.plain.run_step(step, list(map(_value_of, operands))))
         moving = list(filter(_moves, operands))
         has_partials = any(self.graph.slots[slot].is_float for slot in step.outputs)
-        if step.name == "stop_gradient" or not has_partials or not moving:
+        if role_of(step) is Role.STOP_GRADIENT or not has_partials or not moving:
             return [Jet(jnp.asarray(value)[None], (0,)) for value in self._values(step, operands)]
         results = self._apply_rule(step, operands)
         if known(step.name).has_steep_end:
@@ -88,8 +76,8 @@ class _Jets(Domain[Value]):
 
     def _apply_rule(self, step: Step, operands: list[Value]) -> list[Jet]:
         record = known(step.name)
-        wanted = self.output_masks if self.read_only_linearly.issuperset(step.outputs) else self.all_masks
-        if step.name == "add" and not all(map(_moves, operands)):
+        wanted = self.output_masks if self.linear_tail.issuperset(step.outputs) else self.all_masks
+        if record.role is Role.ADD and not all(map(_moves, operands)):
             return [self._add_constant(step, operands, wanted)]
         if record.is_linear:
             floats = [i for i, slot in enumerate(step.inputs) if self.graph.slots[slot].is_float]
@@ -97,11 +85,11 @@ class _Jets(Domain[Value]):
         # One tower replaces a tower and a product.
         if (position := silu_input(step, self.graph)) is not None:
             return [jets.compose(towers.silu, self._with_rank(operands[position], step), wanted)]
-        if record.form is Form.BILINEAR or step.name == "div":
+        if record.form is Form.BILINEAR or role_of(step) is Role.DIVIDE:
             return [self._bilinear(step, operands, wanted)]
         if tower := tower_of(step, self.graph):
             return [jets.compose(tower, self._with_rank(operands[0], step), wanted)]
-        if step.name == "logaddexp":
+        if record.role is Role.LOG_OF_SUM:
             return [jets.with_value(self._logaddexp(step, operands, wanted), self._values(step, operands)[0])]
         return self._by_forward_mode(step, operands)
 
@@ -133,13 +121,13 @@ class _Jets(Domain[Value]):
 
     def _bilinear(self, step: Step, operands: Sequence[Value], wanted: Masks) -> Jet:
         a, b = operands
-        if not _moves(b) or not (_moves(a) or step.name == "div"):
+        if not _moves(b) or not (_moves(a) or role_of(step) is Role.DIVIDE):
             return self._linear(step.bind, operands, [0 if _moves(a) else 1], wanted)[0]
         assert isinstance(b, Jet)
         if not known(step.name).is_elementwise:
             assert isinstance(a, Jet)
             return jets.contract(lambda x, y: step.bind(x, y)[0], a, b, wanted)
-        if step.name == "div":
+        if role_of(step) is Role.DIVIDE:
             b = jets.compose(towers.power(-1), b, self.all_masks)
         product = jets.multiply(self._with_rank(a, step), self._with_rank(b, step), wanted)
         return Jet(product.data.astype(self.graph.slots[step.outputs[0]].dtype), product.masks)

@@ -14,11 +14,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._derivatives.nested import nested_partials
+from hkjax._derivatives.forward import nested_partials
 from hkjax._enclosures.ranges import operand_ranges
 from hkjax._jaxpr.graph import Bind, Block, Graph, Step
 from hkjax._jaxpr.patterns import piecewise_regions
-from hkjax._jaxpr.registry import SMOOTH, Form, known
+from hkjax._jaxpr.registry import SMOOTH, Form, Role, known, role_of
 from hkjax._promotion import standard_promotion
 
 # Pieces that join more smoothly than this only guard rounding, in ways that change between JAX releases.
@@ -71,7 +71,8 @@ class _Region:
 
     def _joins(self) -> list[float] | None:
         """The values of the source at which any piece ends, or None if they are not all known."""
-        sizes = {step.outputs[0] for step in self.steps if step.name == "abs" and self.source in step.inputs}
+        on_source = (step for step in self.steps if self.source in step.inputs)
+        sizes = {step.outputs[0] for step in on_source if role_of(step) is Role.SIZE}
         joins = set()
         for step in self.steps:
             record = known(step.name)

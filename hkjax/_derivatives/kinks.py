@@ -11,20 +11,20 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from hkjax._derivatives import shifts
 from hkjax._derivatives.custom_rules import rule_matches
 from hkjax._derivatives.joins import Piecewise, smooth_joins
-from hkjax._derivatives.shifts import Kink, Shift
 from hkjax._enclosures.ranges import operand_ranges
 from hkjax._errors import UnsuitableFunctionError
+from hkjax._jaxpr import shifts
 from hkjax._jaxpr.graph import Graph, Step
 from hkjax._jaxpr.interpreter import Body, Domain, Loop, interpret
 from hkjax._jaxpr.intervals import Range
 from hkjax._jaxpr.patterns import is_quadratic_form
-from hkjax._jaxpr.registry import JUMPS, KINKED, SMOOTH, Derivative, known, label
+from hkjax._jaxpr.registry import JUMPS, KINKED, SMOOTH, Derivative, Role, known, label, role_of
+from hkjax._jaxpr.shifts import Kink, Shift
 from hkjax._types import Array
 
-_ROOTS = ("sqrt", "cbrt", "pow")
+_ROOTS = Role.ROOT, Role.POWER
 
 
 def find_kinks(graph: Graph, order: float = math.inf) -> tuple[str, ...]:
@@ -66,7 +66,9 @@ def may_have_infinite_slope(graph: Graph) -> bool:
     """Whether the input can reach a point at which a primitive is finite and its slope is not."""
     ranges = operand_ranges(graph)
     steps = [step for step in graph.main.all_steps() if graph.varying.intersection(step.inputs)]
-    roots = [step for step in steps if step.name in _ROOTS and ranges.get(step.inputs[0], Range()).low > 0]
+    roots = [
+        step for step in steps if role_of(step) in _ROOTS and ranges.get(step.inputs[0], Range()).low > 0
+    ]
     return sum(known(step.name).has_steep_end for step in steps) > len(roots)
 
 
@@ -102,6 +104,10 @@ def _merge(facts: Iterable[_Fact], causes: Iterable[Kink] = ()) -> _Fact:
     return _Fact(any(fact.varies for fact in facts), frozenset(causes).union(*(f.causes for f in facts)))
 
 
+def _is_pivoted(fact: _Fact) -> bool:
+    return any(known(kink.primitive).role is Role.FACTORISE for kink in fact.causes)
+
+
 def _kink_of(step: Step) -> Kink:
     # A smooth primitive that has a kink here, as a root can, is not even known to be continuous.
     smoothness = KINKED if known(step.name).smoothness == KINKED else JUMPS
@@ -121,7 +127,7 @@ class _Kinks(Domain[_Fact]):
         if not any(fact.varies for fact in operands):
             return [_Fact()] * len(step.outputs)
         self.facts.update(zip(step.inputs, operands, strict=True))
-        if step.name == "dynamic_slice" and step.inputs[0] in self.graph.main.inputs:
+        if role_of(step) is Role.WINDOW and step.inputs[0] in self.graph.main.inputs:
             self._check_index(step)
         fact = self._result(step, operands)
         if piecewise := self.joins.get(step.outputs[0]):
@@ -133,12 +139,12 @@ class _Kinks(Domain[_Fact]):
 
     def _result(self, step: Step, operands: list[_Fact]) -> _Fact:
         merged = _merge(operands)
-        if step.name == "custom_linear_solve":  # the solution does not depend on how the rows were pivoted
-            merged = _merge(fact for fact in operands if all(kink.primitive != "lu" for kink in fact.causes))
+        if role_of(step) is Role.SOLVE:  # the solution does not depend on how the rows were pivoted
+            merged = _merge(fact for fact in operands if not _is_pivoted(fact))
         has_shift = any(fact.shift for fact in operands)
         shape = self.graph.slots[step.outputs[0]].shape
         # Softmax passes its shift through max(-inf, ·), whose result then serves as the shift.
-        renames_shift = has_shift and step.name in ("max", "min")
+        renames_shift = has_shift and role_of(step) is Role.EXTREME
         if renames_shift or not self._is_smooth(step, operands):
             # A step on truth values or integers only passes on the jump that made them.
             moving = [slot for slot, fact in zip(step.inputs, operands, strict=True) if fact.varies]
@@ -160,9 +166,9 @@ class _Kinks(Domain[_Fact]):
     def _is_smooth(self, step: Step, operands: list[_Fact]) -> bool:
         record = known(step.name)
         if record.has_branch_cut and self.graph.slots[step.outputs[0]].is_complex:
-            return step.name == "pow" and not operands[0].varies
+            return record.role is Role.POWER and not operands[0].varies
         ranges = [self.ranges[slot] for slot in step.inputs]
-        if step.name in _ROOTS and ranges[0].low < 0 and is_quadratic_form(step.inputs[0], self.graph):
+        if role_of(step) in _ROOTS and ranges[0].low < 0 and is_quadratic_form(step.inputs[0], self.graph):
             ranges[0] = Range(0)
         return record.is_smooth_on(ranges) if record.is_smooth_on else record.smoothness == SMOOTH
 
@@ -199,7 +205,7 @@ class _Kinks(Domain[_Fact]):
         self, step: Step, operands: list[_Fact], function: Body[_Fact], rule: Body[_Fact] | None
     ) -> list[_Fact]:
         """A custom rule is trusted if it is smooth and matches the function, whose code may have kinks."""
-        if step.name != "custom_jvp_call" or not any(fact.varies for fact in operands):
+        if role_of(step) is not Role.CUSTOM_RULE or not any(fact.varies for fact in operands):
             return self.apply(step, operands)
         joins, self.joins = self.joins, {}  # A rule's verdict must not depend on how finely kinks are graded.
         clean = [_Fact(fact.varies) for fact in operands]

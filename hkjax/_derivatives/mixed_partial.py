@@ -6,9 +6,11 @@ from collections.abc import Callable, Set
 import jax
 import jax.numpy as jnp
 
-from hkjax._checks import array_library, as_real_array, is_concrete
+from hkjax._arrays import array_library, is_concrete
+from hkjax._checks import as_real_array
 from hkjax._derivatives.kinks import check_forward_mode
 from hkjax._derivatives.partials import MAX_ORDER, leading, partials
+from hkjax._jaxpr.compiling import jit_by_graph
 from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.tracing import trace
 from hkjax._types import Array, ArrayLike, Function
@@ -53,9 +55,10 @@ def check_in_range(indices: Array, dim: int) -> None:
         )
 
 
-@jax.jit
-def _at_point(program: Program, x: jax.Array, indices: jax.Array) -> jax.Array:
+@jit_by_graph
+def _at_point(program: Program, x: jax.Array, indices: Array) -> jax.Array:
     dim = math.prod(x.shape)
-    directions = jax.nn.one_hot(indices % dim, dim, dtype=x.dtype).reshape(-1, 1, *x.shape)
-    result = partials(program, x[None], directions, leading((len(indices),)))[0, 0]
+    directions = jax.nn.one_hot(indices % dim, dim, dtype=x.dtype)[:, None]
+    result = partials(program, x.reshape(1, dim), list(directions), leading((len(indices),)))[0]
+    result = result.reshape(program.graph.output.shape)
     return jnp.where(((indices < -dim) | (indices >= dim)).any(), jnp.nan, result)

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from hkjax._arrays import array_library
 from hkjax._discrepancy.grid import Counts, Term
 from hkjax._types import Array, Numeric
 
@@ -172,7 +173,7 @@ def part_ends(xp: ModuleType, lo: Array, hi: Array, part: Array) -> tuple[Array,
 
 def examine(plus: Table, minus: Table, lo: Array, hi: Array, threshold: Numeric) -> Verdict:
     """Bound plus − minus on each cell, and find where it may exceed the threshold."""
-    xp: ModuleType = np if isinstance(lo, np.ndarray) else jnp
+    xp = array_library(lo)
     part = xp.arange(PARTS, dtype=np.int32)[:, None, None]
     start, end = part_ends(xp, lo, hi, part)
     # Both terms rise, so within a part `minus` is least at the start and `plus` greatest at the end.

@@ -9,17 +9,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from tqdm import tqdm
 
 from hkjax import _cost
+from hkjax._arrays import is_concrete
 from hkjax._box import Box, check_inside
-from hkjax._checks import is_concrete, require
+from hkjax._checks import require
 from hkjax._data.columns import column_names
 from hkjax._discrepancy.local import anchor_sign, as_known_measure
 from hkjax._discrepancy.measures import Empirical, Measure, MeasureLike, Product, read_points, required_domain
 from hkjax._discrepancy.tabulation import USUAL_CELL_MASS, tabulate
 from hkjax._discrepancy.tails import Tails
-from hkjax._types import Array, ArrayLike, PyTree, Weights
+from hkjax._progress import ProgressBar
+from hkjax._types import Array, ArrayLike, Corner, PyTree, Weights
 from hkjax._weights import as_input_weights
 
 _PAIRS_PER_CHUNK = 2**16
@@ -36,7 +37,7 @@ def l2_discrepancy(
     points: ArrayLike,
     measure: MeasureLike = None,
     *,
-    anchor: str = "lower",
+    anchor: Corner = "lower",
     budget: float = _cost.DEFAULT_LIMIT,
     progress: bool = True,
 ) -> np.float64 | jax.Array:
@@ -71,7 +72,7 @@ def weighted_l2_discrepancy(
     points: ArrayLike,
     measure: MeasureLike = None,
     *,
-    anchor: str = "lower",
+    anchor: Corner = "lower",
     input_weights: Weights = 1.0,
     budget: float = _cost.DEFAULT_LIMIT,
     progress: bool = True,
@@ -100,7 +101,7 @@ def weighted_l2_discrepancy(
 
 
 def weighted_l2_upper_bound(
-    points: np.ndarray, measure: Measure, anchor: str, weights: np.ndarray, budget: float, progress: bool
+    points: np.ndarray, measure: Measure, anchor: Corner, weights: np.ndarray, budget: float, progress: bool
 ) -> float:
     """`weighted_l2_discrepancy` of flat points in a known measure's box, plus all that it may be off by."""
     (n, dim), sign = points.shape, anchor_sign(anchor)
@@ -125,7 +126,7 @@ def weighted_l2_upper_bound(
 
 
 def _discrepancy(
-    points: Array, measure: MeasureLike, anchor: str, weights: Array | None, budget: float, progress: bool
+    points: Array, measure: MeasureLike, anchor: Corner, weights: Array | None, budget: float, progress: bool
 ) -> np.float64 | jax.Array:
     """Without weights, it is Warnock's."""
     measure = as_known_measure(measure, points)
@@ -180,11 +181,10 @@ def _distance_in_steps(
         total = 0.0
         for block in np.split(np.asarray(x), range(rows, len(x), rows)):
             total += len(block) * float(_mean_of_pairs(kernel, block, y))
-            bar.update(len(block) * len(y))
+            bar.advance(len(block) * len(y))
         return jnp.asarray(total / len(x))
 
-    options = {"unit": " pairs", "unit_scale": True, "delay": 2, "leave": False, "disable": not progress}
-    with tqdm(total=pairs, desc="L2 discrepancy", **options) as bar:
+    with ProgressBar("L2 discrepancy", pairs, progress, "{l_bar}{bar}| {elapsed}<{remaining}") as bar:
         return _finish(prepared, mean)
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from hkjax._checks import as_real_array, check_choice, check_concrete, flat_examples, unmasked
+from hkjax._checks import as_real_array, check_choice, check_concrete, flat_examples
+from hkjax._columns import unmasked
 from hkjax._data.columns import check_same_order, column_names, entry_names
 from hkjax._discrepancy.grid import interval_mass
 from hkjax._discrepancy.measures import (
@@ -14,7 +15,7 @@ from hkjax._discrepancy.measures import (
     as_measure,
     read_points,
 )
-from hkjax._types import Array, ArrayLike
+from hkjax._types import Array, ArrayLike, Corner
 
 _PAIRS_PER_CHUNK = 2**20
 
@@ -24,7 +25,7 @@ def local_discrepancy(
     corners: ArrayLike,
     measure: MeasureLike = None,
     *,
-    anchor: str = "lower",
+    anchor: Corner = "lower",
     closed: bool = True,
 ) -> np.ndarray:
     """The signed discrepancy Δ(t) = P_S([a, t]) − μ([a, t]) of given boxes, exactly and in float64.

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol, cast
 
 import numpy as np
-from scipy import stats
-from scipy.optimize import elementwise
+import scipy
 
 from hkjax._types import ArrayLike
 
@@ -88,6 +87,8 @@ def quantile(marginal: Marginal, shares: np.ndarray) -> np.ndarray:
     def is_past(at: np.ndarray, shares: np.ndarray) -> np.ndarray:
         return np.where(cdf(marginal, at.ravel(), closed=True).reshape(at.shape) >= shares, 1.0, -1.0)
 
+    from scipy.optimize import elementwise
+
     bracket = elementwise.bracket_root(is_past, 0.0, args=(shares,)).bracket
     return elementwise.find_root(is_past, bracket, args=(shares,), tolerances={"xatol": 1e-30}).bracket[1]
 
@@ -109,7 +110,7 @@ def support(marginal: Marginal) -> tuple[float, float]:
 class _Lattice(NamedTuple):
     """A discrete SciPy distribution, which is read without its shift, since SciPy would round that."""
 
-    family: stats.rv_discrete
+    family: "scipy.stats.rv_discrete"
     shapes: tuple[ArrayLike, ...]
     keywords: dict[str, ArrayLike]
     shift: float
@@ -119,8 +120,8 @@ class _Lattice(NamedTuple):
 
 
 def _lattice(marginal: Marginal) -> _Lattice | None:
-    family = cast(stats.rv_discrete, getattr(marginal, "dist", marginal))
-    if not isinstance(family, stats.rv_discrete):
+    family = cast(scipy.stats.rv_discrete, getattr(marginal, "dist", marginal))
+    if not isinstance(family, scipy.stats.rv_discrete):
         # SciPy's newer classes all have both methods. A discrete one's density is infinite at its atoms.
         if not (hasattr(marginal, "pmf") and hasattr(marginal, "pdf")):
             return None

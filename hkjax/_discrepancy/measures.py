@@ -7,10 +7,11 @@ from typing import ClassVar, overload
 
 import jax
 import numpy as np
-from scipy import stats
+import scipy
 
+from hkjax._arrays import is_concrete
 from hkjax._box import Box, Domain, as_box, check_columns, check_inside, flat_corners
-from hkjax._checks import as_examples, check_concrete, is_concrete, replicated
+from hkjax._checks import as_examples, check_concrete, replicated
 from hkjax._columns import is_frame
 from hkjax._data.classes import Classes
 from hkjax._data.columns import Names, check_same_order, column_names
@@ -18,12 +19,14 @@ from hkjax._data.frames import Header, read_frame
 from hkjax._data.tables import Schema, Table, read_table
 from hkjax._discrepancy.marginals import Marginal, cdf, is_discrete, quantile
 from hkjax._promotion import standard_promotion
+from hkjax._stored import stored
 from hkjax._types import Array, ArrayLike
 
 _CDF_TOLERANCE = 1e-12
 _LOG2_DRAWS = 12
 
 
+@stored
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Product:
     """Independent coordinates with the given marginals: μ(x ≤ t) = Π F_j(t_j). Atoms are allowed.
@@ -108,6 +111,7 @@ def _schema_of(points: ArrayLike) -> Schema | None:
     return read_table("points", list(points) if isinstance(points, tuple) else points).schema.without_frames()
 
 
+@stored
 class Empirical(_Reference):
     """A finite population: mass 1/N on each of the N reference points.
 
@@ -122,6 +126,7 @@ class Empirical(_Reference):
     """
 
 
+@stored
 class HeldOut(_Reference):
     """An unknown measure, of which the N reference points R are an iid sample.
 
@@ -140,6 +145,7 @@ class HeldOut(_Reference):
     """
 
 
+@stored
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Unknown:
     """An unknown measure, of which the points themselves are an iid sample.
@@ -363,7 +369,7 @@ def as_rows(measure: object, name: str) -> Table | None:
         return Table(table.rows, measure._schema or dataclasses.replace(table.schema, names=measure._columns))
     if not isinstance(measure, Product):
         return None
-    unit = stats.qmc.Sobol(len(measure.marginals), rng=0).random_base2(_LOG2_DRAWS)
+    unit = scipy.stats.qmc.Sobol(len(measure.marginals), rng=0).random_base2(_LOG2_DRAWS)
     rows = [quantile(each, shares) for each, shares in zip(measure.marginals, unit.T, strict=True)]
     return Table(
         np.transpose(rows), Schema.of_array((len(rows),), (), tuple(map(is_discrete, measure.marginals)))

@@ -11,7 +11,7 @@ from hkjax._bins import overlap
 from hkjax._box import flat_corners
 from hkjax._budget import Budget
 from hkjax._checks import as_probability, flat_examples
-from hkjax._claims import Claim, Claimed, Statement
+from hkjax._claims import Kind, Number, Statement
 from hkjax._cost import as_budget
 from hkjax._discrepancy.grid import build_grid
 from hkjax._discrepancy.local import anchor_sign, signed_discrepancies
@@ -25,13 +25,15 @@ from hkjax._discrepancy.measures import (
     stated_domain,
 )
 from hkjax._discrepancy.solve import solve
-from hkjax._types import ArrayLike
+from hkjax._stored import stored
+from hkjax._types import ArrayLike, Corner
 
 DEFAULT_BUDGET = 5.0
 
 
+@stored
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class StarDiscrepancy(Claimed):
+class StarDiscrepancy(Number):
     """Bounds on a star discrepancy, true up to float64 rounding. `float()` gives the upper one.
 
     Attributes:
@@ -54,7 +56,7 @@ class StarDiscrepancy(Claimed):
     lower: float
     upper: float
     confidence: float
-    anchor: str
+    anchor: Corner
     corner: np.ndarray | None
     closed: bool
 
@@ -63,17 +65,22 @@ class StarDiscrepancy(Claimed):
         """Whether the two bounds meet."""
         return self.lower == self.upper
 
-    def _statement(self) -> Statement:
+    @property
+    def kind(self) -> Kind:
+        """It is "exact" or "bracket" for a known measure, and otherwise "upper_bound"."""
         if self.confidence < 1:
-            return Statement(Claim.UPPER_BOUND, self.upper, confidence=self.confidence)
-        return Statement(Claim.EXACT if self.exact else Claim.BRACKET, self.upper, lower=self.lower)
+            return Kind.UPPER_BOUND
+        return Kind.EXACT if self.exact else Kind.BRACKET
+
+    def _statement(self) -> Statement:
+        return Statement(self.kind, self.upper, lower=self.lower, confidence=self.confidence)
 
 
 def star_discrepancy(
     points: ArrayLike,
     measure: MeasureLike = None,
     *,
-    anchor: str = "lower",
+    anchor: Corner = "lower",
     delta: float = 0.05,
     budget: float = DEFAULT_BUDGET,
     progress: bool = True,
@@ -126,7 +133,7 @@ def projected_discrepancy(
     points: np.ndarray,
     measure: Measure,
     axes: Sequence[int],
-    anchor: str,
+    anchor: Corner,
     delta: float,
     units: float,
     progress: bool,

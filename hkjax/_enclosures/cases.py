@@ -57,7 +57,7 @@ class Cases:
         self.made[slot], self.answered[slot] = _Made(step, operands, questions), {}
         shared = [question for question in questions if sum(question in each for each in before) > 1]
         # A selection already takes each of its cases alone.
-        if not shared or step.name == "select_n" or not self.graph.slots[slot].is_float:
+        if not shared or record.enclosure is enclosing.of_selection or not self.graph.slots[slot].is_float:
             return results
         site = self.site(step)
         a, b = map(site.lift, questions[shared[0]])

@@ -17,6 +17,7 @@ from hkjax._jaxpr.footprint import footprint
 from hkjax._jaxpr.graph import Step
 from hkjax._jaxpr.interpreter import Program, interpret
 from hkjax._promotion import standard_promotion
+from hkjax._types import Array
 
 _VALUES_AT_ONCE, _MOST_CELLS, _MOST_POINTS = 2**17, 2**9, 2**12  # in a batch
 _OVERHEAD = 16  # operations, to make a point and to use its value
@@ -122,7 +123,7 @@ def _filled(rows: np.ndarray, size: int) -> np.ndarray:
 
 
 def _run(
-    on_box: _OnBox, facts: Facts, is_disc: bool, center: jax.Array, half: jax.Array | None
+    on_box: _OnBox, facts: Facts, is_disc: bool, center: Array, half: Array | None
 ) -> tuple[Affine, Forms]:
     program, lower, width, rounding = on_box
     shape = program.graph.input.shape
@@ -138,10 +139,8 @@ def _run(
 
 @functools.partial(jit_by_graph, static_argnums=(3, 4))
 @standard_promotion()
-def _enclose(
-    on_box: _OnBox, centers: jax.Array, halves: jax.Array | None, facts: Facts, is_disc: bool
-) -> jax.Array:
-    def on_cell(center: jax.Array, half: jax.Array | None) -> jax.Array:
+def _enclose(on_box: _OnBox, centers: Array, halves: Array | None, facts: Facts, is_disc: bool) -> jax.Array:
+    def on_cell(center: Array, half: Array | None) -> jax.Array:
         result, _ = _run(on_box, facts, is_disc, center, half)
         # The spread is rounded up, and callers add the three, so the radius allows for both.
         radius = result.radius + (len(result.slopes) + 4) * EPS * result.size
@@ -154,7 +153,7 @@ def _enclose(
 @functools.partial(jit_by_graph, static_argnums=(3, 4))
 @standard_promotion()
 def _lost_slots(
-    on_box: _OnBox, center: jax.Array, half: jax.Array, facts: Facts, is_disc: bool
+    on_box: _OnBox, center: Array, half: Array, facts: Facts, is_disc: bool
 ) -> dict[int, jax.Array]:
     _, domain = _run(on_box, facts, is_disc, center, half)
     return {slot: ~x.is_finite.all() for slot, x in domain.results.items() if isinstance(x, Affine)}

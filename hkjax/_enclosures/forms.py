@@ -15,7 +15,7 @@ from hkjax._jaxpr import affine, enclosing
 from hkjax._jaxpr.affine import Affine, Value
 from hkjax._jaxpr.graph import Graph, Step
 from hkjax._jaxpr.interpreter import Body, Domain, Loop
-from hkjax._jaxpr.registry import Form, known, label
+from hkjax._jaxpr.registry import Form, Role, known, label, role_of
 from hkjax._types import Array
 
 
@@ -45,7 +45,7 @@ class Forms(Domain[Value]):
             step.outputs
             for step in graph.main.all_steps()
             if facts.is_smooth
-            and step.name in ("reduce_max", "reduce_min", "stop_gradient")
+            and role_of(step) in (Role.EXTREME_ALONG_AXES, Role.STOP_GRADIENT)
             and step not in inside
         }
         self.results: dict[int, Value] = {}
@@ -145,7 +145,7 @@ class Forms(Domain[Value]):
         elif record.enclosure in (enclosing.of_copy, enclosing.of_logic):
             is_sound = kinds == {"b"} or result.is_float
         else:
-            is_sound = result.is_float or result.dtype == bool or step.name in ("select_n", "clamp")
+            is_sound = result.is_float or result.dtype == bool or record.role is Role.SELECT
         if not is_sound:
             raise _refusal(f"{name} on integers", "Count with floats, as in (x > 0).astype(float).sum()")
         return record.enclosure

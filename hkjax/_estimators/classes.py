@@ -20,8 +20,9 @@ from hkjax._data.frames import check_same_columns
 from hkjax._estimators import inputs, nets, training
 from hkjax._interactions.function import interactions
 from hkjax._interactions.result import Interactions
+from hkjax._stored import stored
+from hkjax._terms.subsets import Orders
 from hkjax._types import ArrayLike, KeyLike, PyTree
-from hkjax._variation.subsets import Orders
 
 
 class _VariationEstimator(base.BaseEstimator, abc.ABC):
@@ -145,6 +146,7 @@ def _as_quantities(y: ArrayLike) -> np.ndarray:
     return targets
 
 
+@stored
 class VariationRegressor(base.MultiOutputMixin, base.RegressorMixin, _VariationEstimator):
     """An average of small SiLU nets, regularised by `data_penalty`, for one target or several.
 
@@ -192,6 +194,7 @@ class VariationRegressor(base.MultiOutputMixin, base.RegressorMixin, _VariationE
         return super().score(X, _as_quantities(inputs.as_targets(y)), sample_weight)
 
 
+@stored
 class VariationClassifier(base.ClassifierMixin, _VariationEstimator):
     """`VariationRegressor` for two or more classes. It averages the nets' logits, under the cross-entropy.
 

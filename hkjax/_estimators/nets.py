@@ -11,6 +11,7 @@ from flax import nnx
 from scipy import special
 
 from hkjax._promotion import standard_promotion
+from hkjax._stored import stored
 from hkjax._types import Array
 
 Layers: TypeAlias = list[tuple[Array, Array]]  # (kernel, bias)
@@ -33,6 +34,7 @@ def apply(layers: Layers, x: Array) -> Array:
     return x @ kernel + bias
 
 
+@stored
 class Members(NamedTuple):
     """Nets, stacked along a first axis, and their shares of the mean output."""
 

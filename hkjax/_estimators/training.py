@@ -12,9 +12,9 @@ from scipy import special
 
 from hkjax._estimators import nets
 from hkjax._estimators.nets import Layers, Members
+from hkjax._penalty.data import Law, parts
 from hkjax._promotion import standard_promotion
 from hkjax._types import Array, PyTree
-from hkjax._variation.data_penalty import Law, parts
 
 _BATCH, _LEARNING_RATE, _BASE_WIDTH = 128, 0.02, 32
 _NUM_CHECKS, _MOST_HELD_OUT = 40, 4096

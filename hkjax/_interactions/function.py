@@ -1,38 +1,25 @@
 """`interactions`: its arguments, and the order of its steps."""
 
-import dataclasses
-import math
-import warnings
-from collections.abc import Iterable, Iterator
-from typing import cast
+from collections.abc import Iterable
+from typing import get_args
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from hkjax import _cost, _sequences
-from hkjax._arrays import on_host
-from hkjax._checks import as_count, as_key, as_positive, check_choice, check_concrete
-from hkjax._data.tables import Table, check_codes
-from hkjax._data.variables import Columns, Groups, Variables, positions, read_variables
-from hkjax._derivatives import low_orders
-from hkjax._derivatives.kinks import check_forward_mode, may_have_infinite_slope
+from hkjax import _cost
+from hkjax._checks import as_key, as_positive, check_choice
+from hkjax._claims import warn_unreliable
+from hkjax._data.variables import Columns, Groups, Variables, positions
 from hkjax._derivatives.partials import MAX_ORDER
-from hkjax._errors import UntraceableError
-from hkjax._interactions import notes
-from hkjax._interactions.blocks import Rules, evaluations_of
-from hkjax._interactions.estimates import Estimates, Sampler
-from hkjax._interactions.evaluators import BlackBox, Evaluator, Traced
+from hkjax._interactions import study
 from hkjax._interactions.result import Interactions
-from hkjax._interactions.sources import Source, Uniform, read_source
-from hkjax._interactions.study import Examined, Study
-from hkjax._types import Function, KeyLike, Model, PyTree
-from hkjax._variation import corners, devices, levels
-from hkjax._variation.columns import trace_on_rows
-from hkjax._variation.differences import DEFAULT_STEP
-from hkjax._variation.faces import Faces
-from hkjax._variation.integrand import Problem
-from hkjax._variation.subsets import Orders, as_orders
+from hkjax._interactions.subject import Method, Takes, read_inputs, traced_subject, untraced_subject
+from hkjax._sequences import key_words
+from hkjax._terms.plan import Options
+from hkjax._terms.posing import read_reduction
+from hkjax._terms.sources import DEFAULT_STEP
+from hkjax._terms.subsets import Listed, Orders, as_orders
+from hkjax._types import KeyLike, Model, Norm, PyTree
 
 
 def interactions(
@@ -44,10 +31,10 @@ def interactions(
     subsets: Iterable[Columns] | None = None,
     categorical: Columns = (),
     groups: Groups | None = None,
-    norm: str = "l1",
-    method: str = "auto",
+    norm: Norm = "l1",
+    method: Method = "auto",
     step: float = DEFAULT_STEP,
-    black_box: str | None = None,
+    black_box: Takes | None = None,
     num_samples: int | None = None,
     mesh: Mesh | None = None,
     budget: float = _cost.DEFAULT_LIMIT,
@@ -76,10 +63,10 @@ def interactions(
         step: the width of a numeric input's differences, in standard deviations.
         black_box: for an f that JAX cannot trace, what it takes: "batch" for many rows in the form of x,
             as a model's `predict` does, or "example" for one in NumPy arrays. It implies differences.
-        num_samples: the points to average over. None takes what a second or so allows, and at least 256.
+        num_samples: the points to average over. None takes what a second or so allows.
         mesh: a device mesh to spread the work over.
         budget: the most work to start, roughly in seconds, judged from f's operations. More is refused.
-        progress: whether a run of more than three seconds shows a progress bar.
+        progress: whether a long run shows a progress bar, in a terminal or a notebook.
 
     Examples:
         >>> import hkjax, numpy as np
@@ -89,119 +76,31 @@ def interactions(
         >>> [(subset, round(value, 1)) for subset, value in t.strongest(2).items()]
         [(('dose', 'treated'), 0.5), (('age', 'dose'), 0.0)]
     """
-    check_choice("norm", norm, ("l1", "l2"))
-    check_choice("method", method, ("auto", "autodiff", "differences"))
-    devices.check_mesh(mesh)
-    step, budget = as_positive("step", step), _cost.as_budget(budget)
-    num_samples = None if num_samples is None else as_count("num_samples", num_samples)
-    if (num_samples or 0) > _sequences.MAX_POINTS:
-        raise ValueError(f"num_samples is {num_samples}, above the limit of 2^24. Average over keys.")
-    words = _sequences.key_words(as_key(key))
+    check_choice("method", method, get_args(Method))
+    reduction, options = read_reduction(norm), Options(num_samples, budget, mesh, progress=progress)
+    words = key_words(as_key(key))
     if not isinstance(words, np.ndarray):
         raise TypeError(
             "interactions cannot be traced. Call it outside jit, or train with variation_penalty."
         )
-    source = read_source(x)
-    variables = read_variables(source.schema, categorical, groups)
-    _check_levels(source, categorical)
-    wanted = as_orders(orders, len(variables)) if subsets is None else _read_subsets(subsets, variables)
+    inputs = read_inputs(x, categorical, groups, as_positive("step", step), words)
+    listed = None if subsets is None else _read_subsets(subsets, inputs.variables)
+    orders = as_orders(orders, len(inputs.variables)) if listed is None else ()
     if black_box is None:
-        subject = _traced(f, source, variables, method, mesh)
+        subject = traced_subject(f, inputs, reduction, method)
     else:
-        subject = _untraced(f, source, variables, method, mesh, black_box)
-    study = Study(
-        source, subject.rules, Sampler(subject.evaluator, words, norm, progress), step, num_samples, budget
-    )
-    if method == "auto" and subsets is None:
-        study = study.with_cheap_pairs()
-    result = _run(study, subject, wanted)
+        subject = untraced_subject(f, inputs, reduction, method, mesh, black_box)
+    if listed is None:
+        result = study.of_orders(subject, orders, options, may_split_pairs=method == "auto")
+    else:
+        result = study.of_listed(subject, listed, options)
     if not result.reliable:
-        warnings.warn(
-            f"The interactions are in doubt: {result.notes[0].removeprefix('unreliable: ')}.", stacklevel=2
-        )
+        doubt = result.notes[0].removeprefix("unreliable: ")
+        warn_unreliable(f"The interactions are in doubt: {doubt}.")
     return result
 
 
-def _check_levels(source: Source, categorical: Columns) -> None:
-    """A continuous column has no levels to draw."""
-    titles = source.schema.names or tuple(range(len(source.scales)))
-    for column in positions("categorical", categorical, titles) if source.rows is None else ():
-        if not source.schema.is_discrete[column]:
-            raise ValueError(
-                f"categorical names {titles[column]!r}, which is continuous {source.description}. Pass rows, "
-                "or a measures.Product with a discrete marginal."
-            )
-
-
-@dataclasses.dataclass(frozen=True)
-class _Subject:
-    """The function under study. `why` starts the note on its differences."""
-
-    evaluator: Evaluator
-    rules: Rules
-    why: str = ""
-    notes: tuple[str, ...] = ()
-
-
-def _traced(f: Model, source: Source, variables: Variables, method: str, mesh: Mesh | None) -> _Subject:
-    dtype = np.dtype(jax.dtypes.canonicalize_dtype(source.dtype))
-    example = jax.ShapeDtypeStruct(source.scales.shape, dtype)
-    if hasattr(f, "predict") and not callable(f):
-        raise TypeError(f'f is a {type(f).__name__}. Pass its predict method, with black_box="batch".')
-    try:
-        traced = trace_on_rows(f, source.schema, variables, example, source.rows, origin="x")
-    except (UntraceableError, ValueError) as error:
-        way_out = 'If f is not written in JAX, pass black_box="batch" or "example".'
-        raise type(error)(f"{error} {way_out}") from error.__cause__
-    check_concrete("f", traced.program)
-    if source.rows is not None:
-        check_codes("x", Table(source.rows, source.schema), dtype)
-        levels.check_look_ups("x", traced.program, Table(source.rows, source.schema), traced.variables)
-    order = traced.autodiff_order
-    remarks = tuple(notes.on_codes(source.schema))
-    why = f"f has kinks or jumps ({traced.kinks(MAX_ORDER)}), so "
-    if method == "autodiff" and order < math.inf:
-        check_forward_mode(traced.numeric_part, 'pass method="differences"')
-        remarks += (f"autodiff leaves out what lies in f's kinks and jumps ({traced.kinks(MAX_ORDER)})",)
-    order = {"auto": order, "autodiff": math.inf, "differences": 0}[method]
-    graph = traced.program.graph
-    rules = Rules(
-        traced.variables,
-        order,
-        gradient_cost=1 + graph.output.size if low_orders.has_gradient(graph) else None,
-    )
-    return _Subject(Traced(traced.program, source.scales, mesh), rules, why * (method == "auto"), remarks)
-
-
-def _untraced(
-    f: Model, source: Source, variables: Variables, method: str, mesh: Mesh | None, takes: str
-) -> _Subject:
-    check_choice("black_box", takes, ("batch", "example"))
-    if method == "autodiff" or mesh is not None:
-        raise ValueError(
-            'black_box runs f on the host, by differences. Leave out method="autodiff" and mesh.'
-        )
-    evaluator = BlackBox(cast(Function, f), source.schema, takes == "batch")
-
-    def fails(rows: np.ndarray) -> bool:
-        try:
-            evaluator.values(rows)
-        except (ValueError, LookupError):
-            return True
-        return False
-
-    if source.rows is not None and any(variables.is_discrete):
-        firsts = [
-            np.unique(column, return_index=True)[1] for column in source.rows.T[variables.discrete_columns]
-        ]
-        if fails(source.rows[np.unique(np.concatenate(firsts))[:1024]]):
-            levels.blame_level("x", Table(source.rows, source.schema), variables, fails)
-    remarks = () if evaluator.is_batched else tuple(notes.on_codes(source.schema))
-    return _Subject(evaluator, Rules(variables, autodiff_order=0), notes=remarks)
-
-
-def _read_subsets(subsets: Iterable[Columns], variables: Variables) -> list[np.ndarray]:
-    """Ascending rows of inputs, in an array for each order."""
+def _read_subsets(subsets: Iterable[Columns], variables: Variables) -> Listed:
     chosen = set()
     for subset in subsets if isinstance(subsets, Iterable) and not isinstance(subsets, str) else [subsets]:
         if isinstance(subset, str) or not isinstance(subset, Iterable):
@@ -214,94 +113,4 @@ def _read_subsets(subsets: Iterable[Columns], variables: Variables) -> list[np.n
         chosen.add(tuple(sorted(members)))
     if not chosen:
         raise ValueError("subsets is empty. List some, or leave it out.")
-    return [
-        np.array(sorted(u for u in chosen if len(u) == k), np.int32) for k in sorted(set(map(len, chosen)))
-    ]
-
-
-def _run(study: Study, subject: _Subject, wanted: tuple[int, ...] | list[np.ndarray]) -> Interactions:
-    remarks = list(subject.notes)
-    if isinstance(wanted, list):
-        examined, orders = [_examine(study, wanted)], [rows.shape[1] for rows in wanted]
-        remarks.append("only the listed subsets were examined")
-    else:
-        whole = list(filter(study.is_affordable, wanted))
-        screened = [order for order in wanted if order not in whole]
-        examined = [
-            _examine(study, [study.all_of(order) for order in sorted({*whole, *[2] * bool(screened)})])
-        ]
-        orders, chosen = whole, []
-        for order in screened:
-            rows, bound = study.screen(order, examined[0])
-            bound = math.sqrt(bound) if study.sampler.norm == "l2" else bound
-            remarks.append(notes.on_screening(study.dim, order, len(rows), bound))
-            chosen += [rows] if len(rows) else []
-        examined += [_examine(study, chosen)] if chosen else []
-        orders += [rows.shape[1] for rows in chosen]
-
-    names, parts, doubts = study.rules.variables.names, [], list(_contradictions(study, examined[0]))
-    for each in examined:
-        for order in {rows.shape[1] for rows in each.by_order}.intersection(orders):
-            parts.append(each.of_order(order))
-            doubts += notes.doubts(names, *parts[-1], int(each.design.counts.sum()))
-    subsets, values, errors = _join(
-        sorted(parts, key=lambda part: part[0].shape[1]), len(names), study.sampler.norm
-    )
-    return Interactions(
-        names,
-        num_samples=min(int(each.design.counts.sum()) for each in examined),
-        reliable=not doubts,
-        notes=(*doubts, *notes.on_method(study, examined, subject.why), *remarks),
-        _where=study.source.description,
-        _library=study.source.schema.library,
-        _subsets=subsets,
-        _values=values,
-        _errors=errors,
-    )
-
-
-def _examine(study: Study, by_order: list[np.ndarray]) -> Examined:
-    examined, evaluator = study.examine(by_order), study.sampler.evaluator
-    has_nan = np.isnan(examined.estimates.values).any() and any(
-        block.kind.tables for block in examined.blocks
-    )
-    if has_nan and isinstance(evaluator, Traced) and may_have_infinite_slope(evaluator.program.graph):
-        # In a gradient, one infinite slope spoils the others. One subset at a time keeps them apart.
-        return dataclasses.replace(study, rules=dataclasses.replace(study.rules, gradient_cost=None)).examine(
-            by_order
-        )
-    return examined
-
-
-def _contradictions(study: Study, examined: Examined) -> Iterator[str]:
-    """The variation's corner check, where the values are its terms."""
-    source, evaluator, found = study.source, study.sampler.evaluator, examined.estimates
-    is_plain = study.rules.autodiff_order == math.inf and not any(study.rules.variables.is_discrete)
-    if not (is_plain and isinstance(source, Uniform) and isinstance(evaluator, Traced)):
-        return
-    faces = Faces(source.lower.astype(evaluator.dtype), source.upper.astype(evaluator.dtype), None)
-    problem, norm = Problem(evaluator.program, faces, study.sampler.key), study.sampler.norm
-    listed = (tuple(row.tolist()) for rows in examined.by_order for row in rows)
-    work = evaluations_of(examined.blocks) * int(examined.design.counts.sum())
-    with np.errstate(all="ignore"):
-        at_corners = on_host(corners.measure(problem, listed, work, evaluator.platform))
-        missing = corners.unexplained(at_corners, problem, norm, found.replicates, None, found.peaks)
-    if corners.is_noticeable(missing, found.values, norm):
-        yield (
-            "unreliable: the partials contradict f's differences across the box, so they miss a steep step "
-            'or a hidden kink; pass method="differences"'
-        )
-
-
-def _join(
-    parts: list[tuple[np.ndarray, Estimates]], dim: int, norm: str
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The subsets filled up with `dim`, their values and their errors."""
-    width = max((rows.shape[1] for rows, _ in parts), default=1)
-    filled = [np.pad(rows, ((0, 0), (0, width - rows.shape[1])), constant_values=dim) for rows, _ in parts]
-    values = np.concatenate([[], *(found.values for _, found in parts)])
-    errors = np.concatenate([[], *(found.errors for _, found in parts)])
-    if norm == "l2":
-        # The root's own change over one standard error, which stays finite at zero.
-        values, errors = np.sqrt(values), np.sqrt(values + errors) - np.sqrt(values)
-    return np.concatenate([np.zeros((0, width), np.int32), *filled]), values, errors
+    return Listed(len(variables), given=tuple(sorted(chosen, key=lambda subset: (len(subset), subset))))

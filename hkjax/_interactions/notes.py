@@ -7,37 +7,34 @@ import numpy as np
 
 from hkjax._data.columns import Names, label
 from hkjax._data.tables import Schema
-from hkjax._interactions.estimates import Estimates
-from hkjax._interactions.sources import Uniform
-from hkjax._interactions.study import Examined, Study
+from hkjax._data.variables import Variables
+from hkjax._terms.doubts import EXPLANATIONS, Doubt, Doubts
+from hkjax._terms.faces import Faces
+from hkjax._terms.plan import Plan
+from hkjax._terms.rows import DealtRows
+from hkjax._terms.sources import Source
 
 _MOST_NAMED = 6
-_STRONG = 0.1  # as a share of the largest value of its order
-_FEWEST_CARRIERS, _SMALLEST_SHARE = 12, 1 / 20
 
 
-def on_method(study: Study, examined: list[Examined], why_differences: str) -> Iterator[str]:
+def on_method(source: Source, plans: list[Plan], why_differences: str) -> Iterator[str]:
     """Which inputs are discrete, where differences were taken, and which rows were used."""
-    variables, rows = study.rules.variables, study.source.rows
+    rules, variables = plans[0].rules, plans[0].rules.variables
     if discrete := [name for name, flag in zip(variables.names, variables.is_discrete, strict=True) if flag]:
         yield f"differences between two draws stand in for the derivatives of {_some(discrete)}"
-    if any(each.design.step for each in examined):
-        lowest = int(study.rules.autodiff_order) + 1
+    if any(rules.takes_steps(plan.subsets.listed) for plan in plans):
+        lowest = int(rules.autodiff_order) + 1
         which = "numeric inputs" if lowest == 1 else f"subsets of {lowest} or more numeric inputs"
-        yield f"{why_differences}{which} take differences over a step of {study.step:g} standard deviations"
-        if study.rules.splits_pairs:
+        yield f"{why_differences}{which} take differences over a step of {source.step:g} standard deviations"
+        if rules.splits_pairs:
             yield "a pair is differenced along one input and differentiated along the other, in turn"
-        if isinstance(study.source, Uniform):
+        if isinstance(source, Faces):
             yield "on a box, those estimate a lower bound on the variation's terms"
-    used = (
-        min(len(each.design.order) for each in examined if each.design.order is not None)
-        if rows is not None
-        else 0
-    )
-    if rows is not None and used < len(rows):
-        yield f"{used:,} rows were drawn at random; raise num_samples to use more"
-    if rows is not None and (block := _one_hot_block(rows, study)):
-        yield f"{_some(block)} look like the one-hot columns of one input; join them with groups"
+    if isinstance(source, DealtRows):
+        if (used := min(plan.num_samples for plan in plans)) < len(source.table):
+            yield f"{used:,} rows were drawn at random; raise num_samples to use more"
+        if block := _one_hot_block(source, variables):
+            yield f"{_some(block)} look like the one-hot columns of one input; join them with groups"
 
 
 def on_codes(schema: Schema) -> Iterator[str]:
@@ -56,30 +53,20 @@ def on_screening(dim: int, order: int, count: int, bound: float) -> str:
     return f"{total - count:,} of the {total:,} subsets of order {order} were not examined; each {why}"
 
 
-def doubts(names: Names, subsets: np.ndarray, found: Estimates, num_samples: int) -> Iterator[str]:
-    """Why the values of one order may be wrong by more than their errors."""
-
-    def listed(chosen: np.ndarray) -> str:
-        return _some(
-            [label(tuple(names[j] for j in row)) for row in subsets[chosen][: _MOST_NAMED + 1].tolist()]
-        )
-
-    is_finite = np.isfinite(found.values)
-    if not is_finite.all():
-        yield f"f or a derivative of it is NaN or infinite at some points, for {listed(~is_finite)}"
-    is_strong = (found.values > _STRONG * found.values.max(initial=0, where=is_finite)) & (
-        found.values > found.rounding
-    )
-    is_sparse = is_strong & (found.carriers < min(_FEWEST_CARRIERS, _SMALLEST_SHARE * num_samples))
-    if is_sparse.any():
-        yield f"unreliable: a few points carry the value of {listed(is_sparse)}; use more rows or samples"
+def on_doubts(names: Names, subsets: np.ndarray, doubts: Doubts, is_shown: np.ndarray) -> Iterator[str]:
+    """Why the values that are shown may be wrong by more than their errors. `subsets` has a row for each."""
+    for doubt in sorted(doubts, key=lambda doubt: doubt is not Doubt.NOT_FINITE):
+        if (holds := doubts[doubt] & is_shown).any():
+            rows = subsets[holds][: _MOST_NAMED + 1].tolist()
+            labels = [label(tuple(names[j] for j in row if j < len(names))) for row in rows]
+            yield f"unreliable: {EXPLANATIONS[doubt]}" + f" ({_some(labels)})" * np.ndim(doubts[doubt])
 
 
-def _one_hot_block(rows: np.ndarray, study: Study) -> list[Hashable]:
+def _one_hot_block(source: DealtRows, variables: Variables) -> list[Hashable]:
     """The first run of ungrouped columns of 0 and 1 in which no row has two ones."""
-    variables = study.rules.variables
+    rows = source.table
     is_alone = np.bincount(variables.of_column)[list(variables.of_column)] == 1
-    is_binary = is_alone & (study.source.lower == 0) & (study.source.upper == 1)
+    is_binary = is_alone & (source.lower == 0) & (source.upper == 1)
     run: list[int] = []
     total, found = np.zeros(len(rows)), False
     for column in np.flatnonzero(is_binary).tolist():

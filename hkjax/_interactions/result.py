@@ -1,21 +1,23 @@
 """What `interactions` returns."""
 
 import dataclasses
-import html
 from collections.abc import Hashable
 
 import numpy as np
 
+from hkjax import _html
 from hkjax._checks import as_count
-from hkjax._claims import Claim, Printable, Statement, as_text_block
+from hkjax._claims import Kind, Result, Statement
 from hkjax._data.columns import Names, label
+from hkjax._stored import stored
 from hkjax._types import PyTree
 
 _NUM_SHOWN = 5
 
 
+@stored
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Interactions(Printable):
+class Interactions(Result):
     """An estimate for each subset of the inputs that was examined, by name.
 
     Attributes:
@@ -42,10 +44,7 @@ class Interactions(Printable):
     _values: np.ndarray
     _errors: np.ndarray
 
-    @property
-    def rigorous(self) -> bool:
-        """False: every value is an estimate."""
-        return False
+    kind = Kind.ESTIMATE
 
     @property
     def by_subset(self) -> dict[Names, float]:
@@ -104,7 +103,7 @@ class Interactions(Printable):
             ranked = self._ranked(order)
             best = ranked[:_NUM_SHOWN]
             heading = f"order {order}" + f", the strongest of {len(ranked):,}" * (len(ranked) > len(best))
-            numbers = [Statement(Claim.ESTIMATE, self._values[i], self._errors[i]).number(4) for i in best]
+            numbers = [Statement(Kind.ESTIMATE, self._values[i], self._errors[i]).number(4) for i in best]
             table[heading] = list(zip(map(label, self._named(best)), numbers, strict=True))
         return table
 
@@ -120,15 +119,7 @@ class Interactions(Printable):
         return [*lines, *(f"note: {note}" for note in self.notes)]
 
     def _repr_html_(self) -> str:
-        body = ""
-        for heading, rows in self._table().items():
-            body += f'<tr><th colspan="2" style="text-align:left">{heading}</th></tr>'
-            for name, number in rows:
-                body += f'<tr><td style="text-align:left">{html.escape(name)}</td><td>{number}</td></tr>'
-        notes = "".join(f"<li>{html.escape(note)}</li>" for note in self.notes)
-        return as_text_block(
-            f"<b>Interactions</b>: {html.escape(self._headline())}<table>{body}</table><ul>{notes}</ul>"
-        )
+        return _html.page("Interactions", self._headline(), self._table(), self.notes)
 
 
 def pair_matrix(result: Interactions) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Examining subsets of one function's inputs: how many points they get, and which of too many to take."""
+"""The interactions as a reduction: each term by itself, for all the subsets of an order or a screened few."""
 
 import dataclasses
 import math
@@ -6,114 +6,105 @@ from typing import NamedTuple
 
 import numpy as np
 
-from hkjax import _cost
 from hkjax._errors import TooLargeError
-from hkjax._interactions import screening
-from hkjax._interactions.blocks import Block, Rules, arrange, evaluations_of
-from hkjax._interactions.draws import Design
-from hkjax._interactions.estimates import Estimates, Sampler
-from hkjax._interactions.sources import Source
-from hkjax._variation.subsets import all_of_order
-
-_FEWEST_SAMPLES, _MOST_SAMPLES = 256, 2**14
-_MOST_PAIRS, _MOST_WHOLE = 2**20, 2**18  # subsets of one order
-_FEWEST_SCREENED, _MOST_SCREENED = 256, 4096
-_SECONDS_FOR_AN_ORDER = 4.0  # at the fewest samples
-_SECONDS_FOR_CORNERS = 1.0  # past this, a kinked function's pairs are differences of its gradient
-
-
-class Examined(NamedTuple):
-    """The estimates are for the subsets of each order in turn."""
-
-    by_order: list[np.ndarray]
-    estimates: Estimates
-    design: Design
-    blocks: list[Block]
-
-    def of_order(self, order: int) -> tuple[np.ndarray, Estimates]:
-        orders = np.concatenate([np.full(len(rows), rows.shape[1]) for rows in self.by_order])
-        start, stop = np.searchsorted(orders, [order, order + 1])
-        (subsets,) = (rows for rows in self.by_order if rows.shape[1] == order)
-        return subsets, Estimates(*(each[..., start:stop] for each in self.estimates))
+from hkjax._interactions import notes
+from hkjax._interactions.result import Interactions
+from hkjax._interactions.subject import Subject
+from hkjax._terms import selection
+from hkjax._terms.estimates import Estimates, error_in_units_of_f, in_units_of_f
+from hkjax._terms.estimator import estimate_each
+from hkjax._terms.groups import Rules
+from hkjax._terms.plan import Options, Plan, plan_each
+from hkjax._terms.posing import rules_for
+from hkjax._terms.subsets import Listed, Subsets
+from hkjax._types import Subset
 
 
-@dataclasses.dataclass(frozen=True)
-class Study:
-    source: Source
-    rules: Rules
-    sampler: Sampler
-    step: float
-    num_samples: int | None
-    budget: float
+class _Examined(NamedTuple):
+    plan: Plan
+    found: Estimates
 
-    @property
-    def dim(self) -> int:
-        return len(self.rules.variables)
 
-    def with_cheap_pairs(self) -> "Study":
-        """The study, with differences of the gradient if the corners of all the pairs would take long."""
-        num_numeric = self.dim - sum(self.rules.variables.is_discrete)
-        is_slow = self._seconds(4 * math.comb(num_numeric, 2)) > _SECONDS_FOR_CORNERS
-        if is_slow and self.rules.autodiff_order == 1 and self.rules.gradient_cost:
-            return dataclasses.replace(self, rules=dataclasses.replace(self.rules, splits_pairs=True))
-        return self
+def of_listed(subject: Subject, listed: Listed, options: Options) -> Interactions:
+    rules = rules_for(subject.problem, subject.autodiff_order, trusts_gradients=True)
+    examined = _examine(subject, rules, listed, options)
+    return _gather(
+        subject, [examined], examined.plan.subsets.orders, ["only the listed subsets were examined"]
+    )
 
-    def is_affordable(self, order: int) -> bool:
-        """Whether every subset of this order is examined. Single inputs and pairs always are."""
-        count = math.comb(self.dim, order)
-        if order <= 2 or count <= _FEWEST_SCREENED:
-            return True
-        if count > _MOST_WHOLE:
-            return False
-        blocks = arrange(self.rules, [all_of_order(self.dim, order)])
-        return self._seconds(evaluations_of(blocks)) <= _SECONDS_FOR_AN_ORDER
 
-    def all_of(self, order: int) -> np.ndarray:
-        if (count := math.comb(self.dim, order)) > max(_MOST_PAIRS, self.dim):
-            raise TooLargeError(
-                f"x has {self.dim:,} inputs, whose {count:,} pairs are above the limit of 2^20. Join columns "
-                "with groups, list subsets, or pass orders=1."
-            )
-        return all_of_order(self.dim, order)
-
-    def screen(self, order: int, pairs: Examined) -> tuple[np.ndarray, float]:
-        """The subsets of this order to examine, and the most that another's weakest pair holds."""
-        subsets, found = pairs.of_order(2)
-        affordable = _SECONDS_FOR_AN_ORDER / self._seconds(2**order)
-        most = int(min(max(affordable, _FEWEST_SCREENED), _MOST_SCREENED))
-        # NaN does not vanish, so that the subsets that hold it show it.
-        strengths = np.nan_to_num(found.values, nan=np.inf, posinf=np.inf)
-        is_present = ~(found.values <= found.rounding) | np.isinf(found.values)
-        return screening.screen(subsets[is_present], strengths[is_present], self.dim, order, most)
-
-    def examine(self, by_order: list[np.ndarray]) -> Examined:
-        """The estimates for these subsets."""
-        blocks, evaluator = arrange(self.rules, by_order), self.sampler.evaluator
-        cost = evaluations_of(blocks)
-        has_steps = any(
-            (self.rules.count_numeric(rows) > self.rules.autodiff_order).any() for rows in by_order
+def of_orders(
+    subject: Subject, orders: tuple[int, ...], options: Options, may_split_pairs: bool
+) -> Interactions:
+    """An order with too many subsets is screened by its pairs."""
+    problem = subject.problem
+    rules = rules_for(problem, subject.autodiff_order, trusts_gradients=True)
+    rules = selection.with_cheap_pairs(problem, rules) if may_split_pairs else rules
+    screened = [order for order in orders if not selection.is_affordable(problem, rules, order)]
+    whole = {*orders, *[2] * bool(screened)}.difference(screened)
+    if 2 in whole and (count := math.comb(problem.dim, 2)) > selection.MAX_TERMS:
+        raise TooLargeError(
+            f"x has {problem.dim:,} inputs, whose {count:,} pairs are above the limit of 2^20. Join columns "
+            "with groups, list subsets, or pass orders=1."
         )
-        design = Design.make(
-            self.source,
-            self.rules.variables,
-            evaluator.dtype,
-            self.step if has_steps else None,
-            self.num_samples or self._default_samples(cost),
-            np.asarray(self.sampler.key),
-        )
-        count = int(design.counts.sum())
-        work = f"With {count:,} points and these subsets, {cost * count:.1e} evaluations of f"
-        way_out = "Lower num_samples, join columns with groups, list subsets"
-        _cost.check_budget(evaluator.seconds(cost * count), self.budget, work, way_out)
-        return Examined(by_order, self.sampler.estimate(design, blocks), design, blocks)
+    examined = [_examine(subject, rules, Listed(problem.dim, tuple(sorted(whole))), options)]
+    chosen: list[Subset] = []
+    remarks = []
+    for order in screened:
+        subsets, strongest = selection.screen(problem, *_pairs_present(examined[0]), order)
+        bound = float(in_units_of_f(problem.reduction, np.asarray(strongest)))
+        remarks.append(notes.on_screening(problem.dim, order, len(subsets), bound))
+        chosen += subsets
+    if chosen:
+        examined.append(_examine(subject, rules, Listed(problem.dim, given=tuple(chosen)), options))
+    return _gather(subject, examined, orders, remarks)
 
-    def _seconds(self, evaluations: int) -> float:
-        """On one core at the fewest samples. Choices rest on this, so no device changes them."""
-        return _cost.seconds_for(evaluations * _FEWEST_SAMPLES * self.sampler.evaluator.work, "cpu")
 
-    def _default_samples(self, evaluations: int) -> int:
-        """As many as about a second allows, or every row if that takes a few."""
-        affordable = _FEWEST_SAMPLES / self._seconds(evaluations)
-        count = min(max(_cost.power_of_two_below(int(affordable)), _FEWEST_SAMPLES), _MOST_SAMPLES)
-        num_rows = 0 if self.source.rows is None else len(self.source.rows)
-        return num_rows if count < num_rows <= _SECONDS_FOR_AN_ORDER * affordable else count
+def _examine(subject: Subject, rules: Rules, listed: Listed, options: Options) -> _Examined:
+    plan = plan_each(subject.problem, rules, Subsets(listed), options)
+    with np.errstate(all="ignore"):
+        found = estimate_each(subject.problem, plan)
+    wary = rules_for(subject.problem, subject.autodiff_order)
+    if np.isnan(found.values).any() and wary.num_gradients != rules.num_gradients:
+        # An infinite slope may have spoilt the gradients. One subset at a time keeps the others apart.
+        return _examine(subject, dataclasses.replace(rules, num_gradients=None), listed, options)
+    return _Examined(plan, found)
+
+
+def _pairs_present(examined: _Examined) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs that do not vanish, and their strengths. NaN counts, so that larger subsets show it."""
+    subsets, found = examined.plan.subsets, examined.found
+    is_present = ~(found.values <= found.errors.rounding) | np.isinf(found.values)
+    chosen = is_present & (subsets.term_orders == 2)
+    strengths = np.nan_to_num(found.values[chosen], nan=np.inf, posinf=np.inf)
+    return subsets.listed.table(subsets.top)[chosen, :2], strengths
+
+
+def _gather(
+    subject: Subject, examined: list[_Examined], orders: tuple[int, ...], remarks: list[str]
+) -> Interactions:
+    """The terms of these orders, by ascending order."""
+    problem, plans = subject.problem, [each.plan for each in examined]
+    names, width = problem.variables.names, max(plan.subsets.top for plan in plans)
+    columns = []
+    doubts: list[str] = []
+    for plan, found in examined:
+        subsets, is_shown = plan.subsets.listed.table(width), np.isin(plan.subsets.term_orders, orders)
+        doubts += notes.on_doubts(names, subsets, found.doubts, is_shown)
+        with np.errstate(all="ignore"):
+            errors = error_in_units_of_f(problem.reduction, found.values, found.errors.of_each())
+        values = in_units_of_f(problem.reduction, found.values)
+        columns.append([each[is_shown] for each in (plan.subsets.term_orders, subsets, values, errors)])
+    sizes, subsets, values, errors = map(np.concatenate, zip(*columns, strict=True))
+    by_order = np.argsort(sizes, kind="stable")
+    return Interactions(
+        names,
+        num_samples=min(plan.num_samples for plan in plans),
+        reliable=not doubts,
+        notes=(*doubts, *notes.on_method(problem.source, plans, subject.why), *subject.notes, *remarks),
+        _where=subject.inputs.where,
+        _library=subject.inputs.schema.library,
+        _subsets=subsets[by_order],
+        _values=values[by_order].astype(np.float64),
+        _errors=errors[by_order].astype(np.float64),
+    )

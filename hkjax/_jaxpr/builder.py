@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from hkjax._arrays import ArrayT
-from hkjax._checks import is_concrete
+from hkjax._arrays import ArrayT, is_concrete
 from hkjax._jaxpr import compat, library
 from hkjax._jaxpr.compat import AnyJaxpr
 from hkjax._jaxpr.graph import Bind, Block, Graph, Params, Slot, Step, replace_at

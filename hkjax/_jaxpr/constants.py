@@ -6,7 +6,7 @@ runs those parts as they are, and a second puts their results into the rest.
 
 import enum
 from collections.abc import Callable, Iterator, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -19,7 +19,7 @@ from hkjax._jaxpr.compat import AnyJaxpr
 from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.registry import Form, known
 from hkjax._jaxpr.tracing import trace_in_float64
-from hkjax._types import Array, Function, Shape
+from hkjax._types import Array, Function, PyTree, Shape
 
 Constants: TypeAlias = "list[Array | Constants]"  # in the order of their use, with a list for each scan
 Values = list[Array | None]  # None stands for what the other pass computes
@@ -35,7 +35,8 @@ class _Kind(enum.IntEnum):
 
 def trace_as_written(f: Function, shape: Shape, *, origin: str, name: str = "f") -> Program:
     """A program whose every step on the input is in float64. It has to run in x64 mode."""
-    is_x64, constants = jax.enable_x64.value, []
+    is_x64 = jax.enable_x64.value
+    constants: list[PyTree] = []
 
     def with_own_constants(x: jax.Array) -> jax.Array:
         # A new function each time: JAX caches traces by identity, and would return stale weights.
@@ -101,7 +102,7 @@ class _Pass:
             self.found.append(jnp.asarray(value))
             return None
         constant = next(self.given, None)
-        if getattr(constant, "shape", None) != aval.shape:
+        if constant is None or getattr(constant, "shape", None) != aval.shape:
             raise ValueError(_CHANGED)
         return constant if constant.dtype == aval.dtype else constant.astype(aval.dtype)
 
@@ -120,7 +121,7 @@ class _Pass:
             handed = self._hand_over(index, compat.type_of(eqn.invars[0]))
             index = index if handed is None else handed
         return [
-            None if kind == self.skipped else lax.select_n(index, *cases)
+            None if kind == self.skipped else lax.select_n(cast(Array, index), *cases)
             for kind, *cases in zip(made, *branches, strict=True)
         ]
 
@@ -138,6 +139,8 @@ class _Pass:
             raise ValueError(_CHANGED)
         xs = operands[start + count :], given
         length, reverse = eqn.params["length"], eqn.params["reverse"]
+        ys: PyTree
+        found: PyTree
         carry, (ys, found) = lax.scan(iterate, operands[start : start + count], xs, length, reverse)
         self.found += [found] if self.given is None else []
         return [*carry, *ys]

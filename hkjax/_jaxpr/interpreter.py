@@ -33,10 +33,15 @@ class Program:
 
     def on_batch(self, inputs: Array) -> jax.Array:
         """The function at each of the inputs along the first axis."""
-        try:
-            return jax.vmap(self)(inputs)
-        except (NotImplementedError, ValueError):  # an ordered callback, or a primitive without a rule
-            return lax.map(self, inputs)
+        return on_batch(self, inputs)
+
+
+def on_batch(function: Callable[[Array], V], inputs: Array) -> V:
+    """A function that runs a program, at each of the inputs along the first axis."""
+    try:
+        return jax.vmap(function)(inputs)
+    except (NotImplementedError, ValueError):  # an ordered callback, or a primitive without a rule
+        return lax.map(function, inputs)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -170,6 +175,22 @@ class Arrays(Domain[Array]):
 
     def loop(self, step: Step, operands: list[Array], loop: Loop[Array]) -> list[Array]:
         if test := loop.test:
-            return lax.while_loop(lambda x: test(x)[0], lambda x: loop.iterate(x, ())[0], loop.carry)
+            return run_while(lambda x: test(x)[0], lambda x: loop.iterate(x, ())[0], loop.carry)
         carry, ys = lax.scan(loop.iterate, loop.carry, loop.xs, loop.length, loop.reverse)
         return [*carry, *ys]
+
+
+def run_while(test: Callable[[V], Array], advance: Callable[[V], V], state: V) -> V:
+    """`lax.while_loop`, whose test may be an array, as `vmap` leaves it. Each entry then stops by itself."""
+    if not jax.eval_shape(test, state).shape:
+        return lax.while_loop(test, advance, state)
+
+    def advance_some(old: V) -> V:
+        goes_on = test(old)
+
+        def either(new: Array, old: Array) -> Array:
+            return jnp.where(goes_on.reshape(goes_on.shape + (1,) * (new.ndim - goes_on.ndim)), new, old)
+
+        return jax.tree.map(either, advance(old), old)
+
+    return lax.while_loop(lambda state: test(state).any(), advance_some, state)

@@ -22,6 +22,13 @@ def silu_input(step: Step, graph: Graph) -> int | None:
     return None
 
 
+def reorders_axes(step: Step) -> bool:
+    """Whether a step of the form `RESHAPE` also transposes."""
+    if step.name == "broadcast_in_dim":
+        return list(step.params["broadcast_dimensions"]) != sorted(step.params["broadcast_dimensions"])
+    return step.name == "reshape" and step.params["dimensions"] is not None
+
+
 def piecewise_regions(graph: Graph, numbers: Container[int]) -> Iterator[tuple[Block, int, list[Step]]]:
     """Each slot on which a step switches, with the steps that are elementwise functions of it and numbers."""
     for block in graph.main.all_blocks():

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from hkjax._checks import is_concrete
+from hkjax._arrays import is_concrete
 from hkjax._jaxpr.graph import Graph, Step
 from hkjax._jaxpr.interpreter import Domain, Program, interpret
 from hkjax._jaxpr.registry import Form, known

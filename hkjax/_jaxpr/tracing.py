@@ -124,7 +124,7 @@ def in_one_program(compute: Callable[[], Array]) -> jax.Array:
 
     Unlike `jit` on a closure, this reuses the compiled program when only the numbers in it are new.
     """
-    unused = np.float32(0)
+    unused = np.zeros((), np.float32)
     program = as_program(jax.make_jaxpr(lambda _: compute())(unused))
     return _run(with_literals_as_weights(program), unused)
 

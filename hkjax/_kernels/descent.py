@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hkjax._arrays import is_concrete
 from hkjax._box import Domain
-from hkjax._checks import as_count, as_labels, as_positive, is_concrete, require
-from hkjax._claims import show
+from hkjax._checks import as_count, as_labels, as_positive, require
+from hkjax._claims import Kind, show
 from hkjax._kernels.families import Kernel, as_kernel
 from hkjax._kernels.function import KernelFunction, norm_of, warn_of_cancellation
 from hkjax._kernels.gram import (
@@ -24,15 +25,17 @@ from hkjax._kernels.gram import (
     to_host,
 )
 from hkjax._networks.adapters import as_function
+from hkjax._stored import stored
 from hkjax._types import Array, ArrayLike, Function, KeyLike, Model, Numeric
 from hkjax._variation.functions import hardy_krause
-from hkjax._variation.result import Variation
+from hkjax._variation.result import Variation, warned
 
 _MAX_RECORDED = 2**28
 # Fewer points than for one function, since there may be hundreds of records.
 _DEFAULTS: dict[str, Any] = {"num_samples": 1024}
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Descent:
@@ -62,6 +65,8 @@ class Descent:
     centres: Array
     coefficients: Array
 
+    kind = Kind.EXACT
+
     def __len__(self) -> int:
         return len(self.steps)
 
@@ -81,7 +86,7 @@ class Descent:
         Every record uses the same points (`num_samples=1024` by default), so the curve is smoother than
         its standard error.
         """
-        return self._map(lambda f: hardy_krause(f, domain, key, **(_DEFAULTS | options)))
+        return warned(self._map(lambda f: hardy_krause(f, domain, key, **(_DEFAULTS | options))))
 
     def derivative_gap(
         self, teacher: Model, domain: Domain, key: KeyLike = None, **options: Any
@@ -92,7 +97,8 @@ class Descent:
         similar variations says nothing. The options are those of `hardy_krause`.
         """
         target = as_function(teacher, "teacher")
-        return self._map(lambda f: hardy_krause(_difference(f, target), domain, key, **(_DEFAULTS | options)))
+        options = _DEFAULTS | options
+        return warned(self._map(lambda f: hardy_krause(_difference(f, target), domain, key, **options)))
 
     def _iterate(self, coefficients: Array) -> KernelFunction:
         return KernelFunction(self.kernel, self.centres, coefficients)

@@ -6,12 +6,15 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from hkjax._checks import as_constant, as_count, as_positive, as_real_array, is_concrete, require
+from hkjax._arrays import is_concrete
+from hkjax._checks import as_constant, as_count, as_positive, as_real_array, require
+from hkjax._stored import stored
 from hkjax._types import ArrayLike, Numeric
 
 Kernel = Callable[..., Numeric]  # of two examples
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Gaussian:
@@ -27,6 +30,7 @@ class Gaussian:
         return jnp.exp(-jnp.sum((offset / self.bandwidth) ** 2) / 2)
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class Polynomial:

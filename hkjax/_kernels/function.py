@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import as_labels, is_concrete
+from hkjax._arrays import is_concrete
+from hkjax._checks import as_labels
 from hkjax._kernels.families import Kernel, as_kernel
 from hkjax._kernels.gram import (
     as_centres,
@@ -20,6 +21,7 @@ from hkjax._kernels.gram import (
     to_host,
 )
 from hkjax._roots import safe_power
+from hkjax._stored import stored
 from hkjax._types import Array, ArrayLike
 
 # A rounding error worth a warning, as a share of the largest target.
@@ -27,6 +29,7 @@ _NOTICEABLE = 0.01
 _MUCH_OF_THE_FIT = 0.1  # as a share of the targets' norm
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class KernelFunction:

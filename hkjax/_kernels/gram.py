@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import array_library, as_examples, is_concrete, require
+from hkjax._arrays import array_library, is_concrete
+from hkjax._checks import as_examples, require
 from hkjax._kernels.families import Gaussian, Kernel, Polynomial, as_kernel
 from hkjax._promotion import standard_promotion
 from hkjax._types import Array, ArrayLike, PyTree
@@ -143,7 +144,7 @@ def require_positive(eigenvalues: Array) -> Array:
     """A kernel matrix's ascending eigenvalues, none of which may be negative beyond rounding."""
     return require(
         eigenvalues,
-        eigenvalues[0] >= -_ROUNDING * abs(eigenvalues).max(),
+        eigenvalues[0] >= -_ROUNDING * array_library(eigenvalues).abs(eigenvalues).max(),
         lambda: (
             f"kernel is not positive semi-definite on x (it has the eigenvalue {eigenvalues[0]}), "
             "so it defines no function space. Pass a positive semi-definite kernel."

@@ -9,12 +9,14 @@ from hkjax._box import Box
 from hkjax._certify import functions
 from hkjax._certify.narrowing import INTERRUPTED
 from hkjax._certify.result import Bracket
+from hkjax._claims import Kind
 from hkjax._discrepancy.measures import Empirical, Product
 from hkjax._enclosures.cells import Enclosure
 from hkjax._errors import NotApplicableError
 from hkjax._jaxpr.affine import EPS
 from hkjax._koksma_hlawka.forms import Factors, Sample, no_variation
 from hkjax._koksma_hlawka.integrand import Integrand
+from hkjax._types import Norm
 
 _SHARE_FOR_THE_RISK = 0.125
 _CELLS_AT_ONCE = 2**15
@@ -28,7 +30,7 @@ class Certifier:
     sample: Sample
     budget: float
 
-    def variation(self, norm: str, input_weights: np.ndarray | None = None) -> Factors:
+    def variation(self, norm: Norm, input_weights: np.ndarray | None = None) -> Factors:
         """The upper end of a bracket."""
         found = functions.variation(
             self.integrand.function,
@@ -47,7 +49,7 @@ class Certifier:
             f"the variation is only known to exceed {found.lower:.3g}; a larger budget may lower the bound"
         )
         terms = {subset: upper for subset, (_, upper) in (found.by_subset or {}).items()}
-        return Factors(found.upper, "upper_bound", terms=terms, notes=() if found.converged else (loose,))
+        return Factors(found.upper, Kind.UPPER_BOUND, terms=terms, notes=() if found.converged else (loose,))
 
     def remainders(self) -> "Remainders":
         """Raises a NotApplicableError that names any primitive without a rule."""

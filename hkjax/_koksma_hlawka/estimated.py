@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hkjax._claims import Kind
 from hkjax._derivatives.partials import MAX_ORDER
 from hkjax._errors import TooLargeError
 from hkjax._koksma_hlawka.forms import Factors, no_variation
 from hkjax._koksma_hlawka.integrand import Integrand
-from hkjax._types import KeyLike
+from hkjax._types import Corner, KeyLike, Norm
 from hkjax._variation.functions import hardy_krause
 from hkjax._variation.result import Variation, remarks
 
@@ -26,7 +27,7 @@ class Sampling(NamedTuple):
 
 
 def variation(
-    integrand: Integrand, anchor: str, sampling: Sampling, norm: str, input_weights: np.ndarray | None
+    integrand: Integrand, anchor: Corner, sampling: Sampling, norm: Norm, input_weights: np.ndarray | None
 ) -> Factors:
     """With every order."""
     found = _sample(integrand, anchor, sampling, norm, input_weights, None)
@@ -34,11 +35,13 @@ def variation(
         return no_variation(_NOT_FINITE)
     terms = {subset: float(value) for subset, value in found.by_subset.items()}
     return Factors(
-        float(found.value), "estimate", stderr=float(found.stderr), terms=terms, notes=_doubts(found)
+        float(found.value), Kind.ESTIMATE, stderr=float(found.stderr), terms=terms, notes=_doubts(found)
     )
 
 
-def l2_by_order(integrand: Integrand, anchor: str, sampling: Sampling, input_weights: np.ndarray) -> Factors:
+def l2_by_order(
+    integrand: Integrand, anchor: Corner, sampling: Sampling, input_weights: np.ndarray
+) -> Factors:
     """The L2 variation in too many coordinates for every order: order after order, until they die out."""
     squares: list[float] = []
     errors: list[float] = []
@@ -59,7 +62,7 @@ def l2_by_order(integrand: Integrand, anchor: str, sampling: Sampling, input_wei
             note = f"orders above {order} are left out; that one holds {share:.2%} of the squared variation"
             # The orders share their key, so their errors may all point one way.
             stderr = sum(errors) / math.sqrt(total)
-            return Factors(math.sqrt(total), "estimate", stderr=stderr, notes=(*doubts, note))
+            return Factors(math.sqrt(total), Kind.ESTIMATE, stderr=stderr, notes=(*doubts, note))
     return no_variation(
         f"the L2 variation's terms have not died out by order {len(squares)}, the highest within reach; "
         "larger input_weights make them fall faster"
@@ -68,9 +71,9 @@ def l2_by_order(integrand: Integrand, anchor: str, sampling: Sampling, input_wei
 
 def _sample(
     integrand: Integrand,
-    anchor: str,
+    anchor: Corner,
     sampling: Sampling,
-    norm: str,
+    norm: Norm,
     input_weights: np.ndarray | None,
     orders: tuple[int, ...] | None,
 ) -> Variation:

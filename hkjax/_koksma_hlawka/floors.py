@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from hkjax._claims import Kind
 from hkjax._koksma_hlawka import forms
 from hkjax._koksma_hlawka.forms import Factors, Sample
 from hkjax._koksma_hlawka.integrand import Integrand
@@ -22,9 +23,9 @@ def floors(integrand: Integrand, sample: Sample) -> dict[str, float]:
     total = sum(terms.values())
     if not math.isfinite(total):
         return {}
-    in_l1 = Factors(total, "exact", terms=terms)
+    in_l1 = Factors(total, Kind.EXACT, terms=terms)
     # On the unit cube, a term's L2 norm is at least its L1 norm.
-    in_l2 = Factors(math.hypot(*terms.values()), "exact")
+    in_l2 = Factors(math.hypot(*terms.values()), Kind.EXACT)
     return {
         "plain": forms.plain_form(in_l1, sample).value,
         "subsets": forms.subsets_form(in_l1, sample).value,

@@ -6,9 +6,9 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
-from tqdm import tqdm
 
 from hkjax._checks import as_non_negative
+from hkjax._claims import Kind
 from hkjax._cost import DEFAULT_LIMIT
 from hkjax._data.columns import Names
 from hkjax._discrepancy.l2 import weighted_l2_upper_bound
@@ -17,8 +17,9 @@ from hkjax._discrepancy.star import projected_discrepancy
 from hkjax._discrepancy.tabulation import CDF_ERROR
 from hkjax._koksma_hlawka.integrand import Integrand, Terms
 from hkjax._koksma_hlawka.interpolant import Interpolant, affordable_sizes, constant_interpolant, interpolate
+from hkjax._progress import with_progress
 from hkjax._relu.variation import ExactVariation
-from hkjax._types import Shape, Subset, Weights
+from hkjax._types import Corner, Shape, Subset, Weights
 from hkjax._weights import as_input_weights
 
 # A caller's upper bound on the variation: in all, or by subset.
@@ -27,10 +28,10 @@ KnownVariation = float | Mapping[Subset, float] | ExactVariation
 
 @dataclasses.dataclass(frozen=True)
 class Factors:
-    """The parts of a bound. The variation's `kind` is "exact", "upper_bound", "estimate" or "unknown"."""
+    """The parts of a bound. `kind` is that of the variation, or None if it is unknown."""
 
     variation: float
-    kind: str
+    kind: Kind | None
     discrepancy: float = math.nan
     remainder: float = 0.0
     stderr: float = 0.0
@@ -49,7 +50,7 @@ class Factors:
 
 def no_variation(reason: str) -> Factors:
     """The factors of an infinite bound."""
-    return Factors(math.inf, "unknown", notes=(reason,))
+    return Factors(math.inf, None, notes=(reason,))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,14 +59,14 @@ class Sample:
 
     points: np.ndarray
     measure: Measure
-    variation_anchor: str
+    variation_anchor: Corner
     delta: float
     budget: float
     progress: bool
     allows_for_rounding: bool = False
 
     @property
-    def anchor(self) -> str:
+    def anchor(self) -> Corner:
         """The corner that the boxes share. With the variation's own corner the bound would be false."""
         return "lower" if self.variation_anchor == "upper" else "upper"
 
@@ -85,12 +86,12 @@ class Sample:
         return upper, ("the star discrepancy is an upper bound, which a larger budget may lower",)
 
 
-def given_variation(variation: KnownVariation, integrand: Integrand, anchor: str) -> Factors:
+def given_variation(variation: KnownVariation, integrand: Integrand, anchor: Corner) -> Factors:
     """The caller's upper bound, unless a coarse grid refutes it."""
-    kind = "upper_bound"
+    kind = Kind.UPPER_BOUND
     terms: Terms | None = None
     if isinstance(variation, ExactVariation):
-        kind = "exact"
+        kind = Kind.EXACT
         variation = variation.by_subset
     if isinstance(variation, Mapping):
         terms = {
@@ -140,7 +141,7 @@ def subsets_form(factors: Factors, sample: Sample) -> Factors:
     upper: Terms = {}
     notes: tuple[str, ...] = ()
     ordered = sorted(terms, key=len, reverse=True)
-    for subset in tqdm(ordered, desc="projections", delay=2, leave=False, disable=not sample.progress):
+    for subset in with_progress("projections", ordered, sample.progress):
         part = dataclasses.replace(sample, delta=delta, budget=unit * shares[subset], progress=False)
         value, loosened = part.star(subset)
         # A projection's discrepancy is at most that of any superset.
@@ -255,7 +256,7 @@ def lipschitz_form(
         lipschitz, notes = None, (*notes, "the remainder comes from enclosures on the grid's cells")
     return Factors(
         best.variation,
-        "exact",
+        Kind.EXACT,
         discrepancy,
         remainder=remainder(best),
         lipschitz=lipschitz,

@@ -7,6 +7,7 @@ import numpy as np
 
 from hkjax._box import flat_corners
 from hkjax._checks import flat_examples
+from hkjax._claims import Kind
 from hkjax._discrepancy.measures import Empirical, HeldOut, Unknown
 from hkjax._koksma_hlawka.forms import Factors, Sample
 from hkjax._koksma_hlawka.integrand import Integrand
@@ -60,7 +61,7 @@ def with_assumptions(factors: Factors, integrand: Integrand, sample: Sample) -> 
         f"no guarantee, since coordinate {fitted} of the box ends at one of the draws, as if fitted to them; "
         "pass a box that is known to hold the whole measure"
     )
-    return dataclasses.replace(factors, kind="estimate", notes=(*factors.notes, note))
+    return dataclasses.replace(factors, kind=Kind.ESTIMATE, notes=(*factors.notes, note))
 
 
 def _is_fitted(column: np.ndarray, lower: float, upper: float) -> bool:

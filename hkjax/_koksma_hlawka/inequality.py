@@ -2,17 +2,11 @@
 
 import dataclasses
 import math
+from typing import Literal
 
 from hkjax._certify import interpolation
 from hkjax._certify.narrowing import INTERRUPTED
-from hkjax._checks import (
-    as_count,
-    as_key,
-    as_non_negative,
-    as_probability,
-    check_choice,
-    flat_examples,
-)
+from hkjax._checks import as_count, as_key, as_non_negative, as_probability, check_choice, flat_examples
 from hkjax._cost import DEFAULT_LIMIT, as_budget
 from hkjax._data.columns import column_names
 from hkjax._discrepancy.measures import Measure
@@ -25,7 +19,7 @@ from hkjax._koksma_hlawka.forms import KnownVariation, Sample
 from hkjax._koksma_hlawka.reading import observed_range, read_integrand
 from hkjax._koksma_hlawka.request import Request
 from hkjax._koksma_hlawka.result import KoksmaHlawkaBound, multiply_out
-from hkjax._types import ActivationLike, ArrayLike, KeyLike, LossLike, Network, Weights
+from hkjax._types import ActivationLike, ArrayLike, Corner, Form, KeyLike, LossLike, Network, Weights
 from hkjax.bounds._arguments import as_loss_range
 
 # The forms in which each option has a meaning.
@@ -42,9 +36,9 @@ def koksma_hlawka(
     points: ArrayLike,
     measure: Measure | int,
     *,
-    form: str = "auto",
+    form: Form | Literal["auto"] = "auto",
     rigorous: bool = False,
-    anchor: str = "upper",
+    anchor: Corner = "upper",
     loss: LossLike | None = None,
     teacher: Network | None = None,
     labels: ArrayLike | None = None,
@@ -147,13 +141,13 @@ def koksma_hlawka(
     trivial = None if loss_range is None else float(as_loss_range(loss_range)[1])
     observed = observed_range(integrand, sample)
     if math.isfinite(observed):
-        form, factors = request.answer(form)
+        used, factors = request.answer(form)
     else:
-        form = "plain" if form == "auto" else form
+        used = "plain" if form == "auto" else form
         factors = forms.no_variation("g is NaN or infinite on the box")
     factors = dataclasses.replace(factors, notes=factors.notes + precision_notes(integrand.program.graph))
     factors = hypotheses.with_assumptions(hypotheses.with_allowance(factors, moved), integrand, sample)
-    bound = multiply_out(form, factors, sample.confidence, observed if trivial is None else trivial)
+    bound = multiply_out(used, factors, sample.confidence, observed if trivial is None else trivial)
     # The risk is that of the measure as it was given.
     risk = dataclasses.replace(certifier, sample=given).risk() if certifier else None
     if risk is not None and INTERRUPTED in risk.notes:

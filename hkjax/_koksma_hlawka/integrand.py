@@ -7,21 +7,21 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy import linalg
+import scipy
 
 from hkjax._box import Box, flat_corners
 from hkjax._complexity.lipschitz import lipschitz_bound
-from hkjax._complexity.losses import Loss
 from hkjax._complexity.operators import activation_constants
 from hkjax._errors import NotApplicableError
 from hkjax._jaxpr.compiling import jit_by_graph
 from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.tracing import in_one_program, trace_in_float64
+from hkjax._losses.named import Loss
 from hkjax._networks.layers import network_function, read_layers
 from hkjax._networks.parameters import is_weights_only, named_kernels
 from hkjax._relu.net import Stage, compose, read_exact_stages
 from hkjax._relu.regions import LinearRegions
-from hkjax._types import ActivationLike, Array, Function, Network, Shape, Subset
+from hkjax._types import ActivationLike, Array, Corner, Function, Network, Shape, Subset
 
 Terms = dict[Subset, float]
 
@@ -115,7 +115,7 @@ class Integrand:
         with jax.enable_x64(True):
             return float(in_one_program(bound)) * _FLOAT32_MARGIN
 
-    def exact_variation(self, anchor: str) -> Terms | None:
+    def exact_variation(self, anchor: Corner) -> Terms | None:
         """The variation of a ReLU net, or of its absolute error, on at most two coordinates."""
         loss_name = getattr(self.loss, "name", self.loss)
         exact_loss_name = "absolute" if self._has_target else None
@@ -160,7 +160,7 @@ def flat_box(box: Box) -> Box:
 
 
 @jit_by_graph
-def _evaluate(program: Program, points: jax.Array) -> jax.Array:
+def _evaluate(program: Program, points: Array) -> jax.Array:
     return program.on_batch(points)
 
 
@@ -209,7 +209,7 @@ def _side_by_side(first: Stage, second: Stage) -> Stage:
         np.broadcast_to(1.0 if each.slope is None else each.slope, len(each.bias)) for each in (first, second)
     ]
     return Stage(
-        linalg.block_diag(first.kernel, second.kernel),
+        scipy.linalg.block_diag(first.kernel, second.kernel),
         np.concatenate([first.bias, second.bias]),
         np.concatenate(slopes) if first.has_kink or second.has_kink else None,
     )

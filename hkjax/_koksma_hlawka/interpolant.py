@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hkjax._differences import cell_sums
 from hkjax._jaxpr.footprint import footprint
 from hkjax._koksma_hlawka.integrand import Integrand, Terms
+from hkjax._types import Corner
 
 _MAX_VALUES = 2**21
 _TOLERANCE = 1e-4  # on a caller's claims, for rounding
@@ -44,20 +46,20 @@ def affordable_sizes(integrand: Integrand, most_values: int = _MAX_VALUES) -> It
         size += 1 << max(size.bit_length() - 2, 0)
 
 
-def interpolate(integrand: Integrand, size: int, anchor: str) -> Interpolant:
+def interpolate(integrand: Integrand, size: int, anchor: Corner) -> Interpolant:
     """The interpolant on a grid of `size` cells an axis, with its variation at the anchor."""
     values = _on_grid(integrand, size)
     if not np.isfinite(values).all():
         return Interpolant(size, math.inf, math.inf, 0.0)
     steps = integrand.box.width[integrand.box.width > 0] / size
-    slopes = [np.abs(np.diff(values, axis=axis)).max() / step for axis, step in enumerate(steps)]
+    slopes = [np.abs(cell_sums(values, [axis])).max() / step for axis, step in enumerate(steps)]
     variation = float(_differences(values, anchor).sum())
     steepest = float(max(slopes, default=0))
     cell_diagonal = float(np.linalg.norm(steps))
     return Interpolant(size, variation, steepest, cell_diagonal)
 
 
-def grid_terms(integrand: Integrand, size: int, anchor: str) -> Terms:
+def grid_terms(integrand: Integrand, size: int, anchor: Corner) -> Terms:
     """The interpolant's variation by subset. Each term is at most the function's own."""
     sums = _differences(_on_grid(integrand, size), anchor)
     for axis in range(sums.ndim):
@@ -92,12 +94,12 @@ def _on_grid(integrand: Integrand, size: int) -> np.ndarray:
     return np.concatenate(chunks).reshape((knots,) * len(wide))
 
 
-def _differences(values: np.ndarray, anchor: str) -> np.ndarray:
+def _differences(values: np.ndarray, anchor: Corner) -> np.ndarray:
     """The sizes of the cells' differences on all faces through the anchor, which comes to index 0."""
     values = values if anchor == "lower" else np.flip(values)
-    for axis in range(values.ndim):
-        values = np.diff(values, axis=axis, prepend=0)  # This keeps the axis's first slice.
-    sizes = np.array(np.abs(values))
+    # Zeros in front keep each axis's first slice.
+    padded = np.pad(values, (1, 0)) if values.ndim else values
+    sizes = np.array(np.abs(cell_sums(padded, range(values.ndim))))
     sizes.flat[0] = 0  # The value at the anchor itself is no variation.
     return sizes
 

@@ -7,7 +7,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax._checks import as_labels, is_too_fine
-from hkjax._complexity.losses import Loss, as_loss
 from hkjax._data.classes import read_classes
 from hkjax._discrepancy.measures import (
     MeasureLike,
@@ -18,6 +17,7 @@ from hkjax._discrepancy.measures import (
 )
 from hkjax._errors import NotApplicableError
 from hkjax._jaxpr.tracing import trace
+from hkjax._losses.named import Loss, as_loss
 from hkjax._promotion import standard_promotion
 from hkjax._types import ArrayLike, Function, LossLike
 

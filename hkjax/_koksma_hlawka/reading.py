@@ -5,11 +5,11 @@ import math
 import numpy as np
 
 from hkjax._checks import as_labels, check_concrete
-from hkjax._complexity.losses import Loss
 from hkjax._discrepancy.measures import Measure, MeasureLike, as_joint_measure, read_points, required_domain
 from hkjax._koksma_hlawka.forms import Sample
 from hkjax._koksma_hlawka.integrand import Integrand, flat_box
 from hkjax._koksma_hlawka.labels import read_against_teacher, read_labels
+from hkjax._losses.named import Loss
 from hkjax._networks.layers import network_function
 from hkjax._networks.parameters import is_weights_only
 from hkjax._types import ActivationLike, ArrayLike, Function, LossLike, Network

@@ -2,9 +2,11 @@
 
 import dataclasses
 import math
+from typing import Literal
 
 import numpy as np
 
+from hkjax._claims import Kind
 from hkjax._derivatives.kinks import find_kinks
 from hkjax._derivatives.partials import MAX_ORDER
 from hkjax._errors import NotApplicableError
@@ -13,6 +15,7 @@ from hkjax._koksma_hlawka.certified import Certifier
 from hkjax._koksma_hlawka.estimated import Sampling
 from hkjax._koksma_hlawka.forms import Factors, KnownVariation, Sample
 from hkjax._koksma_hlawka.integrand import Integrand
+from hkjax._types import Form, Norm
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,7 +31,7 @@ class Request:
     sampling: Sampling
     certifier: Certifier | None
 
-    def answer(self, form: str) -> tuple[str, Factors]:
+    def answer(self, form: Form | Literal["auto"]) -> tuple[Form, Factors]:
         """The form that was used, and its factors."""
         if form == "lipschitz" or self.lipschitz is not None:
             return "lipschitz", self._lipschitz(required=True)
@@ -40,18 +43,18 @@ class Request:
             return self._best_guarantee()
         # "auto" prefers the guaranteed Lipschitz form at any join, even one as smooth as an ELU's.
         factors = self._known_variation() or self._variation("l1", any_kink=True)
-        if factors.kind == "unknown":
+        if factors.kind is None:
             return "lipschitz", self._lipschitz(factors.notes)
         return "plain", self._finish("plain", factors, self.sample)
 
-    def _best_guarantee(self) -> tuple[str, Factors]:
+    def _best_guarantee(self) -> tuple[Form, Factors]:
         # The form that is taken depends on the sample, so the three discrepancies have to hold at once.
         sample = dataclasses.replace(self.sample, delta=self.sample.delta / 3)
         known = self._known_variation()
         first = known or self._variation_if_possible("l1")
-        if first.kind == "unknown":
+        if first.kind is None:
             return "lipschitz", dataclasses.replace(self, sample=sample)._lipschitz(first.notes)
-        candidates = {"plain": first}
+        candidates: dict[Form, Factors] = {"plain": first}
         if first.terms is not None and self.integrand.box.dim > 1:
             candidates["subsets"] = first
         if known is None:
@@ -59,8 +62,8 @@ class Request:
         finished = {form: self._finish(form, factors, sample) for form, factors in candidates.items()}
         return min(finished.items(), key=lambda item: item[1].value)
 
-    def _finish(self, form: str, factors: Factors, sample: Sample) -> Factors:
-        if factors.kind == "unknown":
+    def _finish(self, form: Form, factors: Factors, sample: Sample) -> Factors:
+        if factors.kind is None:
             return factors
         if form == "l2":
             return forms.l2_form(factors, sample, self.integrand, self.input_weights)
@@ -71,15 +74,15 @@ class Request:
         if self.variation is not None:
             return forms.given_variation(self.variation, self.integrand, anchor)
         terms = self.integrand.exact_variation(anchor)
-        return None if terms is None else Factors(sum(terms.values()), "exact", terms=terms)
+        return None if terms is None else Factors(sum(terms.values()), Kind.EXACT, terms=terms)
 
-    def _variation_if_possible(self, norm: str) -> Factors:
+    def _variation_if_possible(self, norm: Norm) -> Factors:
         try:
             return self._variation(norm)
         except NotApplicableError as error:
             return forms.no_variation(f"the variation cannot be certified. {str(error).rstrip('.')}")
 
-    def _variation(self, norm: str, any_kink: bool = False) -> Factors:
+    def _variation(self, norm: Norm, any_kink: bool = False) -> Factors:
         weights = 1 / self.input_weights if norm == "l2" else None
         if self.certifier:
             return self.certifier.variation(norm, weights)
@@ -112,7 +115,7 @@ class Request:
             reason = f"{' '.join(reasons)} Pass lipschitz= if you know a constant"
             if required:
                 raise NotApplicableError(f"form='lipschitz' needs a constant, but {reason}.")
-            return Factors(math.inf, "unknown", notes=(*notes, reason))
+            return Factors(math.inf, None, notes=(*notes, reason))
         is_claim = self.lipschitz is not None
         found = forms.lipschitz_form(
             self.integrand, self.sample, constant, self.grid_size, is_claim, remainders

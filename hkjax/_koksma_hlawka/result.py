@@ -4,13 +4,15 @@ import dataclasses
 import math
 
 from hkjax._certify.result import Bracket, as_text
-from hkjax._claims import Result, Statement, show, upper_bound
+from hkjax._claims import Kind, Number, Statement, show, upper_kind, with_upper_kind
 from hkjax._koksma_hlawka.forms import Factors
-from hkjax._types import Subset
+from hkjax._stored import stored
+from hkjax._types import Form, Subset
 
 
+@stored
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class KoksmaHlawkaBound(Result):
+class KoksmaHlawkaBound(Number):
     """|gap| ≤ value = variation × discrepancy + remainder. `float()` gives the value.
 
     Attributes:
@@ -21,8 +23,8 @@ class KoksmaHlawkaBound(Result):
         remainder: the Lipschitz form's allowance for interpolating, plus one for any points that rounding
             leaves just outside the box.
         confidence: the probability over the sample that the bound holds; 1 for a known measure.
-        rigorous: true only if the value is finite and no factor is an estimate or a lower bound. It
-            is false under `HeldOut` or `Unknown` if the box seems fitted to the sample.
+        kind: "upper_bound", or "upper_estimate" if a factor is an estimate or a lower bound, or if the
+            box seems fitted to the sample under `HeldOut` or `Unknown`.
         stderr: the standard error that an estimated variation gives the value; otherwise 0.
         trivial: the bound that needs no theorem: the width of `loss_range`, or else the range of the
             values that g takes at the points and at 2,048 probes of the box.
@@ -46,10 +48,10 @@ class KoksmaHlawkaBound(Result):
     discrepancy: float
     remainder: float
     confidence: float
-    rigorous: bool
+    kind: Kind
     stderr: float
     trivial: float
-    form: str
+    form: Form
     by_subset: dict[Subset, tuple[float, float]] | None
     lipschitz: float | None
     grid_size: int | None
@@ -57,13 +59,23 @@ class KoksmaHlawkaBound(Result):
     risk: Bracket | None = None
     assumptions: tuple[str, ...] = ()
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(with_upper_kind(state))
+        if self.value == math.inf:
+            vars(self)["kind"] = Kind.UPPER_BOUND
+
+    @property
+    def rigorous(self) -> bool:
+        """Whether the value is finite, and no estimate went into it."""
+        return self.kind.is_rigorous and math.isfinite(self.value)
+
     @property
     def vacuous(self) -> bool:
         """Whether the bound is no better than `trivial`."""
         return self.value > 0 and not self.value < self.trivial
 
     def _statement(self) -> Statement:
-        return upper_bound(self.value, self.rigorous, self.stderr, self.confidence)
+        return Statement(self.kind, self.value, self.stderr, confidence=self.confidence)
 
     def _headline(self) -> str:
         headline = f"{self.form}, on |gap|: {self._statement()}"
@@ -83,7 +95,7 @@ class KoksmaHlawkaBound(Result):
         return [factors, *notes]
 
 
-def multiply_out(form: str, factors: Factors, confidence: float, trivial: float) -> KoksmaHlawkaBound:
+def multiply_out(form: Form, factors: Factors, confidence: float, trivial: float) -> KoksmaHlawkaBound:
     """The bound that the factors give."""
     value = factors.value
     return KoksmaHlawkaBound(
@@ -92,7 +104,7 @@ def multiply_out(form: str, factors: Factors, confidence: float, trivial: float)
         discrepancy=factors.discrepancy,
         remainder=factors.remainder,
         confidence=confidence,
-        rigorous=math.isfinite(value) and factors.kind in ("exact", "upper_bound"),
+        kind=upper_kind(value == math.inf or factors.kind in (Kind.EXACT, Kind.UPPER_BOUND)),
         stderr=factors.stderr * factors.discrepancy if factors.stderr else 0.0,
         trivial=trivial,
         form=form,

@@ -118,7 +118,6 @@ _FAMILIES = [
 ]
 # Stands for p in the templates; exact in float32, and no activation's own constant.
 _PARAMETER = 0.3212890625
-_COMMUTATIVE = {"add", "mul", "max", "min"}
 
 
 def recognise(block: Block) -> Activation:
@@ -161,7 +160,7 @@ def _match(pattern: Value, pattern_source: Source, value: Value, source: Source)
     assert isinstance(value, Node)
     if pattern.name != value.name or pattern.params.get("y") != value.params.get("y"):
         return None
-    for operands in [value.operands, value.operands[::-1]][: 1 + (value.name in _COMMUTATIVE)]:
+    for operands in [value.operands, value.operands[::-1]][: 1 + value.record.is_commutative]:
         found = [
             _match(a, pattern_source, b, source) for a, b in zip(pattern.operands, operands, strict=False)
         ]

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._jaxpr.registry import Form, label
+from hkjax._jaxpr.registry import Form, Role, label
 from hkjax._networks.activations import Activation, Map, compose, recognise
 from hkjax._networks.blocks import Block, Constant, Node, Source, UnsupportedArchitectureError
 from hkjax._networks.convolutions import convolution_norm_bound, convolve
@@ -138,15 +138,17 @@ def _reason(nodes: list[Node]) -> str:
 
 def _read_single(block: Block) -> Affine | Activation | None:
     (node,) = block.nodes
-    if node.name == "dot_general":
+    role = node.record.role
+    if role is Role.CONTRACT:
         return _product_step(node)
-    if node.name == "conv_general_dilated" and isinstance(node.operands[1], Constant):
+    if role is Role.CONVOLVE and isinstance(node.operands[1], Constant):
         return _convolution_step(node, _widen(node.operands[1].array))
     if node.record.form is Form.SUM:
         return dataclasses.replace(_counting_step("pool", block).as_activation(), name="sum_pool")
     if node.record.form is Form.MAXIMUM:
         return _max_pool(block)
-    if node.name in {"add", "sub", "mul", "div", "neg"} and node.size == block.source.size:
+    is_arithmetic = role in (Role.ADD, Role.SUBTRACT, Role.MULTIPLY, Role.DIVIDE, Role.NEGATE)
+    if is_arithmetic and node.size == block.source.size:
         return _arithmetic_step(node)
     return None
 
@@ -162,14 +164,14 @@ def _arithmetic_step(node: Node) -> Affine | None:
     constant = _widen(other[0]) if other else jnp.asarray(-1.0)
     if constant.size not in (1, node.size):
         constant = jnp.broadcast_to(constant, node.slot.shape)
-    constant = constant.ravel()
-    if node.name == "div" and not input_is_first:
+    constant, role = constant.ravel(), node.record.role
+    if role is Role.DIVIDE and not input_is_first:
         return None
-    if node.name == "sub" and not input_is_first:
+    if role is Role.SUBTRACT and not input_is_first:
         return Affine("scale", sizes, jnp.negative, shift=constant)
-    if node.name in {"add", "sub"}:
-        return Affine("shift", sizes, shift=constant if node.name == "add" else -constant)
-    scale = 1 / constant if node.name == "div" else constant
+    if role in (Role.ADD, Role.SUBTRACT):
+        return Affine("shift", sizes, shift=constant if role is Role.ADD else -constant)
+    scale = 1 / constant if role is Role.DIVIDE else constant
     return Affine("scale", sizes, lambda x: x * scale, lambda x: x * scale**2, lambda: jnp.abs(scale).max())
 
 
@@ -249,7 +251,7 @@ def _max_pool(block: Block) -> Activation:
     (node,), shape = block.nodes, block.source.slot.shape
 
     def sum_pool(x: Array) -> Array:
-        if node.name == "reduce_max":
+        if node.record.role is Role.EXTREME_ALONG_AXES:
             return x.reshape(shape).sum(node.params["axes"]).ravel()
         return jax.lax.reduce_window(
             x.reshape(shape), np.zeros((), x.dtype), jax.lax.add, **node.params

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import is_concrete
+from hkjax._arrays import is_concrete
 from hkjax._errors import NotApplicableError
 from hkjax._jaxpr.builder import as_program
 from hkjax._jaxpr.graph import Params, Slot, Step
 from hkjax._jaxpr.interpreter import Arrays, Body, Domain, Interpreter, Program, interpret
-from hkjax._jaxpr.registry import Form, Primitive, known
+from hkjax._jaxpr.patterns import reorders_axes
+from hkjax._jaxpr.registry import Form, Primitive, Role, known, role_of
 from hkjax._types import Array, Function
 
 
@@ -83,14 +84,8 @@ class Node(Source):
     def is_identity(self) -> bool:
         """Whether the flattened value equals its operand's, up to rounding."""
         if self.record.form is Form.RESHAPE:
-            return self.size == self.parents[0].size and not self._reorders_axes
+            return self.size == self.parents[0].size and not reorders_axes(self.step)
         return self.record.form is Form.COPY and self.slot.is_float == self.parents[0].slot.is_float
-
-    @property
-    def _reorders_axes(self) -> bool:
-        if self.name == "broadcast_in_dim":
-            return list(self.params["broadcast_dimensions"]) != sorted(self.params["broadcast_dimensions"])
-        return self.name == "reshape" and self.params["dimensions"] is not None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,7 +128,7 @@ class _Expressions(Domain[Value]):
 
     def apply(self, step: Step, operands: list[Value]) -> list[Value]:
         # Layers are read from what a function computes, so what it tells autodiff plays no part.
-        if step.name == "stop_gradient":
+        if role_of(step) is Role.STOP_GRADIENT:
             return operands
         slots = [self.graph.slots[slot] for slot in step.outputs]
         constants = [operand for operand in operands if isinstance(operand, Constant)]

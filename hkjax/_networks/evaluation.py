@@ -9,7 +9,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, cast
 
 from hkjax._errors import TrainingModeError
-from hkjax._jaxpr.graph import Graph, Step
+from hkjax._jaxpr.graph import Graph
+from hkjax._jaxpr.registry import Role, known, role_of
 from hkjax._types import Function, PyTree
 
 if TYPE_CHECKING:
@@ -100,28 +101,20 @@ def mixes_examples(graph: Graph) -> bool:
         batched = [slot for slot in step.inputs if slot in graph.varying and batch_axes(slot)]
         if not batched or step.bodies:  # A body is judged by its own steps.
             continue
-        if batch_axes(batched[0]) & _axes_run_along(step):
+        record = known(step.name)
+        if record.mixes_along and batch_axes(batched[0]).intersection(record.mixes_along(step.params)):
             return True
         # On a batch of one, a reduction over every axis is that of the example, unless that is one number.
-        is_total = step.name.startswith("reduce_") and not graph.slots[step.outputs[0]].shape
+        is_total = record.is_reduction and not graph.slots[step.outputs[0]].shape
         if not (is_total and graph.slots[batched[0]].size > batch_size):
             without_batch += sum(not batch_axes(slot) for slot in step.outputs)
     # A Python loop takes the batch apart into all its examples, to treat each alone.
     return 0 < without_batch < batch_size
 
 
-def _axes_run_along(step: Step) -> set[int]:
-    """The axes that a step keeps, although each result depends on other places along them."""
-    if step.name == "rev":
-        return set(step.params["dimensions"])
-    if step.name == "sort":
-        return {step.params["dimension"]}
-    return {step.params["axis"]} if step.name.startswith("cum") else set()
-
-
 def draws_random_numbers(graph: Graph) -> bool:
     """Whether the output depends on a random draw."""
-    return any(step.name in ("random_bits", "random_gamma") for step in graph.main.all_steps())
+    return any(role_of(step) is Role.RANDOM for step in graph.main.all_steps())
 
 
 def training_mode_error(symptom: str, way_out: str, modules: Iterable[object]) -> TrainingModeError:

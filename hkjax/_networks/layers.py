@@ -18,6 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hkjax._arrays import array_library
 from hkjax._checks import as_count
 from hkjax._errors import TooLargeError, TrainingModeError
 from hkjax._networks.activations import IDENTITY, Activation, compose
@@ -192,8 +193,7 @@ def run_layers(layers: Sequence[Layer], x: Array) -> Array:
 
 
 def _broadcast(vector: Array, size: int) -> Array:
-    xp = np if isinstance(vector, np.ndarray) else jnp
-    return vector if vector.shape == (size,) else xp.broadcast_to(vector, (size,))
+    return vector if vector.shape == (size,) else array_library(vector).broadcast_to(vector, (size,))
 
 
 def _as_shape(input_shape: int | Sequence[int]) -> tuple[int, ...]:

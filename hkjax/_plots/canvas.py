@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, TypedDict, TypeVar
 
 import numpy as np
 
-from hkjax._checks import check_concrete, unmasked
+from hkjax._checks import check_concrete
+from hkjax._claims import in_words
+from hkjax._columns import unmasked
 from hkjax._relu.variation import ExactVariation
 from hkjax._types import ArrayLike
-from hkjax._variation.result import Variation, claim_of
+from hkjax._variation.result import Variation, kind_of_order
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
@@ -121,7 +123,7 @@ def describe(variation: Variation | ExactVariation) -> str:
     """What kind of number each of a variation's terms is."""
     if not isinstance(variation, Variation):
         return "exact"
-    kind = claim_of(variation, min(variation.by_order)).value
+    kind = in_words(kind_of_order(variation, min(variation.by_order)))
     if np.any(variation.diverges):
         return f"{kind}, diverges"
     return kind if np.all(variation.reliable) else f"{kind}, unreliable"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence, Set
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import jax
 import jax.numpy as jnp
@@ -132,7 +132,11 @@ def _partial_at(f: Model, box: Box, subset: Array, points: np.ndarray) -> tuple[
 
 
 def linear_regions(
-    regions: LinearRegions, *, fill: str = "slope", output: int = 0, ax: Axes | None = None
+    regions: LinearRegions,
+    *,
+    fill: Literal["slope", "value"] = "slope",
+    output: int = 0,
+    ax: Axes | None = None,
 ) -> Axes:
     """A ReLU net's linear regions: polygons on a rectangle, or the net's graph and kinks on an interval.
 

@@ -14,7 +14,7 @@ from hkjax._discrepancy.local import anchor_sign, as_known_measure, local_discre
 from hkjax._discrepancy.measures import Measure, read_points, stated_domain
 from hkjax._discrepancy.star import DEFAULT_BUDGET, star_discrepancy
 from hkjax._plots import canvas
-from hkjax._types import ArrayLike, Numeric
+from hkjax._types import ArrayLike, Corner, Numeric
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,7 +36,7 @@ def worst_box(
     points: ArrayLike,
     measure: Measure | int | None = None,
     *,
-    anchor: str = "lower",
+    anchor: Corner = "lower",
     coordinates: Sequence[int] | None = None,
     names: Sequence[str] | None = None,
     budget: float = DEFAULT_BUDGET,

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from hkjax._checks import as_real_array
+from hkjax._claims import in_words
 from hkjax._plots import canvas
 from hkjax._spectral.snapshot import Snapshot
 from hkjax._types import ArrayLike
@@ -116,7 +117,7 @@ def training_curves(
 def _draw_curve(ax: Axes, label: str, curve: Curve, steps: np.ndarray, table: np.ndarray) -> None:
     if isinstance(curve, Variation):
         _, _, remark = canvas.describe(curve).partition(", ")  # "diverges", "unreliable" or nothing
-        label = canvas.join(label, curve.kind.replace("_", " "), f"{remark} in places" if remark else "")
+        label = canvas.join(label, in_words(curve.kind), f"{remark} in places" if remark else "")
     first, *others = table.reshape(len(table), -1).T
     (line,) = ax.plot(steps, first, label=label)
     for column in others:

@@ -1,7 +1,7 @@
 """The Fourier transform of a function that is affine on each face of a mesh."""
 
 import numpy as np
-from scipy import special
+import scipy
 
 from hkjax._relu.mesh import OUTSIDE, Mesh
 
@@ -55,7 +55,7 @@ def _by_edges(mesh: Mesh, values: np.ndarray, gradients: np.ndarray, k: np.ndarr
     # integrates to a sinc, and the second to the spherical Bessel function j1, which is odd.
     first, last = values[mesh.tail[outer]], values[mesh.head[outer]]
     angle = half_angle[:, outer]
-    tilt = flux[:, outer] * np.sign(angle) * special.spherical_jn(1, np.abs(angle))
+    tilt = flux[:, outer] * np.sign(angle) * scipy.special.spherical_jn(1, np.abs(angle))
     from_means = 0.5j * mean_wave[:, outer] @ (first + last)
     from_slopes = 0.5 * tilt @ (last - first)
     return kinks + from_means + from_slopes
@@ -67,7 +67,7 @@ def _by_gauss_rule(mesh: Mesh, values: np.ndarray, gradients: np.ndarray, k: np.
     _, tail, _ = mesh.half_edges()
     outward = corners[:, 1] - corners[:, 0]  # from the centre to the tail
     sideways = corners[:, 2] - corners[:, 1]  # from the tail to the head
-    nodes, weights = special.roots_sh_legendre(_GAUSS_NODES)
+    nodes, weights = scipy.special.roots_sh_legendre(_GAUSS_NODES)
     result = np.zeros((len(k), values.shape[1]), complex)
     for radius, weight in zip(nodes, weights, strict=True):
         # From the tail, where f is known; shaped (nodes, triangles, 2).

@@ -4,14 +4,18 @@ import dataclasses
 
 import jax
 import numpy as np
-import scipy.linalg
+import scipy
 
-from hkjax._checks import array_library, as_real_array, check_concrete, require
+from hkjax._arrays import array_library
+from hkjax._checks import as_real_array, check_concrete, require
+from hkjax._claims import Kind
 from hkjax._promotion import standard_promotion
 from hkjax._relu.net import linearise, pattern, read_stages
+from hkjax._stored import stored
 from hkjax._types import ActivationLike, Array, ArrayLike, Network
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class AffineMap:
@@ -26,6 +30,8 @@ class AffineMap:
 
     kernel: Array  # (inputs, outputs)
     bias: Array
+
+    kind = Kind.EXACT
 
     def __repr__(self) -> str:
         return f"AffineMap(exact on its region: kernel {np.shape(self.kernel)}, bias {np.shape(self.bias)})"

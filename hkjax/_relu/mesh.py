@@ -4,9 +4,12 @@ import dataclasses
 
 import numpy as np
 
+from hkjax._stored import stored
+
 OUTSIDE = -1
 
 
+@stored
 @dataclasses.dataclass(frozen=True)
 class Mesh:
     """Convex faces on the unit square. Edge i runs from `tail[i]` to `head[i]`, between two faces."""

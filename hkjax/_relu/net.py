@@ -6,13 +6,16 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from hkjax._checks import check_concrete, is_concrete
+from hkjax._arrays import is_concrete
+from hkjax._checks import check_concrete
 from hkjax._errors import NotApplicableError
 from hkjax._networks.layers import Layer, read_layers
 from hkjax._promotion import standard_promotion
+from hkjax._stored import stored
 from hkjax._types import ActivationLike, Array, Network, Numeric, Shape
 
 
+@stored
 class Stage(NamedTuple):
     """The affine map z = x @ kernel + bias, then z where z > 0 and slope × z elsewhere."""
 

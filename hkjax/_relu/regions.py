@@ -10,17 +10,20 @@ import numpy as np
 from hkjax._box import Box, Domain, as_anchor
 from hkjax._chart import as_chart, as_wave_vectors
 from hkjax._checks import as_count, check_concrete
+from hkjax._claims import Kind
 from hkjax._errors import NotApplicableError
 from hkjax._relu.cutting import cut_square
 from hkjax._relu.fourier import transform_on_square
 from hkjax._relu.mesh import Mesh
 from hkjax._relu.net import Stage, compose, evaluate, linearise, pattern, read_exact_stages
 from hkjax._relu.variation import ExactVariation, mean_slope, mixed_variation, variation_on_line
+from hkjax._stored import stored
 from hkjax._types import ActivationLike, Anchor, Array, ArrayLike, Network, Subset
 
 _ROWS_AT_ONCE = 2048
 
 
+@stored
 @dataclasses.dataclass(frozen=True, eq=False)
 class Region:
     """A convex piece of the domain on which the net is `t @ kernel + bias`.
@@ -46,6 +49,8 @@ class Region:
     bias: np.ndarray
     pattern: tuple[np.ndarray, ...]
 
+    kind = Kind.EXACT
+
     def __repr__(self) -> str:
         active = sum(layer.sum() for layer in self.pattern)
         units = sum(layer.size for layer in self.pattern)
@@ -53,6 +58,7 @@ class Region:
         return f"Region(exact: {shape}, {active} of {units} units active)"
 
 
+@stored
 class LinearRegions:
     """What `linear_regions` returns: a sequence of `Region`, ordered by their centres' first coordinate.
 
@@ -66,6 +72,8 @@ class LinearRegions:
         >>> len(regions), regions.lipschitz_constant()
         (2, 5.0)
     """
+
+    kind = Kind.EXACT
 
     def __init__(self, stages: Sequence[Stage], box: Box, max_regions: int) -> None:
         # Everything is held on the unit square. An interval gets a second axis that the net ignores.

@@ -4,13 +4,15 @@ import dataclasses
 
 import numpy as np
 
-from hkjax._claims import Claim, Claimed, Statement
+from hkjax._claims import Kind, Number, Statement
 from hkjax._relu.mesh import OUTSIDE, Mesh
+from hkjax._stored import stored
 from hkjax._types import Subset
 
 
+@stored
 @dataclasses.dataclass(frozen=True, repr=False)
-class ExactVariation(Claimed):
+class ExactVariation(Number):
     """A variation that is exact up to float64 rounding. `float()` gives its value.
 
     Attributes:
@@ -25,6 +27,9 @@ class ExactVariation(Claimed):
 
     by_subset: dict[Subset, float]
 
+    kind = Kind.EXACT
+    covers_all_orders = True
+
     @property
     def value(self) -> float:
         """The sum over all subsets."""
@@ -36,13 +41,8 @@ class ExactVariation(Claimed):
         orders = sorted({len(subset) for subset in self.by_subset})
         return {k: sum(v for subset, v in self.by_subset.items() if len(subset) == k) for k in orders}
 
-    @property
-    def kind(self) -> str:
-        """What kind of number this is: "exact"."""
-        return "exact"
-
     def _statement(self) -> Statement:
-        return Statement(Claim.EXACT, self.value)
+        return Statement(self.kind, self.value)
 
 
 def variation_on_line(mesh: Mesh, values: np.ndarray, axis: int, level: float) -> float:

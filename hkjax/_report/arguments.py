@@ -12,7 +12,6 @@ import numpy as np
 from hkjax._box import Box, Domain, as_box, check_columns, check_inside, flat_corners
 from hkjax._checks import as_labels, check_concrete
 from hkjax._columns import as_numbers, is_frame, is_series
-from hkjax._complexity.losses import CLASS_LOSSES
 from hkjax._data.classes import Classes, read_classes
 from hkjax._data.columns import column_names
 from hkjax._data.frames import Header, read_frame
@@ -25,8 +24,10 @@ from hkjax._discrepancy.measures import (
     with_one_hot_classes,
 )
 from hkjax._errors import NotApplicableError
+from hkjax._jaxpr.compiling import jit_by_graph
 from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.tracing import trace
+from hkjax._losses.named import CLASS_LOSSES
 from hkjax._networks.layers import network_function
 from hkjax._networks.parameters import is_weights_only, other_state, read_pairs, split_parameters
 from hkjax._relu.regions import LinearRegions, linear_regions
@@ -279,6 +280,6 @@ def _columns(x: object) -> list[str]:
     return [str(name)] if name else list(map(str, column_names(x)))
 
 
-@jax.jit
-def _predict(program: Program, x: jax.Array) -> jax.Array:
+@jit_by_graph
+def _predict(program: Program, x: Array) -> jax.Array:
     return jax.lax.map(program, x, batch_size=min(len(x), _BATCH))

@@ -5,12 +5,12 @@ import functools
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 
-from tqdm import tqdm
-
 from hkjax._box import Domain
 from hkjax._checks import as_count, as_key, as_positive, as_probability, check_choice
 from hkjax._complexity.norms import distance_to_init
 from hkjax._discrepancy.measures import Measure
+from hkjax._errors import UnreliableWarning
+from hkjax._progress import ProgressBar
 from hkjax._promotion import standard_promotion
 from hkjax._report import arguments as reading
 from hkjax._report.arguments import Setting
@@ -128,7 +128,7 @@ def report(
     )
     with warnings.catch_warnings():
         # The lines say so themselves.
-        warnings.filterwarnings("ignore", "The variation's error bar|The interactions are in doubt")
+        warnings.simplefilter("ignore", UnreliableWarning)
         return _build(setting, anchor, orders, forms, progress)
 
 
@@ -168,12 +168,11 @@ def _build(
 
     findings = list(fit_findings(risks))
     findings += [Omission(name, "left out by forms") for name in FORMS.values() if name not in steps]
-    layout = "report: {n}/{total} steps, {elapsed}{postfix}"
-    with tqdm(total=len(steps), bar_format=layout, leave=False, disable=not progress) as bar:
+    with ProgressBar("report", len(steps), progress, "{desc}: {n}/{total} steps, {elapsed}{postfix}") as bar:
         for name, step in steps.items():
-            bar.set_postfix_str(name)
+            bar.show(name)
             findings += step()
-            bar.update()
+            bar.advance()
     findings += guarantee_findings(risks, [finding for finding in findings if isinstance(finding, Line)])
     lines = tuple(finding for finding in findings if isinstance(finding, Line))
     omissions = tuple(finding for finding in findings if isinstance(finding, Omission))

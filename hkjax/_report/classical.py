@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax import bounds
+from hkjax._claims import Kind
 from hkjax._complexity.norms import distance_to_init
 from hkjax._jaxpr.bits import count_bits
 from hkjax._jaxpr.tracing import in_one_program, precision_notes
@@ -122,7 +123,7 @@ def _spectral_margin(name: str, setting: Setting, risk: Risk) -> Iterator[Findin
     fixed = "the architecture, its activations" + ("" if initial is None else ", initial")
     assumes = f"that {fixed} and {_PREPARATION} were fixed before the sample"
     line = _classical(name, setting, risk, "gap", value, assumes)
-    if line.kind != "vacuous" and count_standardised(train.x):
+    if not line.is_vacuous and count_standardised(train.x):
         yield Omission(name, "x was standardised by the sample; take its mean and spread from other rows")
     else:
         yield line
@@ -133,8 +134,16 @@ def _classical(name: str, setting: Setting, risk: Risk, quantity: str, value: fl
     low, high = risk.loss_range
     # The true risk lies in the loss's range, which bounds the gap without any theorem.
     trivial = high - risk.train if quantity == "gap" else max(high - risk.train, risk.train - low)
-    kind = "rigorous_bound" if value < trivial else "vacuous"
     assumptions = join_notes(f"assumes {assumes}", *precision_notes(setting.model.program.graph))
     note = join_notes(risk.describe_bound(quantity, 1 - setting.delta), assumptions)
-    line = Line("bounds", name, value, kind, note=note, gap=risk.gap, risk=risk.name, failure=setting.delta)
-    return dataclasses.replace(line, assumptions=assumptions)
+    line = Line(
+        "bounds",
+        name,
+        value,
+        Kind.UPPER_BOUND,
+        note=note,
+        gap=risk.gap,
+        risk=risk.name,
+        failure=setting.delta,
+    )
+    return dataclasses.replace(line, is_vacuous=not value < trivial, assumptions=assumptions)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 
+from hkjax._claims import Kind
 from hkjax._data.columns import label
 from hkjax._data.tables import Schema, Table
 from hkjax._derivatives.kinks import find_kinks
@@ -56,7 +57,7 @@ def interaction_findings(found: Interactions | Omission) -> Iterator[Finding]:
     }
     note = join_notes("at the training rows, in each input's standard deviations", *found.notes)
     for subset, value in strongest.items():
-        yield Line("interactions", label(subset), value, "estimate", errors[subset], note)
+        yield Line("interactions", label(subset), value, Kind.ESTIMATE, errors[subset], note)
         note = ""
     if not strongest:
         yield Omission("interactions", "none rises above rounding" if found.reliable else found.notes[0])

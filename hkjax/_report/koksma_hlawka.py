@@ -9,6 +9,7 @@ import numpy as np
 from hkjax._bins.overlap import count_reused
 from hkjax._box import Box, flat_corners
 from hkjax._checks import flat_examples
+from hkjax._claims import Kind, upper_kind
 from hkjax._derivatives.kinks import find_kinks
 from hkjax._derivatives.partials import MAX_ORDER
 from hkjax._discrepancy.measures import HeldOut, Measure, Unknown
@@ -20,10 +21,15 @@ from hkjax._report.arguments import Setting
 from hkjax._report.lines import Finding, Line, Omission, attempt, join_notes
 from hkjax._report.risks import Risk, imitation
 from hkjax._report.variation import affordable_order
-from hkjax._types import LossLike, Network
+from hkjax._types import Form, LossLike, Network
 from hkjax.bounds._fitted import is_fitted
 
-FORMS = {form.lower(): f"Koksma–Hlawka ({form})" for form in ("plain", "subsets", "L2", "Lipschitz")}
+FORMS: dict[Form, str] = {
+    "plain": "Koksma–Hlawka (plain)",
+    "subsets": "Koksma–Hlawka (subsets)",
+    "l2": "Koksma–Hlawka (L2)",
+    "lipschitz": "Koksma–Hlawka (Lipschitz)",
+}
 _SHARE_OF_BUDGET = 0.1  # for each form's discrepancy
 _MOST_POINTS_FOR_L2 = 20_000  # its discrepancy visits every pair
 _GIVEN_DOMAIN = "assumes that the given domain holds every possible input"
@@ -38,7 +44,7 @@ class Forms:
     risk: Risk
     may_skip: bool
 
-    def findings(self, form: str) -> list[Finding]:
+    def findings(self, form: Form) -> list[Finding]:
         return attempt(
             FORMS[form], lambda: [self._omission(form) or self._skipped(form) or self._bound(form)]
         )
@@ -63,7 +69,7 @@ class Forms:
             return setting.task.loss, None, setting.train.targets
         return imitation(setting.task).loss, setting.teacher.network, None
 
-    def _omission(self, form: str) -> Omission | None:
+    def _omission(self, form: Form) -> Omission | None:
         setting, name = self.setting, FORMS[form]
         if self._is_held_out_reused:
             return Omission(name, "the held-out rows of measure are training rows; pass others")
@@ -82,7 +88,7 @@ class Forms:
             return Omission(name, "too many points for a report; call hkjax.koksma_hlawka")
         return None
 
-    def _skipped(self, form: str) -> Line | None:
+    def _skipped(self, form: Form) -> Line | None:
         if not self.may_skip or form == "lipschitz" or form not in self._vacuous_floors:
             return None
         option = f'forms=["{form}"]'
@@ -91,8 +97,8 @@ class Forms:
             "skipped, since a coarse grid shows it to be at least its floor",
             f"{option} computes it",
         )
-        line = self._line(form, self._vacuous_floors[form], "vacuous", note, self.setting.delta)
-        return dataclasses.replace(line, is_sampled=True, option=option)
+        line = self._line(form, self._vacuous_floors[form], Kind.UPPER_ESTIMATE, note, self.setting.delta)
+        return dataclasses.replace(line, is_vacuous=True, option=option)
 
     @functools.cached_property
     def _vacuous_floors(self) -> dict[str, float]:
@@ -113,7 +119,7 @@ class Forms:
         trivial = observed_range(integrand, sample) if ends is None else ends[1] - ends[0]
         return {form: floor for form, floor in floors(integrand, sample).items() if floor > trivial}
 
-    def _bound(self, form: str) -> Finding:
+    def _bound(self, form: Form) -> Finding:
         setting, model = self.setting, self.setting.model
         measure, guess = self._measure_and_guess
         loss, teacher, labels = self._target
@@ -136,13 +142,7 @@ class Forms:
         if not math.isfinite(bound.value):
             return Omission(FORMS[form], join_notes(*bound.notes) or "its value overflows")
         # A box that was fitted to the sample is itself an estimate.
-        is_sampled = not bound.rigorous or bool(guess)
-        if bound.vacuous:
-            kind = "vacuous"
-        elif is_sampled:
-            kind = "estimate"
-        else:
-            kind = "rigorous_bound"
+        kind = upper_kind(bound.rigorous and not guess)
         given = _GIVEN_DOMAIN if setting.measure is None else _GIVEN_MEASURE
         assumptions = join_notes(guess or given, *bound.notes)
         note = join_notes(
@@ -152,10 +152,10 @@ class Forms:
         )
         line = self._line(form, bound.value, kind, note, 1 - bound.confidence)
         return dataclasses.replace(
-            line, stderr=bound.stderr or None, is_sampled=is_sampled, assumptions=assumptions
+            line, stderr=bound.stderr or None, is_vacuous=bound.vacuous, assumptions=assumptions
         )
 
-    def _line(self, form: str, value: float, kind: str, note: str, failure: float) -> Line:
+    def _line(self, form: Form, value: float, kind: Kind, note: str, failure: float) -> Line:
         risk = self.risk
         return Line(
             "bounds", FORMS[form], value, kind, note=note, gap=risk.gap, risk=risk.name, failure=failure

@@ -7,49 +7,61 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from hkjax._claims import Claim
+from hkjax._claims import Kind, upper_kind
 from hkjax._errors import NotApplicableError
+from hkjax._stored import stored
+
+# `to_dict` has one word for all the estimates.
+_WORDS = {Kind.EXACT: "exact", Kind.LOWER_BOUND: "lower_bound", Kind.UPPER_BOUND: "rigorous_bound"}
 
 
+@stored
 @dataclasses.dataclass(frozen=True)
 class Line:
-    """`kind` is "exact", "estimate", "lower_bound", "rigorous_bound" or "vacuous"."""
+    """One number of a report."""
 
     section: str
     name: str
     value: float | tuple[float, ...]
-    kind: str
+    kind: Kind
     stderr: float | None = None
     note: str = ""
     gap: float | None = None  # for a bound, the measured value of what it bounds
-    is_sampled: bool = False  # for a lower or a vacuous bound, whether the value only estimates one
+    is_vacuous: bool = False  # for a bound, whether it is no better than the trivial one
     risk: str = ""  # for a bound, the name of the risk whose gap it bounds
     failure: float = 0.0  # for a bound, the probability that it fails
     option: str = ""  # for a bound that was skipped, what computes it; the value is the least it can be
     assumptions: str = ""  # for a bound, the part of its note that a guarantee from it repeats
 
-    @property
-    def claim(self) -> Claim:
-        """What the value claims. `kind` is coarser."""
-        if self.kind == "lower_bound":
-            return Claim.ESTIMATED_LOWER_BOUND if self.is_sampled else Claim.LOWER_BOUND
-        if self.kind == "exact":
-            return Claim.EXACT
-        if self.kind == "rigorous_bound" or (self.kind == "vacuous" and not self.is_sampled):
-            return Claim.UPPER_BOUND
-        return Claim.ESTIMATED_UPPER_BOUND if self.section == "bounds" else Claim.ESTIMATE
-
     def to_dict(self) -> dict[str, object]:
         """Its entry in `Report.to_dict`."""
         value = list(self.value) if isinstance(self.value, tuple) else self.value
-        kind = "estimate" if self.claim is Claim.ESTIMATED_LOWER_BOUND else self.kind
-        entry: dict[str, object] = {"value": value, "kind": kind, "stderr": self.stderr, "note": self.note}
+        word = "vacuous" if self.is_vacuous else _WORDS.get(self.kind, "estimate")
+        entry: dict[str, object] = {"value": value, "kind": word, "stderr": self.stderr, "note": self.note}
         if self.section == "bounds":
             entry["gap"] = self.gap
         # A floor is no upper bound, so it must not stand where one is read.
         return entry | {"value": None, "floor": value} if self.option else entry
 
 
+def upgraded(line: Line, may_be_sampled: bool) -> Line:
+    """A stored line. Formats 1 and 2 hold the word of `to_dict`, and only 2 says what was sampled."""
+    fields = dict(vars(line))
+    if isinstance(word := fields["kind"], Kind):
+        return line
+    is_sampled = fields.pop("is_sampled", may_be_sampled and word == "lower_bound")
+    kind = {
+        "exact": Kind.EXACT,
+        "lower_bound": Kind.LOWER_ESTIMATE if is_sampled else Kind.LOWER_BOUND,
+        "rigorous_bound": Kind.UPPER_BOUND,
+        "vacuous": upper_kind(not is_sampled),
+        "estimate": Kind.UPPER_ESTIMATE if line.section == "bounds" else Kind.ESTIMATE,
+    }[word]
+    fields.update(kind=kind, is_vacuous=word == "vacuous")
+    return Line(**fields)
+
+
+@stored
 @dataclasses.dataclass(frozen=True)
 class Omission:
     """Something that does not apply, and why."""

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from hkjax import complexity
+from hkjax._claims import Kind
 from hkjax._errors import NotApplicableError
 from hkjax._jaxpr.tracing import in_one_program
 from hkjax._networks.layers import read_layers
@@ -38,9 +39,9 @@ def complexity_findings(setting: Setting) -> Iterator[Finding]:
     if isinstance(regions, str):
         yield Omission("linear regions", regions)
     else:
-        yield Line("complexity", "linear regions", len(regions), "exact", note="on the box")
+        yield Line("complexity", "linear regions", len(regions), Kind.EXACT, note="on the box")
         yield Line(
-            "complexity", "Lipschitz constant", regions.lipschitz_constant(), "exact", note="on the box"
+            "complexity", "Lipschitz constant", regions.lipschitz_constant(), Kind.EXACT, note="on the box"
         )
 
 
@@ -74,12 +75,12 @@ def _of_layers(setting: Setting) -> Iterator[Finding]:
     if setting.initial is not None:
         notes["spectral complexity"] = "from initial"
     for name, compute in computations.items():
-        kind = "rigorous_bound" if name in upper_bounds else "exact"
+        kind = Kind.UPPER_BOUND if name in upper_bounds else Kind.EXACT
         yield from _measure(name, functools.partial(in_one_program, compute), kind, notes.get(name, ""))
 
 
 def _measure(
-    name: str, compute: Callable[[], ArrayLike], kind: str = "exact", note: str = ""
+    name: str, compute: Callable[[], ArrayLike], kind: Kind = Kind.EXACT, note: str = ""
 ) -> list[Finding]:
     def line() -> Iterator[Finding]:
         value = np.asarray(compute()).tolist()
@@ -94,12 +95,12 @@ def _measure(
 def _fisher_rao(setting: Setting) -> Line:
     model = setting.model
     x, targets = setting.train.x, setting.train.targets
-    kind = "exact"
+    kind = Kind.EXACT
     note = "squared"
     if len(x) > _MOST_EXAMPLES:
         rows = np.asarray(jax.random.permutation(setting.key, len(x)))[:_MOST_EXAMPLES]
         x, targets = x[rows], targets[rows]
-        kind = "estimate"
+        kind = Kind.ESTIMATE
         note = f"squared, on {len(rows):,} examples"
     loss = setting.task.loss
     value = in_one_program(
@@ -113,5 +114,5 @@ def _margins(setting: Setting) -> Iterator[Finding]:
         yield Omission("margins", "for classifiers only")
         return
     margins = setting.task.margins(setting.train.outputs, setting.train.classes)
-    yield Line("complexity", "smallest margin", float(margins.min()), "exact")
-    yield Line("complexity", "median margin", float(np.median(margins)), "exact")
+    yield Line("complexity", "smallest margin", float(margins.min()), Kind.EXACT)
+    yield Line("complexity", "median margin", float(np.median(margins)), Kind.EXACT)

@@ -1,15 +1,16 @@
 """What `report` returns, as text, HTML and plain data."""
 
 import dataclasses
-import html
 import textwrap
 from typing import Any
 
-from hkjax._claims import Statement, as_text_block
+from hkjax import _html
+from hkjax._claims import Statement, in_words
 from hkjax._interactions.result import Interactions
 from hkjax._relu.variation import ExactVariation
 from hkjax._report.guarantee import GUARANTEE
-from hkjax._report.lines import Line, Omission
+from hkjax._report.lines import Line, Omission, upgraded
+from hkjax._stored import stored
 from hkjax._variation.result import Variation
 
 _HEADINGS = {
@@ -25,11 +26,9 @@ _HEADINGS = {
 _VACUOUS = "Vacuous bounds on the gap"
 _WIDTH = 100
 _MOST_LAYERS_SHOWN = 6
-_LEFT = ' style="text-align:left"'
-_RIGHT = ' style="text-align:right;white-space:nowrap"'
-_UNBROKEN = ' style="text-align:left;white-space:nowrap"'
 
 
+@stored
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Report:
     """What `report` found. It prints as text, renders as a table in Jupyter, and has `to_dict`.
@@ -55,9 +54,8 @@ class Report:
     interactions: Interactions | None = None
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if not self.variation.rigorous:
-            vars(self)["_lines"] = tuple(map(_as_sampled_unless_stated, self._lines))
+        lines = (upgraded(line, not state["variation"].rigorous) for line in state["_lines"])
+        vars(self).update(state, _lines=tuple(lines))
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain data, ready for JSON.
@@ -87,21 +85,14 @@ class Report:
         return "\n".join(text)
 
     def _repr_html_(self) -> str:
-        body = []
-        for heading, rows in self._tables().items():
-            body.append(f'<tr><th colspan="4"{_LEFT}>{heading}</th></tr>')
-            body += [_html_row(row, (_LEFT, _RIGHT, _UNBROKEN, _LEFT)) for row in rows]
-        body.append(f'<tr><th colspan="4"{_LEFT}>Does not apply</th></tr>')
-        body += [_html_row(row, (_LEFT, f' colspan="3"{_LEFT}')) for row in self._reasons()]
-        table = "\n".join(["<table>", *body, "</table>"])
-        return as_text_block(f"<p>{html.escape(self.summary)}</p>{table}")
+        return _html.page("Report", self.summary, self._tables() | {"Does not apply": self._reasons()}, ())
 
     def _tables(self) -> dict[str, list[tuple[str, ...]]]:
         tables: dict[str, list[tuple[str, ...]]] = {
             heading: [] for heading in (*_HEADINGS.values(), _VACUOUS)
         }
         for line in self._lines:
-            if line.kind == "vacuous":
+            if line.is_vacuous:
                 tables[_VACUOUS].append(_folded_cells(line))
             else:
                 tables[_HEADINGS[line.section]].append(_cells(line))
@@ -119,17 +110,11 @@ class Report:
         return [(", ".join(each), reason) for reason, each in names.items()]
 
 
-def _as_sampled_unless_stated(line: Line) -> Line:
-    """A pickle of the first format does not say which of its sums were sampled."""
-    is_unsure = line.kind == "lower_bound" and "is_sampled" not in vars(line)
-    return dataclasses.replace(line, is_sampled=True) if is_unsure else line
-
-
 def _cells(line: Line) -> tuple[str, ...]:
     """The name, the value, its kind and the note."""
     numbers = line.value if isinstance(line.value, tuple) else (line.value,)
     digits = 3 if isinstance(line.value, tuple) else 4
-    shown = [Statement(line.claim, each, line.stderr).number(digits) for each in numbers[:_MOST_LAYERS_SHOWN]]
+    shown = [Statement(line.kind, each, line.stderr).number(digits) for each in numbers[:_MOST_LAYERS_SHOWN]]
     if len(numbers) > _MOST_LAYERS_SHOWN:
         shown.append("…")
     value = ", ".join(shown)
@@ -137,7 +122,7 @@ def _cells(line: Line) -> tuple[str, ...]:
         value += f" (measured {line.gap:.3g})"
     # A line break or an escape code in a column's name would garble a terminal.
     name = line.name if line.name.isprintable() else repr(line.name)[1:-1]
-    return name, value, line.claim.value, line.note
+    return name, value, in_words(line.kind), line.note
 
 
 def _folded_cells(line: Line) -> tuple[str, ...]:
@@ -145,8 +130,8 @@ def _folded_cells(line: Line) -> tuple[str, ...]:
     assert isinstance(line.value, float)
     if line.option:
         return line.name, f"{line.value:.4g} or more", "skipped", f"{line.option} computes it"
-    kind = "estimate" if line.is_sampled else line.claim.value
-    return line.name, Statement(line.claim, line.value, line.stderr).number(4), kind, line.risk
+    kind = in_words(line.kind) if line.kind.is_rigorous else "estimate"
+    return line.name, Statement(line.kind, line.value, line.stderr).number(4), kind, line.risk
 
 
 def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
@@ -164,9 +149,3 @@ def _aligned(rows: list[tuple[str, ...]]) -> list[str]:
             text.append(start.rstrip())
             text += textwrap.wrap(note, _WIDTH, initial_indent=indent, subsequent_indent=indent)
     return text
-
-
-def _html_row(cells: tuple[str, ...], attributes: tuple[str, ...]) -> str:
-    pairs = zip(cells, attributes, strict=True)
-    row = "".join(f"<td{attribute}>{html.escape(cell)}</td>" for cell, attribute in pairs)
-    return f"<tr>{row}</tr>"

@@ -11,7 +11,8 @@ from hkjax import qmc
 from hkjax._bins.overlap import count_reused
 from hkjax._box import Box
 from hkjax._checks import flat_examples
-from hkjax._complexity.losses import CLASS_LOSSES
+from hkjax._claims import Kind
+from hkjax._losses.named import CLASS_LOSSES
 from hkjax._report.arguments import Model, Setting, Split
 from hkjax._report.lines import Finding, Line, Omission
 from hkjax._report.task import Task
@@ -78,14 +79,14 @@ def imitation(task: Task) -> Task:
 def fit_findings(risks: Risks) -> Iterator[Finding]:
     """Three lines for each risk."""
     for risk in filter(None, risks):
-        yield Line("fit", f"training {risk.name}", risk.train, "exact")
+        yield Line("fit", f"training {risk.name}", risk.train, Kind.EXACT)
         if risk.fresh is None or risk.gap is None:
             yield Omission(f"gap in {risk.name}", risk.lack)
             continue
         # Equal values, such as a test set without errors, would show a false certainty.
         stderr = float(risk.fresh.std(ddof=1) / len(risk.fresh) ** 0.5) or None
-        yield Line("fit", f"test {risk.name}", float(risk.fresh.mean()), "estimate", stderr, risk.source)
-        yield Line("fit", f"gap in {risk.name}", risk.gap, "estimate", stderr)
+        yield Line("fit", f"test {risk.name}", float(risk.fresh.mean()), Kind.ESTIMATE, stderr, risk.source)
+        yield Line("fit", f"gap in {risk.name}", risk.gap, Kind.ESTIMATE, stderr)
 
 
 def _why_untested(setting: Setting) -> str:

@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._complexity.losses import CLASS_LOSSES, as_loss
-from hkjax._complexity.on_data import margins_of
 from hkjax._data.classes import Classes
-from hkjax._types import Function, LossLike
+from hkjax._losses.margins import margins_of
+from hkjax._losses.named import CLASS_LOSSES, as_loss
+from hkjax._types import Function, LossLike, LossName
 
 _NOT_SCORES = (
     " The outputs look like probabilities, but this loss reads them as logits; pass the model's logits."
@@ -117,7 +117,7 @@ def infer_task(outputs: np.ndarray, y: np.ndarray, loss: LossLike | None) -> Tas
         return Task(loss or "squared", count, False)
     are_scores = negative or not are_probabilities(outputs)
     if loss is None and are_scores:
-        default = "cross_entropy" if count > 1 else "logistic"
+        default: LossName = "cross_entropy" if count > 1 else "logistic"
         return Task(default, count, True, negative, caveat=_READ_AS_LOGITS)
     is_centred = count > 1 or negative or (callable(loss) and are_scores)
     threshold = 0.0 if is_centred else 0.5

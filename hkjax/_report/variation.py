@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hkjax._claims import Kind
 from hkjax._cost import DEFAULT_LIMIT
 from hkjax._derivatives.kinks import find_kinks
 from hkjax._derivatives.partials import MAX_ORDER
@@ -14,15 +15,15 @@ from hkjax._jaxpr.graph import Graph
 from hkjax._relu.variation import ExactVariation
 from hkjax._report.arguments import Setting
 from hkjax._report.lines import Finding, Line, Omission, join_notes
+from hkjax._terms.subsets import MAX_LISTED
 from hkjax._types import Anchor, Subset
 from hkjax._variation.functions import hardy_krause
-from hkjax._variation.result import Variation, claim_of, remarks
-from hkjax._variation.subsets import MAX_LISTED
+from hkjax._variation.result import Variation, kind_of_order, remarks
 
 
 class _Term(NamedTuple):
     value: float
-    kind: str
+    kind: Kind
     stderr: float | None = None
 
 
@@ -72,36 +73,29 @@ def variation_findings(
     """The total and its parts."""
     where = _where(setting, anchor)
     if isinstance(found, ExactVariation):
-        yield Line("variation", "total", found.value, "exact", note=where)
-        yield from (Line("variation", f"order {k}", value, "exact") for k, value in found.by_order.items())
-        exact = {subset: _Term(value, "exact") for subset, value in found.by_subset.items()}
+        yield Line("variation", "total", found.value, Kind.EXACT, note=where)
+        yield from (Line("variation", f"order {k}", value, Kind.EXACT) for k, value in found.by_order.items())
+        exact = {subset: _Term(value, Kind.EXACT) for subset, value in found.by_subset.items()}
         yield from _strongest_inputs(setting.names, exact)
         return
     if not math.isfinite(found.value):
         yield Omission("variation", "the model or a derivative of it is NaN or infinite somewhere on the box")
         return
     on_grids = found.method == "grid"
-    is_sampled = found.method == "autodiff"
     is_cut_short = on_grids and max(found.by_order) < 3 <= setting.box.dim
     outlook = "the whole variation is probably infinite" if is_cut_short else ""
     note = join_notes(where, *remarks(found), outlook)
-    kind = found.kind if is_sampled else _kind(found)
-    yield Line("variation", "total", float(found), kind, float(found.stderr), note, is_sampled=is_sampled)
+    yield Line("variation", "total", float(found), found.kind, float(found.stderr), note)
     for order, value in found.by_order.items():
         stderr = float(found.stderr_by_order[order])
-        yield Line("variation", f"order {order}", float(value), _kind(found, order), stderr)
+        yield Line("variation", f"order {order}", float(value), kind_of_order(found, order), stderr)
     if len(found.by_order) < setting.box.dim:
         why = "with kinks they are infinite as a rule from order 3 on" if on_grids else "they cost more"
         yield Omission("other orders", f"{why}; pass orders to include them")
-    kinds = {order: _kind(found, order) for order in found.by_order}
+    kinds = {order: kind_of_order(found, order) for order in found.by_order}
     errors = found.stderr_by_subset
     terms = {u: _Term(float(value), kinds[len(u)], float(errors[u])) for u, value in found.by_subset.items()}
-    yield from _strongest_inputs(setting.names, terms, on_grids=on_grids)
-
-
-def _kind(found: Variation, order: int | None = None) -> str:
-    """A mean over random points, faces or subsets lies above its truth half the time, so it is no bound."""
-    return "lower_bound" if claim_of(found, order).is_rigorous else "estimate"
+    yield from _strongest_inputs(setting.names, terms)
 
 
 def _where(setting: Setting, anchor: Anchor) -> str:
@@ -112,7 +106,7 @@ def _where(setting: Setting, anchor: Anchor) -> str:
     return f"anchored at {point} of {box}"
 
 
-def _strongest_inputs(names: tuple[str, ...], terms: Terms, on_grids: bool = False) -> Iterator[Finding]:
+def _strongest_inputs(names: tuple[str, ...], terms: Terms) -> Iterator[Finding]:
     """Ranked by the listed terms alone: a few random subsets of many would rank them by chance."""
     if not terms:
         yield Omission("inputs", "there are too many to rank; hkjax.vitali(subset=...) measures any one")
@@ -127,16 +121,12 @@ def _strongest_inputs(names: tuple[str, ...], terms: Terms, on_grids: bool = Fal
     is_whole = len(terms) == 2 ** len(names) - 1
     for index in np.argsort(-by_input, kind="stable")[:_NUM_SHOWN]:
         own = [term for subset, term in terms.items() if index in subset]
-        is_sampled = any(term.kind == "estimate" for term in own)
-        if not (is_whole or on_grids):
-            kind = "lower_bound"  # terms are left out of the sum
-        elif is_sampled:
-            kind = "estimate"
-        else:
-            kind = own[0].kind
+        kind = next((term.kind for term in own if not term.kind.is_rigorous), own[0].kind)
+        if not is_whole:  # Terms are left out of the sum.
+            kind = Kind.LOWER_BOUND if kind.is_rigorous else Kind.LOWER_ESTIMATE
         # Errors add up plainly at worst, which they come near when the terms share their points.
-        stderr = None if kind == "exact" else sum(term.stderr or 0.0 for term in own)
-        yield Line("inputs", names[index], float(by_input[index]), kind, stderr, is_sampled=is_sampled)
+        stderr = None if kind is Kind.EXACT else sum(term.stderr or 0.0 for term in own)
+        yield Line("inputs", names[index], float(by_input[index]), kind, stderr)
 
 
 def _ranked(terms: Terms) -> list[Subset]:

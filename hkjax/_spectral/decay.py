@@ -3,15 +3,17 @@
 import dataclasses
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from hkjax._checks import as_count, as_real_array, check_concrete
-from hkjax._claims import Claim, Claimed, Statement
+from hkjax._claims import Kind, Number, Statement
+from hkjax._stored import stored
 from hkjax._types import ArrayLike
 
 
+@stored
 @dataclasses.dataclass(frozen=True, repr=False)
-class DecayRate(Claimed):
+class DecayRate(Number):
     """The fit |F(k)| ≈ scale × ‖k‖^−rate to a transform's peaks. It is an estimate, and bounds nothing.
 
     `stderr` is the fit's standard error for `rate`: large where the decay is no power law.
@@ -27,8 +29,10 @@ class DecayRate(Claimed):
     stderr: float
     scale: float
 
+    kind = Kind.ESTIMATE
+
     def _statement(self) -> Statement:
-        return Statement(Claim.ESTIMATE, self.rate, self.stderr)
+        return Statement(self.kind, self.rate, self.stderr)
 
 
 def decay_rate(k: ArrayLike, amplitudes: ArrayLike, *, num_bands: int = 8) -> DecayRate:
@@ -63,7 +67,7 @@ def decay_rate(k: ArrayLike, amplitudes: ArrayLike, *, num_bands: int = 8) -> De
             f"k has a usable peak in only {len(peaks)} of {num_bands} bands, and a fit needs 3. "
             "Spread the frequencies out, as numpy.geomspace does."
         )
-    fit = stats.linregress(sizes[peaks], heights[peaks])
+    fit = scipy.stats.linregress(sizes[peaks], heights[peaks])
     return DecayRate(-float(fit.slope), float(fit.stderr), float(np.exp(fit.intercept)))
 
 

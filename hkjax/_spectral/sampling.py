@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from hkjax._arrays import array_library
 from hkjax._box import working_dtype
 from hkjax._chart import Chart
-from hkjax._checks import array_library, require
+from hkjax._checks import require
 from hkjax._networks.layers import network_function
 from hkjax._promotion import standard_promotion
 from hkjax._types import ActivationLike, Array, Network

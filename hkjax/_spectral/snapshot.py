@@ -10,7 +10,7 @@ import numpy as np
 
 from hkjax._box import Domain
 from hkjax._chart import as_chart
-from hkjax._claims import Claim, Printable, Statement
+from hkjax._claims import Kind, Result, Statement
 from hkjax._complexity.operators import norm_bound, norm_by_squaring
 from hkjax._networks.blocks import UnsupportedArchitectureError
 from hkjax._networks.layers import read_layers
@@ -18,14 +18,16 @@ from hkjax._networks.parameters import named_kernels
 from hkjax._promotion import standard_promotion
 from hkjax._spectral.sampling import on_chart, require_chart
 from hkjax._spectral.spectrum import folding_notes, spectrum
+from hkjax._stored import stored
 from hkjax._types import ActivationLike, ArrayLike, Flag, KeyLike, Network, Shape
 from hkjax._variation.functions import hardy_krause
 from hkjax._variation.result import Variation
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Snapshot(Printable):
+class Snapshot(Result):
     """What `snapshot` records; a pytree, which `lax.scan` and `jax.tree.map` stack.
 
     Attributes:
@@ -49,16 +51,13 @@ class Snapshot(Printable):
     variation: Variation
     reliable: Flag = True
 
-    @property
-    def rigorous(self) -> bool:
-        """False: the amplitudes are estimates."""
-        return False
+    kind = Kind.ESTIMATE
 
     def _headline(self) -> str:
-        return f"amplitudes: {Statement(Claim.ESTIMATE, self.amplitudes)}"
+        return f"amplitudes: {Statement(Kind.ESTIMATE, self.amplitudes)}"
 
     def _details(self) -> list[str]:
-        norms = f"layer norms: {Statement(Claim.UPPER_BOUND, self.layer_norms)}"
+        norms = f"layer norms: {Statement(Kind.UPPER_BOUND, self.layer_norms)}"
         return [*folding_notes(self.reliable), norms, repr(self.variation)]
 
 

@@ -10,12 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax import qmc
+from hkjax._arrays import array_library, is_concrete
 from hkjax._box import Box, Domain
 from hkjax._chart import Chart, as_chart, as_wave_vectors
-from hkjax._checks import array_library, as_count, is_concrete
-from hkjax._claims import Claim, Claimed, Statement, is_readable
+from hkjax._checks import as_count
+from hkjax._claims import Kind, Number, Statement, is_readable
 from hkjax._promotion import standard_promotion
 from hkjax._spectral.sampling import cell_centres, on_chart, sample
+from hkjax._stored import stored
 from hkjax._types import ActivationLike, Array, ArrayLike, Flag, Network
 
 _MAX_POINTS = 2**24
@@ -29,9 +31,10 @@ _DEVIATIONS = 4.0  # Chance exceeds so many at under one frequency in 10,000.
 _NEGLIGIBLE = 0.01  # of f's standard deviation
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Spectrum(Claimed):
+class Spectrum(Number):
     """An estimate of a function's Fourier transform on a box; a pytree.
 
     `transform` and `amplitudes` have an entry for each frequency, and a last axis of outputs if
@@ -58,13 +61,10 @@ class Spectrum(Claimed):
     grid_size: int = jax.tree.static()
     reliable: Flag = True
 
-    @property
-    def kind(self) -> str:
-        """What kind of number this is: "estimate"."""
-        return "estimate"
+    kind = Kind.ESTIMATE
 
     def _statement(self) -> Statement:
-        return Statement(Claim.ESTIMATE, self.amplitudes)
+        return Statement(self.kind, self.amplitudes)
 
     def _headline(self) -> str:
         return f"amplitudes: {self._statement()} on {self.grid_size} cells an axis"

@@ -1,1 +1,1 @@
-"""The variation of a function: its estimators, its result type, and its use as a penalty."""
+"""The variation of a function on a box: the sum of its terms, sampled or on grids."""

@@ -2,28 +2,34 @@
 
 import dataclasses
 import math
-import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import get_args
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from hkjax._arrays import on_host
+from hkjax._arrays import is_concrete
 from hkjax._box import Box, Domain, as_box, columns_of
-from hkjax._checks import is_concrete
-from hkjax._cost import DEFAULT_LIMIT, seconds_for
+from hkjax._checks import as_count, check_choice
+from hkjax._claims import Kind
+from hkjax._cost import DEFAULT_LIMIT
 from hkjax._derivatives import mixed_partial as derivatives
+from hkjax._derivatives.kinks import check_forward_mode, find_kinks, misleads_autodiff
 from hkjax._derivatives.partials import MAX_ORDER
-from hkjax._jaxpr.footprint import footprint
+from hkjax._jaxpr.graph import Graph
+from hkjax._jaxpr.tracing import precision_notes
 from hkjax._networks.adapters import as_function
-from hkjax._types import Anchor, Array, KeyLike, Model, Weights
-from hkjax._variation import grid, layouts, sampled, search
-from hkjax._variation.integrand import Problem, pose, read_weights
-from hkjax._variation.planning import Options, make_plan
-from hkjax._variation.result import Variation, anchor_code, remarks
-from hkjax._variation.subsets import Group, Listed, Orders, as_orders, group_of_order
-from hkjax._variation.terms import Plan, summarise
+from hkjax._terms import selection
+from hkjax._terms.doubts import Doubt
+from hkjax._terms.faces import as_faces
+from hkjax._terms.plan import Options
+from hkjax._terms.posing import pose_on_box, read_reduction, rules_for
+from hkjax._terms.problem import Problem
+from hkjax._terms.subsets import Listed, Orders, Subsets, as_orders, num_searches
+from hkjax._types import Anchor, KeyLike, Method, Model, Norm, Sampler, Weights
+from hkjax._variation.result import Variation, anchor_code, warned
+from hkjax._variation.totals import by_grids, by_sampling
 
 
 def mixed_partial(f: Model, subset: derivatives.Indices) -> Callable[..., jax.Array]:
@@ -51,12 +57,12 @@ def hardy_krause(
     orders: Orders = None,
     num_samples: int | None = None,
     *,
-    method: str = "auto",
-    norm: str = "l1",
+    method: Method = "auto",
+    norm: Norm = "l1",
     order_weights: Weights | None = None,
     input_weights: Weights | None = None,
     rtol: float | None = None,
-    sampler: str = "sobol",
+    sampler: Sampler = "sobol",
     num_replicates: int | None = None,
     grid_size: int | None = None,
     mesh: Mesh | None = None,
@@ -100,12 +106,13 @@ def hardy_krause(
         >>> round(float(v.value), 3), v.kind
         (3.0, 'lower_bound')
     """
-    box = as_box(domain)
-    options = Options(num_samples, method, norm, rtol, sampler, num_replicates, grid_size, mesh, budget)
+    box, options = as_box(domain), Options(num_samples, budget, mesh, rtol, sampler, num_replicates)
     orders = as_orders(orders, box.dim)
-    weights = read_weights(order_weights, input_weights, orders, box)
-    groups = [group_of_order(box.dim, order) for order in orders]
-    return _variation(f, box, key, anchor, groups, options, weights, is_whole=len(orders) == box.dim)
+    reduction = read_reduction(norm, order_weights, input_weights, orders, box.shape, columns_of(box))
+    problem = pose_on_box(f, box, as_faces(box, anchor), reduction, key)
+    subsets = selection.listed_or_drawn(box.dim, orders)
+    result = _variation(problem, subsets, options, method, grid_size, is_whole=len(orders) == box.dim)
+    return warned(_as_asked(result, box, anchor))
 
 
 def vitali(
@@ -116,10 +123,10 @@ def vitali(
     subset: Sequence[int] | None = None,
     anchor: Anchor = "upper",
     num_samples: int | None = None,
-    method: str = "auto",
-    norm: str = "l1",
+    method: Method = "auto",
+    norm: Norm = "l1",
     rtol: float | None = None,
-    sampler: str = "sobol",
+    sampler: Sampler = "sobol",
     num_replicates: int | None = None,
     grid_size: int | None = None,
     mesh: Mesh | None = None,
@@ -135,19 +142,11 @@ def vitali(
         >>> round(float(hkjax.vitali(lambda x: jnp.sin(x[0]) * x[1], 2).value), 3)  # sin 1
         0.841
     """
-    box = as_box(domain)
-    options = Options(num_samples, method, norm, rtol, sampler, num_replicates, grid_size, mesh, budget)
-    chosen = _as_subset(subset, box.dim)
-    return _variation(
-        f,
-        box,
-        key,
-        anchor,
-        [Group((len(chosen),), Listed(box.dim, given=(chosen,)))],
-        options,
-        (None, None),
-        True,
-    )
+    box, options = as_box(domain), Options(num_samples, budget, mesh, rtol, sampler, num_replicates)
+    subsets = Subsets(Listed(box.dim, given=(_as_subset(subset, box.dim),)))
+    problem = pose_on_box(f, box, as_faces(box, anchor), read_reduction(norm), key)
+    result = _variation(problem, subsets, options, method, grid_size, is_whole=True)
+    return warned(_as_asked(result, box, anchor))
 
 
 def _as_subset(subset: Sequence[int] | None, dim: int) -> tuple[int, ...]:
@@ -169,66 +168,59 @@ def _as_subset(subset: Sequence[int] | None, dim: int) -> tuple[int, ...]:
 
 
 def _variation(
-    f: Model,
-    box: Box,
-    key: KeyLike,
-    anchor: Anchor,
-    groups: list[Group],
+    problem: Problem,
+    subsets: Subsets,
     options: Options,
-    weights: tuple[Array | None, Array | None],
+    method: Method,
+    grid_size: int | None,
     is_whole: bool,
 ) -> Variation:
-    problem = pose(f, box, anchor, key, weights)
-    plan = make_plan(problem.program.graph, groups, options, anchor is not None, is_whole)
-    result = _compute(problem, plan)
-    if is_concrete(result) and plan.method == "grid" and plan.rtol:
-        result = _refine_grid(problem, plan, result, options.budget)
-    result = dataclasses.replace(result, _anchor=np.int32(anchor_code(anchor)), _names=columns_of(box))
-    if not is_concrete(result):
-        return result
-    if plan.method == "autodiff" and not result.reliable and math.isfinite(result.value):
-        warnings.warn(f"The variation's error bar is {remarks(result)[0]}.", stacklevel=3)
-    return result
+    """`is_whole` says whether the subsets are all those of the quantity asked for."""
+    check_choice("method", method, get_args(Method))
+    grid_size, graph = None if grid_size is None else as_count("grid_size", grid_size), problem.program.graph
+    # The grid needs the kinks only to name them, however smooth they are.
+    kinks = find_kinks(graph) if method == "grid" else find_kinks(graph, subsets.top)
+    if method == "auto":
+        method = "grid" if kinks else "autodiff"
+    if method == "grid":
+        result = by_grids(problem, subsets, options, grid_size)
+    else:
+        check_forward_mode(graph, 'pass method="grid"')
+        rules = rules_for(problem, autodiff_order=math.inf)
+        if subsets.drawn:
+            whole = selection.cheap_by_gradients(rules, subsets.orders, options)
+            subsets = selection.listed_or_drawn(subsets.dim, subsets.orders, whole)
+        result = _forced_on(by_sampling(problem, rules, subsets, options), graph, kinks)
+    notes = *_on_kinks(graph, kinks, method), *_on_subsets(subsets, is_whole), *precision_notes(graph)
+    return dataclasses.replace(result, notes=notes)
 
 
-def _compute(problem: Problem, plan: Plan) -> Variation:
-    # Under jit even a constant that goes to a device is traced.
-    if plan.method == "grid" or not is_concrete(problem, jax.device_put(0)):
-        return _compute_traced(problem, plan)
-    # Only what holds f is compiled. NumPy does the rest, in which NaN and infinity have their meanings.
-    arrays = on_host((problem.faces, problem.key, problem.order_weights, problem.input_weights))
-    problem = Problem(jax.device_put(problem.program), *arrays)
-    with np.errstate(all="ignore"):
-        return jax.device_put(_estimate(problem, plan, is_traced=False))
+def _forced_on(result: Variation, graph: Graph, kinks: Sequence[str]) -> Variation:
+    """Autodiff on a kink gives a part of the variation, unless its derivatives are not f's own at all."""
+    if kinks and misleads_autodiff(graph):
+        doubts = result._doubts | np.int32(Doubt.MISLED)
+        return dataclasses.replace(result, reliable=doubts == 0, _doubts=doubts)
+    return dataclasses.replace(result, kind=Kind.LOWER_ESTIMATE) if kinks else result
 
 
-def _estimate(problem: Problem, plan: Plan, is_traced: bool = True) -> Variation:
-    searched = [group.order for group in plan.groups if group.num_searches]
-    finds = on_host({order: search.find_strong(problem, order, plan.platform) for order in searched})
-    if plan.method == "grid":
-        return summarise(problem, plan, finds, grid.estimate(problem, plan, finds))
-    return summarise(problem, plan, finds, sampled.estimate(problem, plan, finds, is_traced))
+def _as_asked(result: Variation, box: Box, anchor: Anchor) -> Variation:
+    return dataclasses.replace(result, _anchor=np.int32(anchor_code(anchor)), _names=columns_of(box))
 
 
-_compute_traced = jax.jit(_estimate, static_argnums=1)
+def _on_kinks(graph: Graph, kinks: Sequence[str], method: Method) -> Iterator[str]:
+    through = f"the input passes through {', '.join(kinks)}"
+    if kinks and method == "grid":
+        yield f"{through}, so corner differences are summed on a grid"
+    elif kinks and misleads_autodiff(graph):
+        yield f"{through}, so these derivatives are not f's own and may err either way"
+    elif kinks:
+        yield f"{through}; autodiff leaves out the variation at kinks and jumps"
 
 
-def _refine_grid(problem: Problem, plan: Plan, result: Variation, budget: float) -> Variation:
-    """Double the top order's grid until the sums settle, diverge, or reach the limit on size."""
-    graph, top = problem.program.graph, plan.groups[-1].order
-
-    def num_points(size: int) -> int:
-        is_anchored = problem.faces.anchor is not None
-        grids = layouts.lay_out(graph, plan.groups, size, is_anchored, plan.num_replicates)
-        return sum(layout.num_points for layout in grids)
-
-    affordable = budget / seconds_for(footprint(graph).work, plan.platform)
-    most_points = min(layouts.MAX_FACE_VALUES / graph.output.size, affordable)
-    while not (result.reliable or result.diverges or math.isnan(result.value)):
-        size = 2 * max(result.grid_sums[top])
-        if num_points(size) > most_points:
-            break
-        coarser, result = result, _compute(problem, dataclasses.replace(plan, grid_size=size))
-        if result.value < coarser.value:  # rounding hides the finer cells
-            return coarser
-    return result
+def _on_subsets(subsets: Subsets, is_whole: bool) -> Iterator[str]:
+    if not is_whole:
+        yield f"only orders {', '.join(map(str, subsets.orders))} of 1 to {subsets.dim} are included"
+    for order in subsets.drawn:
+        count = math.comb(subsets.dim, order)
+        found = ", beside the strong ones that a search found" if num_searches(order) else ""
+        yield f"order {order} is estimated from a random sample of its {count:,} subsets{found}"

@@ -1,31 +1,20 @@
 """What `hardy_krause` and `vitali` return."""
 
 import dataclasses
-import enum
+from typing import Any, Literal
 
 import jax
 import numpy as np
-from scipy import special
+import scipy
 
-from hkjax._checks import as_count, as_probability, is_concrete
-from hkjax._claims import Claim, Result, Statement, is_readable
+from hkjax._arrays import is_concrete
+from hkjax._checks import as_count, as_probability
+from hkjax._claims import Kind, Number, Statement, is_readable, warn_unreliable
 from hkjax._data.columns import Names, label
+from hkjax._stored import stored
+from hkjax._terms.doubts import EXPLANATIONS, Doubt
+from hkjax._terms.subsets import Listed
 from hkjax._types import Anchor, Array, Subset
-from hkjax._variation.subsets import Listed
-
-
-class Doubt(enum.IntFlag):
-    """Why a finite value is not reliable."""
-
-    COARSE_BOX = enum.auto()
-    SINGULAR = enum.auto()
-    CONTRADICTED = enum.auto()
-    RTOL = enum.auto()
-    UNSETTLED = enum.auto()
-    NOISY = enum.auto()
-    SPARSE = enum.auto()
-    RARE = enum.auto()
-
 
 _ANCHORS = (
     "unanchored",
@@ -33,27 +22,12 @@ _ANCHORS = (
     "anchored at the lower corner",
     "anchored at a point",
 )
-_EXPLANATIONS = {
-    Doubt.COARSE_BOX: "a side of the box holds few floating-point numbers; centre that input, or use x64",
-    Doubt.SINGULAR: "one sample dominates or a corner is infinite, so f may be singular",
-    Doubt.CONTRADICTED: (
-        "the sampled partials contradict f's differences across the box, so they miss a steep step, a "
-        'singularity or a hidden kink; raise num_samples, or pass method="grid"'
-    ),
-    Doubt.NOISY: "rounding is large beside the range of f, so the grid sees little of it; use x64",
-    Doubt.SPARSE: "a few samples carry a term, so f may have a peak that they miss; raise num_samples",
-    Doubt.RARE: (
-        "an order has too many subsets to try, and strong ones may have been missed; raise num_samples, "
-        "choose lower orders, or measure single subsets with vitali"
-    ),
-    Doubt.RTOL: "rtol was not reached",
-    Doubt.UNSETTLED: "the grid sums have not settled, so the variation may be much larger",
-}
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Variation(Result):
+class Variation(Number):
     """A variation, with what kind of number it is and where it comes from; a pytree.
 
     With `norm="l2"` every part is a root, so the parts add in squares.
@@ -68,7 +42,9 @@ class Variation(Result):
         reliable: false if the value is not finite, a few samples carry it, f's corner differences
             contradict the samples, strong subsets may have been missed, the box is too coarse for its
             dtype, a requested `rtol` was not reached, or grid sums have not settled. The repr says which.
-        kind: "estimate", or "lower_bound" for a grid sum or when some orders are left out.
+        kind: "estimate" for sampled partials, and "lower_bound" for a grid sum. It is "lower_estimate" for a
+            grid sum on random faces or subsets, and for autodiff that was forced on a kink. It speaks of the
+            orders that were asked for; `covers_all_orders` says whether those are all.
         method: "autodiff" or "grid".
         notes: remarks on how the value was computed.
         num_replicates: the number of independent randomisations.
@@ -90,19 +66,27 @@ class Variation(Result):
     _order_errors: jax.Array
     _subset_values: jax.Array
     _grid_sums: dict[int, dict[int, jax.Array]]
-    kind: str = jax.tree.static()
-    method: str = jax.tree.static()
+    _subset_errors: jax.Array
+    # For each order that is not listed, the subsets that a search found and their terms.
+    _finds: dict[int, tuple[jax.Array, jax.Array]]
+    _doubts: Array  # the bits of `Doubt`
+    kind: Kind = jax.tree.static()
+    method: Literal["autodiff", "grid"] = jax.tree.static()
     notes: tuple[str, ...] = jax.tree.static()
     num_replicates: int = jax.tree.static()
     _orders: tuple[int, ...] = jax.tree.static()
-    _subsets: Listed | tuple[Subset, ...] = jax.tree.static()
-    # These are None in a result that was pickled without them.
-    _doubts: Array | int | None = None  # the bits of `Doubt`
-    _anchor: Array | np.int32 | None = None  # an index into `_ANCHORS`; data, so that any results stack
-    _subset_errors: jax.Array | None = None
-    # For each order that is not listed, the subsets that a search found and their terms.
-    _finds: dict[int, tuple[jax.Array, jax.Array]] | None = None
+    _subsets: Listed = jax.tree.static()
+    # An index into `_ANCHORS`; data, so that any results stack. A stored result may lack it.
+    _anchor: Array | np.int32 | None = None
     _names: Names = jax.tree.static(default=())  # the box's columns, for the text alone
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state if isinstance(state["kind"], Kind) else _upgraded(state))
+
+    @property
+    def covers_all_orders(self) -> bool:
+        """Whether every order is included. If not, the whole variation is at least what this one measures."""
+        return len(self._orders) == self._subsets.dim
 
     @property
     def by_order(self) -> dict[int, jax.Array]:
@@ -122,8 +106,6 @@ class Variation(Result):
     @property
     def stderr_by_subset(self) -> dict[Subset, Array]:
         """The standard errors of `by_subset`; NaN in a result that was pickled without them."""
-        if self._subset_errors is None:
-            return self._keyed_by_subset(np.nan * self._subset_values)
         return self._keyed_by_subset(self._subset_errors)
 
     def _keyed_by_subset(self, terms: jax.Array) -> dict[Subset, Array]:
@@ -142,7 +124,7 @@ class Variation(Result):
         """
         if not is_concrete(self) or np.ndim(self.value):
             raise ValueError("strongest needs one concrete result. Call it outside jit and vmap.")
-        count, listed, values = as_count("count", count), self._listed, np.asarray(self._subset_values)
+        count, listed, values = as_count("count", count), self._subsets, np.asarray(self._subset_values)
         candidates = np.flatnonzero(listed.sizes == order if order else listed.sizes > 1)
         best = candidates[np.argsort(-values[candidates], kind="stable")[:count]]
         rows = listed.table(self._orders[-1])[best].tolist()
@@ -155,17 +137,10 @@ class Variation(Result):
                 terms.append((subset, value))
         return dict(sorted(terms, key=lambda term: -term[1])[:count])
 
-    @property
-    def _listed(self) -> Listed:
-        """The subsets, which an older pickle holds as a tuple."""
-        if isinstance(self._subsets, Listed):
-            return self._subsets
-        return Listed(np.size(self.by_input) // np.size(self.value), given=self._subsets)
-
     def _found_terms(self) -> dict[tuple[int, ...], float]:
         return {
             tuple(sorted(subset)): value
-            for subsets, values in (self._finds or {}).values()
+            for subsets, values in self._finds.values()
             for subset, value in zip(subsets.tolist(), values.tolist(), strict=True)
             if value > 0
         }
@@ -173,17 +148,13 @@ class Variation(Result):
     def interval(self, confidence: float = 0.95) -> tuple[jax.Array, jax.Array]:
         """A Student-t confidence interval for the quantity that `value` estimates."""
         confidence = as_probability("confidence", confidence, 0.95)
-        radius = float(special.stdtrit(max(self.num_replicates - 1, 1), (1 + confidence) / 2)) * self.stderr
+        radius = (
+            float(scipy.special.stdtrit(max(self.num_replicates - 1, 1), (1 + confidence) / 2)) * self.stderr
+        )
         return self.value - radius, self.value + radius
 
-    @property
-    def rigorous(self) -> bool | jax.Array:
-        """Whether no estimate went into the value: true for a grid sum on fixed faces of listed subsets."""
-        is_fixed = _is_fixed_grid_sum(self, self._orders)
-        return bool(np.all(is_fixed)) if is_concrete(is_fixed) else is_fixed
-
     def _statement(self) -> Statement:
-        return Statement(claim_of(self), self.value, self.stderr)
+        return Statement(self.kind, self.value, self.stderr)
 
     def _is_single(self) -> bool:
         return is_readable(self.value) and is_concrete(self) and np.ndim(self.value) == 0
@@ -200,7 +171,7 @@ class Variation(Result):
             return []
         lines = [anchoring(self)] if anchoring(self) else []
         for order, value in self.by_order.items():
-            term = Statement(claim_of(self, order), value, self.stderr_by_order[order])
+            term = Statement(kind_of_order(self, order), value, self.stderr_by_order[order])
             lines.append(f"order {order}: {term.number()}")
         if strongest := [
             f"{self._label(subset)}: {value:.3g}" for subset, value in self.strongest(3).items() if value > 0
@@ -216,24 +187,48 @@ def anchor_code(anchor: Anchor) -> int:
     return 0 if anchor is None else 3
 
 
-def claim_of(result: Variation, order: int | None = None) -> Claim:
-    """What the value claims, or the terms of one order."""
-    if result.method == "autodiff":
-        # Leaving orders out lowers the total, but not the terms that are there.
-        return Claim.ESTIMATE if order or result.kind == "estimate" else Claim.ESTIMATED_LOWER_BOUND
-    if not is_readable(result.value):
-        return Claim.ESTIMATED_LOWER_BOUND
-    is_fixed = np.all(_is_fixed_grid_sum(result, (order,) if order else result._orders))
-    return Claim.LOWER_BOUND if is_fixed else Claim.ESTIMATED_LOWER_BOUND
-
-
-def _is_fixed_grid_sum(result: Variation, orders: tuple[int, ...]) -> bool | jax.Array:
-    """Whether these orders are grid sums with no random face or subset in them."""
-    if result.method != "grid" or not np.isin(orders, result._listed.sizes).all():
-        return False
-    dim = np.size(result.by_input) // np.size(result.value)
+def grid_kind(listed: Listed, orders: tuple[int, ...], is_anchored: bool) -> Kind:
+    """That of these orders' grid sums, which are a bound if no face or subset in them is random."""
     # A subset of all the coordinates leaves none to be placed.
-    return min(orders) == dim or result._anchor is None or result._anchor != anchor_code(None)
+    has_fixed_faces = is_anchored or min(orders) == listed.dim
+    return (
+        Kind.LOWER_BOUND if has_fixed_faces and np.isin(orders, listed.sizes).all() else Kind.LOWER_ESTIMATE
+    )
+
+
+def kind_of_order(result: Variation, order: int) -> Kind:
+    """That of one order's terms."""
+    if result.method == "autodiff":
+        return result.kind
+    return grid_kind(result._subsets, (order,), _is_anchored(result._anchor))
+
+
+def _is_anchored(code: Array | np.int32 | None) -> bool:
+    return code is None or bool(np.all(code != anchor_code(None)))
+
+
+def _upgraded(state: dict[str, Any]) -> dict[str, Any]:
+    """The fields of formats 1 and 2, where `kind` is "lower_bound" for whatever is not a whole estimate."""
+    listed = state["_subsets"]
+    if not isinstance(listed, Listed):
+        listed = Listed(np.size(state["by_input"]) // np.size(state["value"]), given=listed)
+    if state["method"] == "grid":
+        kind = grid_kind(listed, state["_orders"], _is_anchored(state.get("_anchor")))
+    else:
+        is_forced = any("autodiff leaves out" in note for note in state["notes"])
+        kind = Kind.LOWER_ESTIMATE if is_forced else Kind.ESTIMATE
+    lacking = {"_subset_errors": np.nan * state["_subset_values"], "_finds": {}, "_doubts": np.int32(0)}
+    present = {name: value for name, value in state.items() if value is not None}
+    return lacking | present | {"kind": kind, "_subsets": listed}
+
+
+def warned(result: Variation) -> Variation:
+    """The result, after a warning to the user's code if it can be read, and is not reliable."""
+    if is_concrete(result) and not np.all(result.reliable):
+        first = np.unravel_index(np.argmin(result.reliable), np.shape(result.reliable))
+        single = jax.tree.map(lambda leaf: np.asarray(leaf)[first], result)
+        warn_unreliable(f"The variation is unreliable: {remarks(single)[0].removeprefix('unreliable: ')}.", 3)
+    return result
 
 
 def anchoring(result: Variation) -> str:
@@ -246,14 +241,14 @@ def anchoring(result: Variation) -> str:
 def remarks(result: Variation) -> list[str]:
     """A concrete result's notes, after those that depend on the numbers."""
     if not np.isfinite(result.value):
-        found = "f or a derivative of it is NaN or infinite somewhere on the box"
+        found = EXPLANATIONS[Doubt.NOT_FINITE]
     elif result.diverges:
         found = "the grid sums diverge: the variation is infinite, or has detail finer than the grid"
     elif result.reliable:
         return list(result.notes)
     else:
-        doubts = Doubt(0 if result._doubts is None else int(result._doubts))
-        found = "unreliable" + ": " * bool(doubts) + "; and ".join(_EXPLANATIONS[doubt] for doubt in doubts)
+        doubts = Doubt(int(result._doubts))
+        found = "unreliable" + ": " * bool(doubts) + "; and ".join(EXPLANATIONS[doubt] for doubt in doubts)
     return [found, *result.notes]
 
 

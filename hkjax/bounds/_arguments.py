@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import array_library, as_real_array, is_concrete, require
+from hkjax._arrays import array_library, is_concrete
+from hkjax._checks import as_real_array, require
 from hkjax._types import Array, ArrayLike, Numeric, PyTree
 from hkjax.bounds._result import Estimate
 

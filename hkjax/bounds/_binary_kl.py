@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import is_concrete
+from hkjax._arrays import is_concrete
 from hkjax._types import Array, Numeric
 
 _HALVINGS = 60

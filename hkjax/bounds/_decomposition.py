@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from hkjax._claims import upper_kind
 from hkjax._promotion import standard_promotion
 from hkjax._types import Numeric
 from hkjax.bounds._arguments import Quantity, at_least, is_exact
@@ -41,6 +42,6 @@ def risk_decomposition(gap: Bound, *, optimization_error: Quantity, model_error:
         value=sum(terms.values()),
         name=f"risk decomposition by {gap.name}",
         quantity="excess risk",
-        rigorous=gap.rigorous and is_exact(optimization_error, model_error),
+        kind=upper_kind(gap.rigorous and is_exact(optimization_error, model_error)),
         terms=terms,
     )

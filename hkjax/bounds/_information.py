@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from hkjax._claims import upper_kind
 from hkjax._promotion import standard_promotion
 from hkjax._types import ArrayLike, Numeric
 from hkjax.bounds._arguments import (
@@ -46,7 +47,13 @@ def mutual_information(
     n = at_least("n", n, 1)
     value = scale * (2 * nats / n) ** 0.5
     return Bound(
-        value, None, width, "mutual information", "|E[gap]|", assumptions, is_exact(information, sigma)
+        value,
+        None,
+        width,
+        "mutual information",
+        "|E[gap]|",
+        assumptions,
+        upper_kind(is_exact(information, sigma)),
     )
 
 
@@ -78,7 +85,5 @@ def contracted_information(
         *bound.assumptions,
         "that each layer after the first contracts the information by that factor",
     )
-    rigorous = is_exact(information, contraction, sigma)
-    return dataclasses.replace(
-        bound, name="contracted information", assumptions=assumptions, rigorous=rigorous
-    )
+    kind = upper_kind(is_exact(information, contraction, sigma))
+    return dataclasses.replace(bound, name="contracted information", assumptions=assumptions, kind=kind)

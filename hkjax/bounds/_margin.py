@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import as_real_array, is_concrete
+from hkjax._arrays import is_concrete
+from hkjax._checks import as_real_array
 from hkjax._complexity.norms import read_references
 from hkjax._complexity.on_data import margins
 from hkjax._complexity.operators import activation_constants, spectral_product

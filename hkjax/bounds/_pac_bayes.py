@@ -6,7 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._checks import array_library, as_count, as_key, as_real_array, is_concrete, require
+from hkjax._arrays import array_library, is_concrete
+from hkjax._checks import as_count, as_key, as_real_array, require
+from hkjax._claims import upper_kind
 from hkjax._networks.adapters import is_nnx_module
 from hkjax._networks.evaluation import nnx_copy
 from hkjax._networks.parameters import other_state, split_parameters
@@ -65,7 +67,9 @@ def mcallester(n: ArrayLike, kl: Quantity, delta: ArrayLike = 0.05, loss_range: 
     width, assumptions = bounded_loss(loss_range)
     divergence = at_least("kl", kl)
     value = width * ((divergence + log(n / delta)) / (2 * (n - 1))) ** 0.5
-    return Bound(value, 1 - delta, width, "McAllester", "gap", assumptions + _ASSUMPTIONS, is_exact(kl))
+    return Bound(
+        value, 1 - delta, width, "McAllester", "gap", assumptions + _ASSUMPTIONS, upper_kind(is_exact(kl))
+    )
 
 
 @standard_promotion()
@@ -107,11 +111,11 @@ def pac_bayes_kl(
         # The draws are independent and in [0, 1], so Chernoff's bound in kl form covers their mean.
         share = delta / 2
         sampling = kl_inverse_gap(scaled, log(1 / share) / train_risk.num_samples)
-        rigorous = is_exact(kl)
+        kind = upper_kind(is_exact(kl))
     else:
         share = delta
         sampling = 0.0
-        rigorous = is_exact(kl, train_risk)
+        kind = upper_kind(is_exact(kl, train_risk))
     budget = (at_least("kl", kl) + log(2 * n**0.5 / share)) / n
     scaled_gap = sampling + kl_inverse_gap(scaled + sampling, budget)
 
@@ -122,7 +126,7 @@ def pac_bayes_kl(
     if is_sampled:
         assumptions += ("draws whose key played no part in choosing the posterior",)
     terms: dict[str, Numeric] = {"risk_bound": risk + value}
-    return Bound(value, 1 - delta, trivial, "PAC-Bayes kl", "gap", assumptions, rigorous, terms)
+    return Bound(value, 1 - delta, trivial, "PAC-Bayes kl", "gap", assumptions, kind, terms)
 
 
 @standard_promotion()

@@ -18,19 +18,20 @@ from hkjax._checks import (
     as_probability,
     check_concrete,
 )
-from hkjax._claims import show
+from hkjax._claims import show, upper_kind
 from hkjax._data.classes import read_classes
 from hkjax._data.tables import Schema, check_codes, read_table
 from hkjax._errors import UnsuitableFunctionError
 from hkjax._jaxpr.tracing import trace
+from hkjax._losses.bounded import BoundedLoss, BoundedLossName, as_bounded_loss, check_scores
 from hkjax._networks.adapters import as_function
 from hkjax._networks.calling import call_with
 from hkjax._networks.parameters import split_parameters
 from hkjax._promotion import standard_promotion
+from hkjax._stored import stored
 from hkjax._types import Array, ArrayLike, Function, KeyLike, Model, PyTree, Shape
 from hkjax.bounds._arguments import IID
 from hkjax.bounds._fitted import scaling_notes
-from hkjax.bounds._losses import Loss, as_loss, check_scores
 from hkjax.bounds._pac_bayes import gaussian_kl, gibbs_risk, pac_bayes_kl
 from hkjax.bounds._result import Bound
 from hkjax.bounds._variational import Rows, Schedule, around, learn_posterior, learn_prior
@@ -39,6 +40,7 @@ _ROWS_PER_DRAW = 32
 _MOST_ROUNDING = 1e-5  # of the labels, as a share of the loss's range
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class PosteriorBound(Bound):
@@ -79,7 +81,7 @@ def train_pac_bayes(
     x: PyTree,
     y: ArrayLike,
     key: KeyLike = None,
-    loss: str = "zero_one",
+    loss: BoundedLossName = "zero_one",
     *,
     loss_range: float | None = None,
     delta: float = 0.05,
@@ -117,7 +119,7 @@ def train_pac_bayes(
     """
     delta, num_samples = as_probability("delta", delta, 0.05), as_count("num_samples", num_samples, 2)
     schedule = Schedule(as_count("steps", steps), as_positive("learning_rate", learning_rate))
-    bounded = as_loss(loss, loss_range)
+    bounded = as_bounded_loss(loss, loss_range)
     for name, value in (("x", x), ("y", y), ("key", key)):
         check_concrete(name, value)
     table = read_table("x", x)
@@ -151,7 +153,7 @@ def train_pac_bayes(
         "PAC-Bayes kl",
         "Gibbs risk",
         (IID, "a starting model, options, and scaling and coding of x and y chosen without the sample"),
-        rigorous=not doubts,
+        kind=upper_kind(not doubts),
         terms={"train_risk": bounded.cap * float(risk), "kl": float(kl), "num_rows": len(unseen.x)},
         mean=net.rebuild(net.unravel(mean)),
         std=net.unravel(std),
@@ -189,7 +191,7 @@ class _Net:
         return call_with(function, self.schema.example(row))
 
 
-def _read_labels(y: ArrayLike, loss: Loss, n: int, num_outputs: int) -> np.ndarray:
+def _read_labels(y: ArrayLike, loss: BoundedLoss, n: int, num_outputs: int) -> np.ndarray:
     """Checked labels. An untrained model says nothing of the classes' order, so theirs is taken as it is."""
     classes = read_classes("y", y, num_outputs) if loss.is_for_classes else None
     labels = np.asarray(as_labels("y", y if classes is None else classes.indices("y", y), n))
@@ -210,7 +212,7 @@ def _split(rows: Rows, fraction: float, key: jax.Array) -> tuple[Rows, Rows]:
     return rows.take(shuffled[:count]), rows.take(shuffled[count:])
 
 
-def _notes(loss: Loss, outputs: np.ndarray, labels: np.ndarray) -> tuple[str, ...]:
+def _notes(loss: BoundedLoss, outputs: np.ndarray, labels: np.ndarray) -> tuple[str, ...]:
     if loss.cap * loss.scaled(outputs, labels).mean() < loss.best_constant(labels) / 2:
         return ("the starting model already fits these rows: if it was trained on them, this is no bound",)
     return ()

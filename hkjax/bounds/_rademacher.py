@@ -7,7 +7,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from hkjax._checks import array_library, as_count, as_key, as_real_array, is_concrete
+from hkjax._arrays import array_library, is_concrete
+from hkjax._checks import as_count, as_key, as_real_array
+from hkjax._claims import Kind, upper_kind
 from hkjax._networks.parameters import split_parameters
 from hkjax._promotion import standard_promotion
 from hkjax._roots import safe_norm
@@ -72,7 +74,9 @@ def rademacher(
     quantity = "sup |gap|" if two_sided else "sup gap"
     assumptions += (FIXED_CLASS,)
     terms: dict[str, Numeric] = {"rademacher_complexity": size}
-    return Bound(value, 1 - delta, width, "Rademacher", quantity, assumptions, is_exact(complexity), terms)
+    return Bound(
+        value, 1 - delta, width, "Rademacher", quantity, assumptions, upper_kind(is_exact(complexity)), terms
+    )
 
 
 @standard_promotion()
@@ -198,7 +202,7 @@ def fitted_rademacher(
         return -_lowest_value(misfit, start, optimizer or optax.adam(0.01), inside, num_steps)
 
     fits = unless_refused(jax.lax.map(fit, keys, batch_size=_FITTED_BATCH), data, parameters)
-    return mean_estimate(_NAME, fits, "lower_estimate")
+    return mean_estimate(_NAME, fits, Kind.LOWER_ESTIMATE)
 
 
 @jax.jit

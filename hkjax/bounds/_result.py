@@ -5,13 +5,16 @@ import dataclasses
 import jax
 import numpy as np
 
-from hkjax._claims import Claim, Claimed, Result, Statement, is_readable, upper_bound
+from hkjax._checks import check_choice
+from hkjax._claims import Kind, Number, Statement, is_readable, with_upper_kind
+from hkjax._stored import stored
 from hkjax._types import Array, Numeric
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Bound(Result):
+class Bound(Number):
     """An upper bound on a risk, or on the gap (true less training risk); a pytree. `float()` gives it.
 
     Attributes:
@@ -23,8 +26,8 @@ class Bound(Result):
             class, "E[gap]" or "|E[gap]|" on average over samples, "leave-one-out gap", "excess risk",
             "risk", or "Gibbs risk" for the mean over a posterior.
         assumptions: what the caller has to make true.
-        rigorous: false if an `Estimate` stands in for a quantity that the theorem needs exactly, or if
-            an assumption is seen to fail.
+        kind: "upper_bound", or "upper_estimate" if an `Estimate` stands in for a quantity that the theorem
+            needs exactly, or if an assumption is seen to fail.
         terms: named parts of the computation.
 
     Examples:
@@ -40,8 +43,11 @@ class Bound(Result):
     name: str = jax.tree.static()
     quantity: str = jax.tree.static()
     assumptions: tuple[str, ...] = jax.tree.static()
-    rigorous: bool = jax.tree.static(default=True)
+    kind: Kind = jax.tree.static(default=Kind.UPPER_BOUND)
     terms: dict[str, Numeric] = dataclasses.field(default_factory=dict)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(with_upper_kind(state))
 
     @property
     def in_expectation(self) -> bool:
@@ -55,7 +61,7 @@ class Bound(Result):
 
     def _statement(self) -> Statement:
         confidence = 1.0 if self.confidence is None else self.confidence
-        return upper_bound(self.value, self.rigorous, None, confidence)
+        return Statement(self.kind, self.value, confidence=confidence)
 
     def _headline(self) -> str:
         is_vacuous = is_readable(self.value) and is_readable(self.trivial) and bool(np.all(self.vacuous))
@@ -66,9 +72,10 @@ class Bound(Result):
         return [f"assumes {'; '.join(self.assumptions)}"]
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Estimate(Claimed):
+class Estimate(Number):
     """A sampled value, which a bound accepts in place of a number; a pytree. `float()` gives its value.
 
     Attributes:
@@ -87,18 +94,24 @@ class Estimate(Claimed):
     value: Numeric
     stderr: Numeric
     name: str = jax.tree.static()
-    kind: str = jax.tree.static()
+    kind: Kind = jax.tree.static()
     num_samples: int = jax.tree.static()
 
+    def __post_init__(self) -> None:
+        check_choice("kind", self.kind, [kind for kind in Kind if not kind.is_rigorous])
+        vars(self)["kind"] = Kind(self.kind)
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state, kind=Kind(str(state["kind"])))
+
     def _statement(self) -> Statement:
-        claim = Claim.ESTIMATED_LOWER_BOUND if self.kind == "lower_estimate" else Claim.ESTIMATE
-        return Statement(claim, self.value, self.stderr)
+        return Statement(self.kind, self.value, self.stderr)
 
     def _headline(self) -> str:
         return f"{self.name}: {self._statement()} from {self.num_samples} draws"
 
 
-def mean_estimate(name: str, draws: Array, kind: str = "estimate") -> Estimate:
+def mean_estimate(name: str, draws: Array, kind: Kind = Kind.ESTIMATE) -> Estimate:
     """The mean of two or more independent draws."""
     stderr = draws.std(ddof=1) / len(draws) ** 0.5
     return Estimate(draws.mean(), stderr, name, kind, len(draws))

@@ -5,11 +5,12 @@ from collections.abc import Callable
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 from hkjax._checks import as_count, as_key
-from hkjax._claims import Printable
+from hkjax._claims import Kind, Result, upper_kind
+from hkjax._progress import with_progress
 from hkjax._promotion import standard_promotion
+from hkjax._stored import stored
 from hkjax._types import ArrayLike, KeyLike, Numeric, PyTree
 from hkjax.bounds._arguments import (
     Losses,
@@ -90,12 +91,15 @@ def uniform_stability(
     assumptions += (_ALGORITHM,)
     beta = at_least("stability", stability)
     value = 2 * beta + (4 * n * beta + width) * deviation(n, log(1 / delta))
-    return Bound(value, 1 - delta, width, "uniform stability", "gap", assumptions, is_exact(stability))
+    return Bound(
+        value, 1 - delta, width, "uniform stability", "gap", assumptions, upper_kind(is_exact(stability))
+    )
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Stability(Printable):
+class Stability(Result):
     """What `leave_one_out_stability` measures, all on one sample; a pytree.
 
     Attributes:
@@ -116,10 +120,7 @@ class Stability(Printable):
     uniform: Estimate
     leave_one_out_risk: Estimate
 
-    @property
-    def rigorous(self) -> bool:
-        """False: these are all estimates."""
-        return False
+    kind = Kind.ESTIMATE
 
     def _headline(self) -> str:
         return "estimates from one sample"
@@ -178,7 +179,7 @@ def leave_one_out_stability(
     full = evaluate(data)
     rows = []
     left_out = np.asarray(jax.random.permutation(as_key(key), n))[:count]
-    for index in tqdm(left_out, desc="leave one out", delay=2, leave=False, disable=not progress):
+    for index in with_progress("leave one out", left_out, progress):
         reduced = evaluate(_without(data, index))
         change = np.abs(reduced - full)
         on_tests = change[n:].mean()
@@ -188,7 +189,7 @@ def leave_one_out_stability(
     return Stability(
         mean_estimate("hypothesis stability", hypothesis),
         mean_estimate("pointwise stability", pointwise),
-        Estimate(largest.max(), np.nan, "uniform stability", "lower_estimate", count),
+        Estimate(largest.max(), np.nan, "uniform stability", Kind.LOWER_ESTIMATE, count),
         mean_estimate("leave-one-out risk", risk),
     )
 
@@ -198,10 +199,10 @@ def _without(data: PyTree, index: int) -> PyTree:
 
 
 def _by_chebyshev(
-    n: ArrayLike, beta: Numeric, delta: ArrayLike, loss_range: LossRange, name: str, rigorous: bool
+    n: ArrayLike, beta: Numeric, delta: ArrayLike, loss_range: LossRange, name: str, is_rigorous: bool
 ) -> Bound:
     n = at_least("n", n, 1)
     delta = as_delta(delta)
     width, assumptions = bounded_loss(loss_range)
     value = ((width**2 + 6 * width * n * beta) / (2 * n * delta)) ** 0.5
-    return Bound(value, 1 - delta, width, name, "gap", (*assumptions, _ALGORITHM), rigorous)
+    return Bound(value, 1 - delta, width, name, "gap", (*assumptions, _ALGORITHM), upper_kind(is_rigorous))

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import special
+import scipy
 
 from hkjax._checks import check_concrete
 from hkjax._promotion import standard_promotion
@@ -54,7 +54,7 @@ def clopper_pearson(n: ArrayLike, num_errors: ArrayLike, delta: ArrayLike = 0.05
         "a count from 0 to n, not a rate",
     )
     delta = as_delta(delta)
-    value = np.where(errors < n, special.betainccinv(errors + 1, n - errors, delta), 1)[()]
+    value = np.where(errors < n, scipy.special.betainccinv(errors + 1, n - errors, delta), 1)[()]
     terms: dict[str, Numeric] = {"test_risk": errors / n}
     return Bound(value, 1 - delta, 1.0, "Clopper–Pearson", "risk", (IID, FIXED_MODEL), terms=terms)
 

@@ -10,8 +10,8 @@ import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
 
+from hkjax._losses.bounded import BoundedLoss
 from hkjax._types import Array, ArrayLike, PyTree
-from hkjax.bounds._losses import Loss
 from hkjax.bounds._pac_bayes import gaussian_kl
 
 _BATCH = 256
@@ -49,7 +49,7 @@ def around(parameters: PyTree) -> Gaussian:
 
 
 def learn_prior(
-    outputs: Outputs, loss: Loss, start: Gaussian, rows: Rows, schedule: Schedule, key: jax.Array
+    outputs: Outputs, loss: BoundedLoss, start: Gaussian, rows: Rows, schedule: Schedule, key: jax.Array
 ) -> Gaussian:
     def objective(flat: jax.Array, batch: Rows, kl: jax.Array) -> Array:
         return loss.convex(outputs(flat, batch.x), batch.y).mean() + _PRIOR_KL_WEIGHT * kl / len(rows.x)
@@ -59,7 +59,7 @@ def learn_prior(
 
 def learn_posterior(
     outputs: Outputs,
-    loss: Loss,
+    loss: BoundedLoss,
     prior: Gaussian,
     rows: Rows,
     delta: float,

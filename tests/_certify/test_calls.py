@@ -28,8 +28,9 @@ def test_a_needle_is_found_or_leaves_the_bracket_wide(budget):
     for call, truth in ((certify.variation, 4), (certify.mean, math.pi * 1e-6), (certify.maximum, 1)):
         found = call(lambda x: 1e-3 + needle(x), 2, budget=budget)
         assert found.lower <= truth + 1e-3 * (call != certify.variation) <= found.upper
-        assert found.converged or found.notes
-        assert found.converged or budget < 5
+        assert bool(found.notes) != found.converged
+        if budget == 5:
+            assert found.converged
 
 
 @pytest.mark.parametrize(

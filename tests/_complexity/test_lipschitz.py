@@ -1,3 +1,5 @@
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -5,6 +7,7 @@ import optax
 import pytest
 
 from hkjax import Box, complexity
+from hkjax._benchmark import nets
 
 LOSSES = {
     "squared": lambda p, y: jnp.sum((p - y) ** 2),
@@ -22,9 +25,7 @@ def random_networks(rng, count=100):
     return [(kernel, rng.normal(size=(count, 2))) for kernel in (first, rng.normal(size=(count, 2, 2)))]
 
 
-def forward(network, x):
-    (w, b), (v, c) = network
-    return jax.nn.silu(x @ w + b) @ v + c
+forward = functools.partial(nets.forward, activation=jax.nn.silu)
 
 
 def steepest(g, box):

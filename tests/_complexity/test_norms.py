@@ -7,6 +7,7 @@ import pytest
 from flax import linen, nnx
 
 from hkjax import complexity
+from tests.nets import as_nnx
 
 SIZES = (3, 4, 4, 2)
 MEASURES = [
@@ -22,15 +23,6 @@ MEASURES = [
 def random_pairs(seed):
     rng = np.random.default_rng(seed)
     return [(rng.normal(size=shape), rng.normal(size=shape[1])) for shape in itertools.pairwise(SIZES)]
-
-
-def as_nnx(pairs, activation=jax.nn.relu):
-    steps = []
-    for kernel, bias in pairs:
-        linear = nnx.Linear(*kernel.shape, rngs=nnx.Rngs(0))
-        linear.kernel[...], linear.bias[...] = jnp.asarray(kernel), jnp.asarray(bias)
-        steps += [linear, activation]
-    return nnx.Sequential(*steps[:-1])
 
 
 @pytest.mark.parametrize("form", [list, as_nnx])

@@ -172,6 +172,7 @@ def test_a_kink_counts_only_past_the_order_to_which_it_is_smooth(name):
     assert bool(find_kinks(graph, smoothness)) == (smoothness == 1)
 
 
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
 def test_elu_keeps_autodiff_to_order_two():
     def f(x):
         return jax.nn.elu(x.sum() - 1)

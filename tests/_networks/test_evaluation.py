@@ -10,6 +10,7 @@ from flax.training import train_state
 
 import hkjax
 from hkjax import bounds, complexity
+from tests.nets import flax_mlp
 
 X = np.random.default_rng(0).random((12, 3)).astype(np.float32)
 Y = np.arange(12) % 2
@@ -181,7 +182,7 @@ def train_states():
         return module.apply(variables, x)
 
     yield WithStatistics.create(apply_fn=apply_fn, tx=optimiser, **variables), module.bind(variables)
-    model = nnx.Sequential(nnx.Linear(3, 4, rngs=nnx.Rngs(0)), nnx.relu, nnx.Linear(4, 2, rngs=nnx.Rngs(1)))
+    model = flax_mlp((3, 4, 2), nnx.relu)
     graph, parameters = nnx.split(model, nnx.Param)
     yield nnx.TrainState.create(graph, params=parameters, tx=optimiser), model
     yield train_state.TrainState.create(apply_fn=graph.apply, params=parameters, tx=optimiser), model

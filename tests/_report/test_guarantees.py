@@ -34,7 +34,9 @@ def test_the_floors_match_the_closed_form_where_a_grid_is_exact():
         form: hkjax.koksma_hlawka(integrand.function, points, measure, form=form, variation=terms).value
         for form in ("plain", "subsets")
     }
-    expected["l2"] = 34**0.5 * (7 / 400) ** 0.5 * (1 + np.log(20) ** 0.5)
+    # Three unit weights give seven subsets, whose mean order is 12/7.
+    mean_log = np.log(((4 / 3) ** 3 - 1) / 0.05) + 12 / 7 * np.log(3)
+    expected["l2"] = 34**0.5 * (7 / 400) ** 0.5 * (0.5 + (mean_log / 2) ** 0.5)
     assert floors(integrand, sample) == pytest.approx(expected)
 
 

@@ -106,7 +106,7 @@ def test_html_escapes_names(regression):
     tags, text, parser = [], [], HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), text.append
     parser.feed(regression._repr_html_())
-    assert set(tags) == {"div", "p", "table", "tr", "th", "td"}
+    assert set(tags) == {"div", "b", "table", "tr", "th", "td"}
     assert HOSTILE.replace("\n", "\\n") in text
 
 
@@ -114,7 +114,7 @@ def test_a_relu_net_with_a_teacher_gets_exact_variation_and_rigorous_bounds(caps
     y = np.maximum(X.sum(axis=1) - 1, 0)
     options = {"loss": "absolute", "measure": 2, "anchor": "upper"}
     found = report(RIDGE, X, y, teacher=ZERO, initial=ZERO, **options).to_dict()
-    assert "report: " in capsys.readouterr().err
+    assert capsys.readouterr().err == ""  # no progress bar, since that is no terminal
     assert values(found["variation"]) == pytest.approx({"total": 3, "order 1": 2, "order 2": 1})
     assert {entry["kind"] for entry in found["variation"].values()} == {"exact"}
     plain = found["bounds"]["Koksma–Hlawka (plain)"]

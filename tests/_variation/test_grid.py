@@ -21,11 +21,12 @@ def net(d, activation, offset=0.0):
 def test_the_ramp_that_autodiff_misses():
     assert hkjax.vitali(ramp, 2).value == pytest.approx(1, rel=1e-4)
     forced = hkjax.hardy_krause(ramp, 2, method="autodiff")
-    assert (float(forced), forced.kind) == (pytest.approx(2), "lower_bound")
+    assert (float(forced), forced.kind) == (pytest.approx(2), "lower_estimate")
     assert "autodiff leaves out" in repr(forced)
 
 
 @pytest.mark.parametrize(("f", "d"), [(net(3, jax.nn.relu), 3), (lambda x: x[0] + x[1] > 0.9, 2)])
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
 def test_infinite_variation_is_called_divergent(f, d):
     v = hkjax.vitali(f, d)
     assert (v.kind, bool(v.diverges), bool(v.reliable)) == ("lower_bound", True, False)
@@ -35,6 +36,7 @@ def test_infinite_variation_is_called_divergent(f, d):
 
 
 @pytest.mark.parametrize("offset", [0.0, 100.0])
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
 def test_rounding_is_not_mistaken_for_divergence(offset):
     truth = hkjax.vitali(net(4, jnp.tanh), 4, num_samples=4096).value
     v = hkjax.vitali(net(4, jnp.tanh, offset), 4, method="grid", grid_size=32)
@@ -42,6 +44,7 @@ def test_rounding_is_not_mistaken_for_divergence(offset):
     assert 0.4 * truth < v.value < truth
 
 
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
 def test_sums_equal_numpys_on_any_grid_size():
     knots = np.stack(np.meshgrid(*[np.linspace(0, 1, 4)] * 2, indexing="ij"), axis=-1)
     values = np.abs(knots @ [1.0, 2.0] - 1.3) + 3 * knots.sum(-1)
@@ -99,6 +102,7 @@ def test_custom_vjp_goes_to_the_grid_or_is_named():
         hkjax.vitali(lambda x: sin(x[0]) * x[1], 2, method="autodiff")
 
 
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
 def test_nan_is_not_hidden():
     v = hkjax.vitali(lambda x: jnp.log(jnp.abs(x[0] - 0.5) - 0.1), 1)
     assert np.isnan(v.value)

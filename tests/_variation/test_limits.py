@@ -8,12 +8,11 @@ import numpy as np
 import pytest
 
 import hkjax
+from hkjax._benchmark.nets import draw_layers, net
 
 
-def net(width):
-    rng = np.random.default_rng(0)
-    kernels = [rng.normal(size=(rows, width)).astype(np.float32) for rows in (3, width, width)]
-    return lambda x: jnp.tanh(jnp.tanh(jnp.tanh(x @ kernels[0]) @ kernels[1]) @ kernels[2]).sum()
+def wide_net(width):
+    return net(draw_layers(0, (3, width, width, width, 1)))
 
 
 def long_loop(x):
@@ -27,20 +26,25 @@ CALLS = {
 }
 
 
+def traced_value(call):
+    value = jax.tree.leaves(jax.eval_shape(call))[0]
+    return value.shape, value.dtype
+
+
 @pytest.mark.parametrize("name", CALLS)
-@pytest.mark.parametrize("f", [net(256), long_loop], ids=["wide", "long"])
+@pytest.mark.parametrize("f", [wide_net(256), long_loop], ids=["wide", "long"])
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="an accelerator is allowed more")
 def test_the_limit_counts_what_f_costs_and_can_be_raised(name, f):
     with pytest.raises(ValueError, match=r"num_samples.*above the limit of budget"):
         CALLS[name](f)
     # Tracing goes through the check, and runs nothing.
-    assert jax.eval_shape(lambda: CALLS[name](f, budget=math.inf)) is not None
-    assert jax.eval_shape(lambda: CALLS[name](jnp.prod)) is not None
+    assert traced_value(lambda: CALLS[name](f, budget=math.inf)) == ((), np.float32)
+    assert traced_value(lambda: CALLS[name](jnp.prod)) == ((), np.float32)
 
 
 def test_a_grid_is_held_to_the_budget_too():
     with pytest.raises(ValueError, match=r"grid_size=300.*budget=0.001"):
-        hkjax.hardy_krause(net(256), 3, method="grid", grid_size=300, budget=0.001)
+        hkjax.hardy_krause(wide_net(256), 3, method="grid", grid_size=300, budget=0.001)
 
 
 def test_the_budget_ends_refinement():
@@ -53,7 +57,7 @@ def test_the_budget_ends_refinement():
 
 
 def test_dead_code_costs_nothing():
-    live, dead = (hkjax.hardy_krause(f, 3) for f in (jnp.prod, lambda x: (net(256)(x), jnp.prod(x))[1]))
+    live, dead = (hkjax.hardy_krause(f, 3) for f in (jnp.prod, lambda x: (wide_net(256)(x), jnp.prod(x))[1]))
     assert live.num_samples == dead.num_samples
 
 

@@ -12,6 +12,7 @@ import pytest
 from flax import nnx
 
 import hkjax
+from tests.nets import flax_mlp
 
 KEY = jax.random.key(0)
 W = np.array([0.5, -1.0, 0.8, 0.3], np.float32)
@@ -142,7 +143,7 @@ def test_nan_is_not_hidden():
 
 @pytest.mark.usefixtures("standard_promotion")
 def test_training_lowers_the_penalty_and_traces_once():
-    model = nnx.Sequential(nnx.Linear(3, 8, rngs=nnx.Rngs(0)), nnx.gelu, nnx.Linear(8, 1, rngs=nnx.Rngs(1)))
+    model = flax_mlp((3, 8, 1), nnx.gelu)
     optimizer, traces = nnx.Optimizer(model, optax.adam(0.02), wrt=nnx.Param), []
 
     @nnx.jit

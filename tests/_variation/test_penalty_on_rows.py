@@ -108,7 +108,7 @@ def test_the_gradient_for_a_linen_embedding_matches_a_difference():
 
 def test_a_batch_with_fewer_levels_keeps_the_codes_of_the_domain():
     texts = FRAME.assign(site=FRAME.site.astype(str))
-    found = variation_penalty(by_site, texts, KEY, 1, around=texts[texts.site == "c"], input_weights=[2, 0])
+    found = variation_penalty(by_site, FRAME, KEY, 1, around=texts[texts.site == "c"], input_weights=[2, 0])
     assert float(found) == pytest.approx(abs(TABLE[0, 2]) * NUMERIC[:, 0].std(), rel=1e-5)
 
 

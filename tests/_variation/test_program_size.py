@@ -5,9 +5,13 @@ import jax.numpy as jnp
 import pytest
 
 import hkjax
-from hkjax._benchmark.nets import draw_weights, net
+from hkjax._benchmark.nets import draw_layers, net
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="accelerators have other engines")
+
+
+def draw_weights(dim, width=64):
+    return draw_layers(0, (dim, width, width, width, 1), bias=0.1)
 
 
 def size(function, dim):

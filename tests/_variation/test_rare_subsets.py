@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import hkjax
-from hkjax._variation import subsets
+from hkjax._terms import draws
 
 KEYS = jax.random.split(jax.random.key(0), 20)
 
@@ -67,7 +67,7 @@ def test_an_order_too_high_to_search_is_flagged():
 
 def test_draws_are_uniform_over_the_subsets_that_were_not_found():
     found = jnp.array([[1, 0], [2, 4], [5, 5]])  # the last row is padding
-    chosen = np.sort(subsets.draw_others(jax.random.bits(KEYS[0], (20_000, 2)), 5, found), axis=1)
+    chosen = np.sort(draws.draw_others(jax.random.bits(KEYS[0], (20_000, 2)), 5, found), axis=1)
     pairs, counts = np.unique(chosen, axis=0, return_counts=True)
     assert pairs.tolist() == [[0, 2], [0, 3], [0, 4], [1, 2], [1, 3], [1, 4], [2, 3], [3, 4]]
     assert stats.chisquare(counts).pvalue > 1e-3

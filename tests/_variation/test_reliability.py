@@ -88,17 +88,19 @@ def test_a_side_of_few_floats_is_flagged_only_if_f_varies_along_it():
     assert hkjax.hardy_krause(lambda x: x[1], hour, num_samples=256).reliable
 
 
-@pytest.mark.parametrize("start", [0.0, 47.0, 1e4, 1e5])
-def test_a_mostly_flat_ramps_rounding_does_not_lift_its_lower_bound(start):
+@pytest.mark.parametrize(("start", "is_reliable"), [(0.0, True), (47.0, True), (1e4, False), (1e5, False)])
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
+def test_a_mostly_flat_ramps_rounding_does_not_lift_its_lower_bound(start, is_reliable):
     box = hkjax.Box(np.full(2, start), start + 1)
     v = hkjax.hardy_krause(lambda x: jax.nn.relu(0.9 * x[0] + 1.1 * x[1] - (2 * start + 1.5)), box)
-    assert 1.35 < v.value < 1.5 * (1 + 1e-4)
-    assert start == 1e4 or bool(v.reliable) == (start < 1e4)
+    assert (1.45 if is_reliable else 1.2) < v.value < 1.5 * (1 + 1e-4)
+    assert v.reliable == is_reliable
 
 
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
 def test_sums_that_rounding_hides_are_not_called_settled():
-    v = hkjax.hardy_krause(lambda x: 1e5 + jax.nn.relu(x.sum() - 1.5), 3)
-    assert v.by_order[1] == pytest.approx(3, rel=0.01)
+    v = hkjax.hardy_krause(lambda x: jnp.abs(1e5 + jax.nn.relu(x.sum() - 1.5)), 3)
+    assert 2.9 < v.by_order[1] <= 3
     assert not v.reliable
 
 
@@ -153,10 +155,11 @@ def test_a_steep_step_is_not_taken_for_noise():
 
 
 @pytest.mark.parametrize(("start", "frequency"), [(2e3, 1000), (2e4, 200), (1e5, 200)])
-def test_fast_waves_far_from_zero_are_found_or_flagged(start, frequency):
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
+def test_fast_waves_far_from_zero_are_flagged(start, frequency):
     v = hkjax.hardy_krause(
         lambda x: jnp.abs(jnp.sin(frequency * (x[0] - start))), hkjax.Box([start], start + 1)
     )
     truth = 2 * frequency / np.pi
     assert v.value <= truth
-    assert v.value > 0.8 * truth or not v.reliable
+    assert not v.reliable

@@ -10,14 +10,14 @@ import pytest
 
 import hkjax
 from hkjax import _cost
-from hkjax._benchmark.nets import draw_weights, net
-from hkjax._variation import engines
-from hkjax._variation.tally import Tally
+from hkjax._benchmark.nets import draw_layers, net
+from hkjax._terms import plan
+from hkjax._terms.tally import Tally
 
 W = np.array([0.5, -1.0, 1.5, 0.8, -2.0], np.float32)
 CASES = {
-    "packed": (5, {"num_samples": 256}),
-    "packed, three replicates": (
+    "all orders": (5, {"num_samples": 256}),
+    "unanchored, three replicates": (
         5,
         {"orders": (1, 4), "anchor": None, "num_samples": 48, "num_replicates": 3},
     ),
@@ -37,8 +37,8 @@ def test_small_rounds_and_jit_change_nothing(monkeypatch, name):
     dim, options = CASES[name]
     w = np.resize(W, dim) * (5 / dim)
 
-    def variation(key, offset=0):  # Another literal gives another compiled program.
-        return hkjax.hardy_krause(lambda x: jnp.exp(x @ w.astype(x.dtype)) + offset, dim, key, **options)
+    def variation(key):
+        return hkjax.hardy_krause(lambda x: jnp.exp(x @ w.astype(x.dtype)), dim, key, **options)
 
     key = jax.random.key(1)
     direct, traced = variation(key), jax.jit(variation)(key)
@@ -46,15 +46,15 @@ def test_small_rounds_and_jit_change_nothing(monkeypatch, name):
     assert jax.tree.map(jax.typeof, direct).__dict__ == jax.tree.map(jax.typeof, traced).__dict__
     np.testing.assert_allclose(leaves(traced), leaves(direct), rtol=1e-3, atol=1e-6)
     monkeypatch.setattr(_cost, "values_per_round", lambda _: 2**16 if "drawn" in name else 2**8)
-    for small in (variation(key, 1e-9), jax.jit(variation, static_argnums=1)(key, 1e-9)):
+    for small in (variation(key), jax.jit(lambda key: variation(key))(key)):
         np.testing.assert_allclose([small.value, small.stderr], [direct.value, direct.stderr], rtol=1e-3)
         np.testing.assert_allclose(small.by_input, direct.by_input, rtol=1e-3)
 
 
-@pytest.mark.parametrize("is_packed", [True, False])
-def test_every_term_of_five_inputs_and_the_gradient(monkeypatch, is_packed):
-    if not is_packed:
-        monkeypatch.setattr(engines, "_packing_pays", lambda *_: False)
+@pytest.mark.parametrize("shares_programs", [True, False])
+def test_every_term_of_five_inputs_and_the_gradient(monkeypatch, shares_programs):
+    monkeypatch.setattr(plan, "_SPARE_SHARE", 10 if shares_programs else 0)
+    monkeypatch.setattr(plan, "_SPARE_SECONDS", 0)
 
     def variation(w):
         v = hkjax.hardy_krause(lambda x: jnp.exp(x @ w), 5, anchor="lower", num_samples=8192)
@@ -67,7 +67,8 @@ def test_every_term_of_five_inputs_and_the_gradient(monkeypatch, is_packed):
     np.testing.assert_allclose(gradient, np.full(5, np.exp(np.abs(W).sum() / 2)), rtol=2e-3)
 
 
-def test_nan_shows_through_packed_jets():
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
+def test_nan_shows_through_the_algebra():
     assert np.isnan(hkjax.hardy_krause(lambda x: jnp.log((x[0] - 0.5) ** 2 - 0.1), 5, num_samples=64).value)
 
 
@@ -79,7 +80,7 @@ def test_a_constant_integrand_is_within_its_error_however_many_samples_are_added
 @pytest.mark.parametrize("scale", [1e-25, 1e-10, 1.0, 1e6, 1e7, 1e20, 1e35])
 def test_squares_are_right_at_any_scale(scale):
     samples = np.random.default_rng(0).uniform(size=(2, 128, 3))
-    tally = jax.device_get(Tally.of(jnp.asarray(scale * samples, np.float32)))
+    tally = jax.device_get(Tally.of(True, jnp.asarray(scale * samples, np.float32)))
     peaks, squares = tally.squares_in_peaks(axis=0)
     np.testing.assert_allclose(peaks, scale * samples.max(axis=(0, 1)), rtol=1e-6)
     np.testing.assert_allclose(
@@ -87,12 +88,12 @@ def test_squares_are_right_at_any_scale(scale):
     )
 
 
-@pytest.mark.parametrize("name", ["packed", "pairs", "refined"])
+@pytest.mark.parametrize("name", ["all orders", "pairs", "refined"])
 def test_an_accelerators_plan_gives_the_same_within_its_error(monkeypatch, name):
     dim, options = CASES[name]
     w = np.resize(W, dim) * (5 / dim)
     here = hkjax.hardy_krause(lambda x: jnp.exp(x @ w), dim, **options)
-    monkeypatch.setattr("hkjax._variation.devices.platform_of", lambda _: "gpu")
+    monkeypatch.setattr("hkjax._devices.platform_of", lambda _: "gpu")
     there = hkjax.hardy_krause(lambda x: jnp.exp(x @ w), dim, **options)
     assert abs(here.value - there.value) < 5 * here.stderr
 
@@ -103,6 +104,12 @@ def test_memory_is_flat_in_the_samples(dim, options):
         def variation(weights):
             return hkjax.hardy_krause(net(weights), dim, num_samples=num_samples, budget=math.inf, **options)
 
-        return jax.jit(variation).lower(draw_weights(dim)).compile().memory_analysis().temp_size_in_bytes
+        return (
+            jax.jit(variation)
+            .lower(draw_layers(0, (dim, 64, 64, 64, 1)))
+            .compile()
+            .memory_analysis()
+            .temp_size_in_bytes
+        )
 
     assert scratch(2**23) < 1.1 * scratch(2**20) < 2**31

@@ -9,8 +9,7 @@ import pytest
 from scipy import stats
 
 import hkjax
-from hkjax._derivatives import partials as engine
-from hkjax._variation import faces, integrands, subsets
+from hkjax._terms import draws, faces, stencils
 
 KEY = jax.random.key(0)
 W = np.array([0.5, -1.0, 1.5], np.float32)
@@ -64,7 +63,7 @@ def test_unanchored_l2_with_weights_array_outputs_and_a_shaped_input():
         input_weights=by_input[:, None],
     )
     assert abs(v.value - truth) < 5 * v.stderr < 1e-3 * truth
-    assert (v.kind, v.by_input.shape) == ("lower_bound", (3, 1))
+    assert (v.kind, v.by_input.shape) == ("estimate", (3, 1))
     assert "only orders 1, 3" in repr(v)
 
 
@@ -77,7 +76,7 @@ def test_vitali_of_one_subset():
     ("d", "options"), [(1, {"num_samples": 256}), (3, {"num_samples": 256}), (3, {"rtol": 0.004})]
 )
 def test_error_bars_cover_the_truth(d, options):
-    v = jax.vmap(lambda key: hkjax.hardy_krause(wave, d, key, **options))(jax.random.split(KEY, 200))
+    v = jax.vmap(lambda key: hkjax.hardy_krause(wave, d, key, **options))(jax.random.split(KEY, 600))
     covered = np.abs(v.value - wave_variation(d)) <= 1.96 * v.stderr
     low, high = v.interval()
     assert 0.9 <= covered.mean() <= ((low <= wave_variation(d)) & (wave_variation(d) <= high)).mean()
@@ -118,7 +117,7 @@ def test_low_orders_in_784_dimensions(anchor):
 
 
 def test_drawn_subsets_are_uniform():
-    chosen = np.sort(subsets.draw(jax.random.bits(KEY, (20000, 3)), 6), axis=1)
+    chosen = np.sort(draws.draw(jax.random.bits(KEY, (20000, 3)), 6), axis=1)
     found, counts = np.unique(chosen, axis=0, return_counts=True)
     assert found.tolist() == [list(u) for u in itertools.combinations(range(6), 3)]
     assert stats.chisquare(counts).pvalue > 1e-3
@@ -141,7 +140,7 @@ def test_composes_with_scan_vmap_and_grad_under_strict_promotion(x64):
 def test_new_weights_do_not_recompile():
     hkjax.vitali(exponential(), 3, num_samples=32)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(integrands, "on_units", None)
+        patch.setattr(stencils, "partials", None)
         patch.setattr(faces.Faces, "on_face", None)
         v = hkjax.vitali(exponential(W / 2), 3, jax.random.key(1), num_samples=32)
     assert v.value == pytest.approx(np.abs(np.expm1(W / 2)).prod(), rel=0.1)
@@ -150,9 +149,8 @@ def test_new_weights_do_not_recompile():
 def test_chunk_size_does_not_change_the_result(monkeypatch):
     results = []
     for chunk in (4, 4096):
-        monkeypatch.setattr(engine, "points_per_chunk", lambda *_, chunk=chunk: chunk)
-        # A literal of its own gives each run its own compiled program.
-        results.append(hkjax.hardy_krause(lambda x, chunk=chunk: wave(x) + chunk, 2, num_samples=256))
+        monkeypatch.setattr(stencils, "points_per_chunk", lambda *_, chunk=chunk: chunk)
+        results.append(hkjax.hardy_krause(wave, 2, num_samples=256))
     np.testing.assert_allclose(*([v.value, v.stderr] for v in results), rtol=1e-4)
 
 
@@ -173,6 +171,7 @@ def test_sample_counts_are_reported_and_errors_are_never_a_false_zero():
 
 
 @pytest.mark.parametrize("f", [lambda x: jnp.log(x[0]), lambda x: jnp.log((x[0] - 0.5) ** 2 - 0.1)])
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
 def test_poles_and_nans_give_no_finite_number(f):
     v = hkjax.hardy_krause(f, 1)
     assert not np.isfinite(v.value)

@@ -9,14 +9,14 @@ import numpy as np
 import pytest
 
 import hkjax
-from hkjax._derivatives import partials as engine
+from hkjax._terms import stencils
 
 W = np.array([0.5, -1.0, 1.5, 0.8, -2.0], np.float32)
 
 
 @pytest.fixture(autouse=True)
 def _no_other_sampler(monkeypatch):
-    monkeypatch.setattr("hkjax._variation.integrands._on_own_points", None)
+    monkeypatch.setattr(stencils.OneSubset, "tables", None)
 
 
 def terms(w, lower, upper):
@@ -44,7 +44,7 @@ def test_every_term_on_a_random_box_with_weights_and_two_outputs(sampler):
     plain = terms(W, lower, upper)
     truth = {u: 3 * by_order[len(u)] * by_input[list(u)].prod() * plain[u] for u in plain if len(u) > 1}
     assert v.by_subset == pytest.approx(truth, rel=0.01)
-    assert (v.num_samples, v.kind) == (4096, "lower_bound")
+    assert (v.num_samples, v.kind) == (4096, "estimate")
 
 
 def test_error_bars_allow_for_the_terms_moving_together():
@@ -74,13 +74,13 @@ def test_the_l2_gradient_under_strict_promotion(x64):
 def test_neither_chunks_nor_a_mesh_change_the_result(monkeypatch):
     results = []
     for chunk, mesh in ((4, None), (4096, None), (32, jax.make_mesh((jax.device_count(),), ("rows",)))):
-        monkeypatch.setattr(engine, "points_per_chunk", lambda *_, chunk=chunk: chunk)
-        # A literal of its own gives each run its own compiled program.
-        v = hkjax.hardy_krause(lambda x, c=chunk: jnp.sin(x.prod()) + c, 4, None, None, None, 128, mesh=mesh)
+        monkeypatch.setattr(stencils.AllSubsets, "points_at_once", lambda *_, chunk=chunk: chunk)
+        v = hkjax.hardy_krause(lambda x: jnp.sin(x.prod()), 4, None, None, None, 128, mesh=mesh)
         results.append([v.value, v.stderr])
     np.testing.assert_allclose(results[1:], results[:1] * 2, rtol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
 def test_one_replicate_has_no_error_bar_and_nan_shows():
     options = {"anchor": None, "num_samples": 64, "num_replicates": 1}
     assert hkjax.hardy_krause(jnp.prod, 4, **options).stderr == np.inf
@@ -123,9 +123,9 @@ def test_every_pair_of_784_inputs_has_its_value_and_error():
 def test_a_wide_function_takes_a_few_directions_at_a_time(monkeypatch):
     results = []
     for most in (5, 10**6):
-        monkeypatch.setattr("hkjax._variation.integrands.gradients_at_once", lambda *_, most=most: 16 * most)
+        monkeypatch.setattr("hkjax._cost.Footprint.gradients_in_memory", lambda *_, most=most: most)
         for orders in (2, (1, 2, 3)):
-            v = hkjax.hardy_krause(lambda x, c=most: jnp.sin(x @ x) + c, 9, None, None, orders, 16)
+            v = hkjax.hardy_krause(lambda x: jnp.sin(x @ x), 9, None, None, orders, 16)
             results += v.by_subset.values()
     np.testing.assert_allclose(*np.reshape(results, (2, -1)), rtol=1e-4)
 
@@ -151,6 +151,7 @@ def test_the_gradient_of_the_pairs(x64):
     np.testing.assert_allclose(found, jax.grad(truth)(w), rtol=2e-3)
 
 
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
 def test_nan_shows_in_the_pairs_and_a_hidden_step_is_flagged():
     assert np.isnan(
         hkjax.hardy_krause(lambda x: jnp.log(x[0] - 0.5) + x[1] * x[2], 30, None, None, 2, 64).value

@@ -6,14 +6,14 @@ import pytest
 from flax import nnx
 
 import hkjax
+from tests.nets import flax_mlp
 
 KEY = jax.random.key(0)
 WHOLE = {"anchor": "upper", "orders": None, "reduction": "sum", "num_samples": 1024}
 
 
 def net(seed):
-    rngs = nnx.Rngs(seed)
-    return nnx.Sequential(nnx.Linear(2, 8, rngs=rngs), nnx.silu, nnx.Linear(8, 1, rngs=rngs))
+    return flax_mlp((2, 8, 1), nnx.silu, seed)
 
 
 def test_loss_variation_is_that_of_the_squared_error():

@@ -126,7 +126,7 @@ def on_bins(rng, delta):
 
 
 def _outcomes_of(report, truths, delta):
-    lines = [line for line in report._lines if line.section == "bounds" and not line.is_sampled]
+    lines = [line for line in report._lines if line.section == "bounds" and line.kind.is_rigorous]
     found = report.to_dict()
     for name, truth in truths.items():
         own, train = [line for line in lines if line.risk == name], found["fit"][f"training {name}"]["value"]

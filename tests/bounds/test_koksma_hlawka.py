@@ -11,7 +11,9 @@ from scipy import stats
 
 import hkjax
 from hkjax import Box, koksma_hlawka, l2_discrepancy, local_discrepancy, relu, star_discrepancy
+from hkjax._benchmark import nets
 from hkjax.measures import Empirical, HeldOut, Product, Unknown
+from tests.nets import flax_mlp
 
 bound = functools.partial(koksma_hlawka, progress=False)
 RIDGE = [([[1.0], [1.0]], [-1.0]), ([[1.0]], [0.0])]  # relu(x0 + x1 - 1)
@@ -30,9 +32,7 @@ def random_net(rng, d):
 
 
 def run(net, x, activation="relu"):
-    (first, shift), (last, offset) = net
-    hidden = x @ first + shift
-    return ((np.tanh(hidden) if activation == "tanh" else np.maximum(hidden, 0)) @ last + offset)[:, 0]
+    return nets.net(net, np.tanh if activation == "tanh" else lambda z: np.maximum(z, 0))(x)
 
 
 def random_problem(rng, d):
@@ -184,8 +184,7 @@ def test_a_grid_sum_never_passes_as_the_variation():
 
 def test_a_relu_certificate_in_three_dimensions_is_one_call():
     def mlp(seed):
-        rngs = nnx.Rngs(seed)
-        return nnx.Sequential(nnx.Linear(3, 4, rngs=rngs), nnx.relu, nnx.Linear(4, 1, rngs=rngs))
+        return flax_mlp((3, 4, 1), nnx.relu, seed)
 
     student, teacher = mlp(0), mlp(1)
     points, nodes = (stats.qmc.Sobol(3, rng=0).random(n) for n in (256, 2**14))

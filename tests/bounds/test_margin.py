@@ -6,6 +6,7 @@ from flax import nnx
 
 from hkjax import NotApplicableError, bounds
 from hkjax.bounds._margin import _GRID_RATIO, _grid_cost
+from tests.nets import flax_mlp
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(50, 3)), RNG.integers(2, size=50)
@@ -117,8 +118,7 @@ def numpy_slope():
     ],
 )
 def test_an_activation_that_may_have_been_trained_is_refused(activation):
-    rngs, x = nnx.Rngs(0), np.eye(2)
-    model = nnx.Sequential(nnx.Linear(2, 4, rngs=rngs), activation, nnx.Linear(4, 2, rngs=rngs))
+    model, x = flax_mlp((2, 4, 2), activation), np.eye(2)
     with pytest.raises(NotApplicableError, match="activations fixed before the sample"):
         bounds.spectral_margin(model, x, [0, 1], 1.0)
     model.layers[1] = lambda h: jax.nn.leaky_relu(h, 0.2)

@@ -11,6 +11,7 @@ from scipy import stats
 from sklearn.datasets import load_digits
 
 from hkjax import bounds
+from tests.nets import flax_mlp
 
 pytestmark = pytest.mark.usefixtures("standard_promotion")
 QUICK = {"steps": 200, "num_samples": 1024}
@@ -23,8 +24,7 @@ def linear(dim=2):
 
 def test_binary_digits_get_a_bound_below_eight_percent():
     x, y = load_digits(return_X_y=True)
-    rngs = nnx.Rngs(0)
-    model = nnx.Sequential(nnx.Linear(64, 32, rngs=rngs), nnx.relu, nnx.Linear(32, 2, rngs=rngs))
+    model = flax_mlp((64, 32, 2), nnx.relu)
     before = np.array(model.layers[0].kernel[...])
     bound = bounds.train_pac_bayes(model, x[:1400] / 16, y[:1400] > 4)
     assert bound.rigorous

@@ -1,10 +1,11 @@
-"""Every call that a release accepted still binds, and means the same by default.
+"""Every call that the manual of a release showed still binds, and means the same by default.
 
-`api.json` lists each public function's and class's parameters, and each class's attributes.
-After adding to the API, record it with `python tests/release/test_api.py`, which refuses to drop anything.
+`api.json` lists the parameters and attributes in that release's reference. At a release, record it with
+`python tests/release/test_api.py`, which refuses to drop anything.
 """
 
 import dataclasses
+import enum
 import inspect
 import json
 from pathlib import Path
@@ -44,8 +45,9 @@ def describe(name, value):
     elif inspect.isclass(value):
         yield name, parameters(value) if value.__name__ in CONSTRUCTED else []
         fields = [each.name for each in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-        for member in sorted({*fields, *dir(value)} - INHERITED):
-            if not member.startswith("_"):
+        members = value.__members__ if issubclass(value, enum.Enum) else dir(value)
+        for member in sorted({*fields, *members} - INHERITED):
+            if not member.startswith(("_", "tree_")):  # the reference's own filter
                 yield from describe(f"{name}.{member}", None if member in fields else getattr(value, member))
     else:
         yield name, parameters(value) if callable(value) else []
@@ -72,10 +74,6 @@ def broken():
 
 def test_nothing_released_is_lost():
     assert broken() == []
-
-
-def test_additions_are_recorded():
-    assert json.loads(RECORD.read_text(encoding="utf-8")) == CURRENT
 
 
 @pytest.mark.parametrize(

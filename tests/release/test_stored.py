@@ -1,8 +1,11 @@
 """What each release stored opens whole, and its seeded calls give the same values within their errors."""
 
+import copy
 import dataclasses
+import enum
 import functools
 import inspect
+import io
 import json
 import pickle
 import subprocess
@@ -32,6 +35,9 @@ CORRECTED = {
         "interactions": dict.fromkeys(("a × b <i>", "a × c", "b <i> × c"), SAMPLED),
     },
 }
+# Sampled variations that were stored as "lower_bound", with their true kinds.
+KINDS = dict.fromkeys(("variation_drawn", "variation_some_orders", "snapshot"), "estimate")
+KINDS |= dict.fromkeys(("variation_random_faces", "report_kinked"), "lower_estimate")
 
 
 def recorded(file):
@@ -69,8 +75,10 @@ def test_a_pickle_opens_whole(release, name, expected):
     for section, lines in CORRECTED.get(name, {}).items():
         for line, correction in lines.items():
             expected["to_dict"][section][line] |= correction
+    if name in KINDS:
+        expected.get("variation", expected)["kind"] = KINDS[name]
     assert losses(expected, whole_contents(name, value)) == []
-    assert type(value).__name__ in repr(value) or value.summary[:20] in repr(value)
+    assert (value.summary[:20] if name.startswith("report") else type(value).__name__) in repr(value)
     # It is as good as a new one: JAX can take it apart, and it can be stored again.
     rebuilt = jax.tree.map(lambda leaf: leaf, value)
     assert losses(expected, whole_contents(name, pickle.loads(pickle.dumps(rebuilt)))) == []
@@ -81,9 +89,41 @@ def test_a_pickle_opens_whole(release, name, expected):
 def test_a_seeded_call_keeps_its_value(release, name, expected):
     old, old_error = expected
     new, new_error = call(name)
-    np.testing.assert_allclose(new, old, rtol=2e-5, atol=4 * np.hypot(old_error, float(new_error)))
+    # A grid takes off what rounding may have added, so that it is a true lower bound.
+    np.testing.assert_allclose(
+        new, old, rtol=1e-4 if name == "grid" else 2e-5, atol=4 * np.hypot(old_error, float(new_error))
+    )
     # A wider error bar must not be what makes the values agree.
     assert float(new_error) <= WIDENING.get(name, 3) * old_error + 1e-5 * np.abs(old).max()
+
+
+def modules_named_in(data):
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            modules.add(module)
+            return super().find_class(module, name)
+
+    modules = set()
+    Recorder(io.BytesIO(data)).load()
+    return {module for module in modules if module.partition(".")[0] == "hkjax"}
+
+
+@pytest.mark.parametrize("name", samples.OBJECTS)
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
+@pytest.mark.usefixtures("standard_promotion")
+def test_a_new_pickle_names_only_public_modules_and_opens_whole(name):
+    value = samples.OBJECTS[name]()
+    data = pickle.dumps(value)
+    assert modules_named_in(data) == {"hkjax.storage"}
+    assert losses(whole_contents(name, value), whole_contents(name, pickle.loads(data))) == []
+
+
+class OwnRegressor(hkjax.estimators.VariationRegressor):
+    pass
+
+
+def test_a_users_subclass_stays_itself_in_a_copy():
+    assert type(copy.deepcopy(OwnRegressor(steps=3))) is OwnRegressor
 
 
 def test_a_pickle_of_a_moved_class_opens_before_hkjax_is_imported():
@@ -95,7 +135,9 @@ def test_a_pickle_of_a_moved_class_opens_before_hkjax_is_imported():
 def test_every_public_class_is_stored():
     modules = [hkjax, hkjax.estimators, *filter(inspect.ismodule, map(vars(hkjax).get, hkjax.__all__))]
     public = [getattr(module, name) for module in modules for name in module.__all__]
-    classes = {each for each in public if inspect.isclass(each) and not issubclass(each, Exception)}
+    classes = {
+        each for each in public if inspect.isclass(each) and not issubclass(each, Exception | enum.Enum)
+    }
     stored = {type(load(*case.values[:2])) for case in recorded("contents.json")}
     assert classes - stored == set()
 

@@ -3,6 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
+from hkjax._benchmark import nets
+
 
 @pytest.fixture
 def random_net():
@@ -12,7 +14,7 @@ def random_net():
         shapes = list(itertools.pairwise(sizes))
         if integer:
             return [(rng.integers(-2, 3, s) / 1.0, rng.integers(-2, 3, s[1]) / 2) for s in shapes]
-        return [(rng.normal(size=s) * np.sqrt(2 / s[0]), 0.4 * rng.normal(size=s[1])) for s in shapes]
+        return nets.draw_layers(rng, sizes, 2**0.5, 0.4, np.float64)
 
     return build
 
@@ -20,10 +22,8 @@ def random_net():
 @pytest.fixture
 def forward():
     def run(net, x, slope=0.0):
-        for kernel, bias in net[:-1]:
-            z = x @ np.asarray(kernel) + bias
-            x = np.where(z > 0, z, slope * z)
-        return x @ np.asarray(net[-1][0]) + net[-1][1]
+        in_numpy = [(np.asarray(kernel), np.asarray(bias)) for kernel, bias in net]
+        return nets.forward(in_numpy, x, lambda z: np.where(z > 0, z, slope * z))
 
     return run
 

@@ -5,6 +5,7 @@ import pytest
 from flax import nnx
 
 from hkjax import from_flax, relu
+from tests.nets import flax_mlp
 
 
 def test_the_map_equals_the_net_nearby_and_is_flat_along_its_invariant_directions(random_net, forward):
@@ -27,8 +28,7 @@ def test_inactive_units_add_invariant_directions():
 
 @pytest.mark.usefixtures("full_precision")
 def test_under_jit_and_vmap_it_matches_autodiff():
-    rngs = nnx.Rngs(0)
-    model = nnx.Sequential(nnx.Linear(5, 8, rngs=rngs), nnx.leaky_relu, nnx.Linear(8, 2, rngs=rngs))
+    model = flax_mlp((5, 8, 2), nnx.leaky_relu)
     x = jax.random.normal(jax.random.key(0), (6, 5))
 
     @nnx.jit

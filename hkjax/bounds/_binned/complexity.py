@@ -16,11 +16,12 @@ from hkjax import _sequences
 from hkjax._arrays import take_rows
 from hkjax._bins.bins import Bins, as_bins, cuts_of, dtype_of, reference_of, representatives_of
 from hkjax._checks import as_count, as_key, as_non_negative
+from hkjax._devices import trace_inside_shard_map
 from hkjax._errors import TooLargeError
 from hkjax._jaxpr.interpreter import Program
 from hkjax._promotion import standard_promotion
+from hkjax._terms.reductions import magnitude
 from hkjax._types import Array, KeyLike, Model
-from hkjax._variation.integrand import magnitude, trace_inside_shard_map
 from hkjax.bounds._binned.cells import Grid, as_grid
 from hkjax.bounds._binned.predictor import trace_on_bins
 from hkjax.bounds._binned.scores import contraction, without_common_part
@@ -82,7 +83,8 @@ def variation_complexity(
         )
     words = _sequences.key_words(as_key(key))
     traced = functools.partial(trace_on_bins, f, bins)
-    program, zero = trace_inside_shard_map(traced, (len(bins.shape),), dtype_of(bins), words)
+    dtype = dtype_of(bins)
+    program, zero = trace_inside_shard_map(traced, (len(bins.shape),), dtype, np.zeros((), dtype), words)
     return _estimate(program, words, zero, grid, n, num_samples, truncation_weight)
 
 

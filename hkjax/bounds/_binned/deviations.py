@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from hkjax._types import Array
 
@@ -30,7 +30,9 @@ def rademacher_bound(n: int, masses: np.ndarray, weights: np.ndarray, repeats: n
 
     # Any threshold is valid. The best is a few times the largest standard deviation of one box.
     spread = float((np.sqrt(expected) / weights).max())
-    best = optimize.minimize_scalar(above, bounds=(spread / 2, 64 * spread), options={"xatol": spread / 100})
+    best = scipy.optimize.minimize_scalar(
+        above, bounds=(spread / 2, 64 * spread), options={"xatol": spread / 100}
+    )
     return float(best.fun) / n
 
 

@@ -8,26 +8,29 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax import _cost
-from hkjax._arrays import take_rows
+from hkjax._arrays import is_concrete, take_rows
 from hkjax._bins.bins import Bins, locate, read_rows, reference_of, representatives_of, schema_of
-from hkjax._checks import is_concrete, is_too_fine
+from hkjax._checks import is_too_fine
 from hkjax._data.tables import Table
 from hkjax._data.variables import read_variables
+from hkjax._jaxpr.compiling import jit_by_graph
 from hkjax._jaxpr.footprint import footprint
 from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.tracing import trace
+from hkjax._losses.bounded import check_scores
 from hkjax._networks.adapters import as_function
 from hkjax._networks.calling import call_with
 from hkjax._promotion import standard_promotion
+from hkjax._stored import stored
+from hkjax._terms.levels import check_look_ups
 from hkjax._types import Array, Model, PyTree, Shape
-from hkjax._variation.levels import check_look_ups
 from hkjax.bounds._binned.cells import Block, Grid
-from hkjax.bounds._losses import check_scores
 
 _VALUES_AT_ONCE = 2**20
 _NUM_TRIED = 256  # typical rows, whose predictions show what precision they need
 
 
+@stored
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class BinnedModel:
@@ -163,4 +166,4 @@ def _chunk_size(program: Program, count: int) -> int:
     return _cost.power_of_two_below(min(_VALUES_AT_ONCE // width, 2 * count - 1))
 
 
-_on_batch = jax.jit(Program.on_batch)
+_on_batch = jit_by_graph(Program.on_batch)

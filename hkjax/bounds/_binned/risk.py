@@ -12,13 +12,15 @@ from hkjax import _cost
 from hkjax._bins import overlap
 from hkjax._bins.bins import Bins, as_bins, check_independent, dtype_of, locate, read_rows
 from hkjax._checks import as_labels, as_probability, check_concrete
-from hkjax._claims import show
+from hkjax._claims import show, upper_kind
 from hkjax._data.classes import as_class_indices
 from hkjax._errors import TooLargeError
 from hkjax._jaxpr.footprint import footprint
 from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.tracing import precision_notes
+from hkjax._losses.bounded import BoundedLoss, BoundedLossName, as_bounded_loss, check_scores
 from hkjax._promotion import standard_promotion
+from hkjax._stored import stored
 from hkjax._types import ArrayLike, Model, Numeric, PyTree
 from hkjax.bounds._arguments import IID
 from hkjax.bounds._binary_kl import kl_inverse_gap
@@ -35,7 +37,6 @@ from hkjax.bounds._binned.predictor import (
 from hkjax.bounds._binned.scores import contraction, without_common_part
 from hkjax.bounds._binned.weights import rademacher, weights_of
 from hkjax.bounds._fitted import scaling_notes
-from hkjax.bounds._losses import Loss, as_loss, check_scores
 from hkjax.bounds._result import Bound
 
 # The shares of δ that the boxes' masses and any unlabelled rows get.
@@ -48,6 +49,7 @@ _FRESH = (
 _SLOPE_POWERS = np.arange(-12, 41)  # of the sketches' step ratio
 
 
+@stored
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class RiskBound(Bound):
@@ -122,7 +124,7 @@ class _Cells(NamedTuple):
 class _Fit(NamedTuple):
     """The predictor on the sample."""
 
-    loss: Loss
+    loss: BoundedLoss
     outputs: np.ndarray
     labels: np.ndarray
 
@@ -144,7 +146,7 @@ def variation_risk(
     x: PyTree,
     y: ArrayLike,
     bins: Bins,
-    loss: str = "zero_one",
+    loss: BoundedLossName = "zero_one",
     *,
     loss_range: float | None = None,
     delta: float = 0.05,
@@ -182,7 +184,7 @@ def variation_risk(
         (True, True)
     """
     delta = as_probability("delta", delta, 0.05)
-    bounded = as_loss(loss, loss_range)
+    bounded = as_bounded_loss(loss, loss_range)
     grid = as_grid(as_bins(bins), orders)
     rows = _read_sample("x", x, bins)
     fresh = None if unlabelled is None else _read_fresh(unlabelled, rows, bins)
@@ -212,10 +214,8 @@ def variation_risk(
         assumed = (*assumptions, _FRESH)
         total = min(value + extra, bounded.cap)
         terms: dict[str, Numeric] = {"binned": value, "distance": extra}
-        is_own = not (program.graph.is_widened or doubts)
-        unbinned = Bound(
-            total, 1 - delta, bounded.cap, "variation bound for f", "risk", assumed, is_own, terms
-        )
+        kind = upper_kind(not (program.graph.is_widened or doubts))
+        unbinned = Bound(total, 1 - delta, bounded.cap, "variation bound for f", "risk", assumed, kind, terms)
     subject = f"f's truncation to order {grid.order}" if grid.is_truncated else "f on bins"
     by_order, by_input = _shares(cells, grid)
     return RiskBound(
@@ -225,7 +225,7 @@ def variation_risk(
         f"variation bound for {subject}",
         "risk",
         assumptions,
-        rigorous=not doubts,
+        kind=upper_kind(not doubts),
         terms=_terms(cells, fit, choice),
         predictor=predictor,
         _by_order=by_order,
@@ -344,7 +344,9 @@ def _shares(cells: _Cells, grid: Grid) -> tuple[tuple[float, ...], tuple[tuple[H
     return tuple(np.bincount(cells.orders, costs)[1:].tolist()), ranked
 
 
-def _distance(program: Program, predictor: BinnedModel, loss: Loss, rows: np.ndarray, delta: float) -> float:
+def _distance(
+    program: Program, predictor: BinnedModel, loss: BoundedLoss, rows: np.ndarray, delta: float
+) -> float:
     """A bound on how much more f loses than the predictor, by Chernoff's inequality on fresh rows."""
     binned = look_up(predictor, np.asarray(locate(predictor.bins, rows))).reshape(len(rows), -1)
     mean = float(loss.differences(evaluate(program, rows), binned).mean())

@@ -1,6 +1,6 @@
 """How several outputs, which are class scores, count towards C."""
 
-from hkjax._checks import array_library
+from hkjax._arrays import array_library
 from hkjax._types import Array
 
 

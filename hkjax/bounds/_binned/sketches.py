@@ -6,7 +6,7 @@ A coefficient in the sketch costs a few nats however large it is, and one outsid
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy
 
 # A sketch's step is a power of this, in units in which the loss is 1-Lipschitz and at most 1.
 STEP_RATIO = 2**0.25
@@ -72,4 +72,4 @@ def _multiples(sizes: np.ndarray, power: float, threshold: float) -> np.ndarray:
 def _log_binomial(n: np.ndarray, k: np.ndarray) -> np.ndarray:
     # By the beta function, which does not cancel when n is huge.
     n, k = np.maximum(n, 0), np.maximum(k, 0)
-    return -np.log1p(n) - special.betaln(n - k + 1, k + 1)
+    return -np.log1p(n) - scipy.special.betaln(n - k + 1, k + 1)

@@ -1,0 +1,1 @@
+"""The training penalties: a cheap, unbiased, differentiable sum of the terms."""

@@ -1,0 +1,1 @@
+"""The one estimator: signed terms ∂_u f, or their differences, reduced and averaged over sampled points."""
