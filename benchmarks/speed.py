@@ -7,68 +7,39 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hkjax._benchmark import suite
+from hkjax._benchmark.ratios import at_equal_error, over_peer
 from hkjax._benchmark.timing import Result
 
 Results = dict[str, Result]
-_BASELINE = "jacfwd per subset"
 _GROWTH = {"dim": (3, 4, 5, 6, 7), "width": (16, 64, 256), "samples": (64, 256, 1024, 4096)}
 
 
 def ratios(results: Results) -> Iterator[tuple[str, float, float]]:
     """Each target's name, its ratio in this run or NaN if that was not measured, and the most it may be."""
-
-    def get(case: str, method: str, figure: str = "later_s") -> float:
-        return results.get(case, {}).get("methods", {}).get(method, {}).get(figure) or math.nan
-
-    def ratio(case: str, method: str, peer: str, figure: str = "later_s") -> float:
-        return get(case, method, figure) / get(case, peer, figure)
-
-    for dim in (10, 30, 100, 784):
-        case = f"pairs-{dim}"
-        yield f"{case}, over the Hessian", ratio(case, "hkjax", "vmap(hessian)"), 2 if dim == 10 else 1.2
-        for method in ("hkjax", "hkjax, no jit"):
-            yield f"{case}, first call of {method}", ratio(case, method, "vmap(hessian)", "first_s"), 2.5
-    yield "pairs-784, GiB", get("pairs-784", "hkjax", "memory_mib") / 1024, 2
-    for case in ("triples-10", "triples-18"):
-        yield f"{case}, over jvp(jvp(grad))", ratio(case, "hkjax", "jvp(jvp(grad))"), 1.2
-
-    slow = "all-6-slow"
-    for method in ("hkjax", "hkjax, no jit"):
-        yield f"all-6, first call of {method}", ratio(slow, method, _BASELINE, "first_s"), 1 / 20
-    yield (
-        "all-6, first call with gradient",
-        ratio(slow, "hkjax, with gradient", _BASELINE, "first_s"),
-        0.35 / 3,
-    )
-    # Two sample counts give the power with which the time follows the error.
-    twice = "hkjax, twice the points"
-    power = -math.log(ratio(slow, twice, "hkjax")) / math.log(ratio(slow, twice, "hkjax", "error"))
-    for method in ("hkjax", "hkjax, rtol=0.002", "hkjax, one replicate"):
-        at_equal_error = ratio(slow, method, _BASELINE) * ratio(slow, method, _BASELINE, "error") ** power
-        yield f"all-6, {method}, at equal error", at_equal_error, 1 / 1.5
-    compiling = {
-        case: get(case, "hkjax", "first_s") - get(case, "hkjax") for case in (slow, "all-8", "all-10")
-    }
-    for case in ("all-8", "all-10"):
-        yield f"{case}, compiling, over that of all-6", compiling[case] / compiling[slow], 1.5
-        yield (
-            f"{case}, over the floor",
-            get(case, "hkjax") / results.get(case, {}).get("floor_s", math.nan),
-            3,
-        )
-
-    yield "training, compiling", ratio("training", "hkjax", "no penalty", "first_s"), 2
-    yield "training, under scan", ratio("training", "hkjax", "no penalty"), 1.5
-    for case in ("plane", "plane-large", "cube"):
-        yield f"{case}, over the sweep", ratio(case, "hkjax", "NumPy sweep"), 1
+    for name, result in results.items():
+        kind, dim = suite.CASES[name].kind, suite.CASES[name].dim
+        first = over_peer(result, "hkjax", is_first=True)
+        if kind == "pairs":
+            yield f"{name}, at equal error", at_equal_error(result), 1.2 if dim < 30 else 0.8
+            yield f"{name}, first call", first, 2.5
+        elif kind == "all orders" and dim <= 6:
+            yield f"{name}, at equal error", at_equal_error(result), 1.5 if dim == 4 else 1
+            yield f"{name}, first call", first, 1.5 if dim == 4 else 1
+        elif kind == "all orders" and "floor_s" in result:
+            yield f"{name}, over the floor", result["methods"]["hkjax"]["later_s"] / result["floor_s"], 3
+        elif kind == "training":
+            yield f"{name}, compiling", first, 2
+            yield f"{name}, under scan", over_peer(result, "hkjax"), 1.5
+        else:
+            yield f"{name}, later calls", over_peer(result, "hkjax"), 1.2 if kind == "triples" else 1
 
 
 def plot_growth(output: Path) -> None:
     """Growth in d, width and samples, each with the other two as in the case all-6."""
     from matplotlib.figure import Figure
 
-    methods = ("hkjax", "jvp per order")
-    start = dataclasses.replace(suite.CASES["all-6"], methods=methods)
+    methods = ("hkjax", "jvp per order, looped")
+    start = dataclasses.replace(suite.CASES["all-6"], methods=methods, keys=1)
     cases = {
         f"{variable}-{size}": dataclasses.replace(start, **{variable: size})
         for variable, sizes in _GROWTH.items()

@@ -15,6 +15,7 @@ DEFAULT_LIMIT = 600.0  # seconds
 CALLBACK = 100_000  # operations, for a call back into Python
 ASSUMED_ITERATIONS = 16  # of a while loop, whose count shows only when it runs
 _PRODUCTS_PER_OPERATION = 32  # multiply-adds, inside a matrix product
+_VALUES_IN_A_CHUNK = 2**20  # of one layer, on a CPU
 _OVERHEAD = 64  # operations: making a point and using its value take this long, however cheap f is
 # An allowance and no measurement: it only keeps work that suits an accelerator from being refused.
 _ACCELERATOR_SPEEDUP = 100
@@ -37,12 +38,8 @@ class Footprint(NamedTuple):
         copies = 3**order if is_algebra and self.has_varying_factors else 2**order
         if platform != "cpu":
             return power_of_two_below(min(2**26 // copies, 2**30 // 3**order) // self.width)
-        # Long rows let XLA use several cores. The algebra has 2^order of them, and from order 7 on it
-        # gains more by staying in cache.
-        row = 2**17
-        if is_algebra:
-            row = 2**13 if order < 7 else 2**11
-        return power_of_two_below(min(max(row // self.width, 16), 2**22 // (self.width * copies)))
+        # Long rows let XLA use several cores, and short ones stay in its caches.
+        return power_of_two_below(min(_VALUES_IN_A_CHUNK // (self.width * copies), 2**18 // self.width))
 
     def gradients_in_memory(self, platform: str) -> int:
         """How many gradients to hold at once. Each keeps at most one number for each operation."""

@@ -1,6 +1,7 @@
-"""Cutting work into chunks, and spreading it over a device mesh."""
+"""Which device does the work, cutting it into chunks, and spreading it over a mesh."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import TypeVar
 
 import jax
@@ -21,8 +22,21 @@ def check_mesh(mesh: object) -> None:
         raise TypeError(f"mesh must be a jax.sharding.Mesh, got {type(mesh).__name__}. Use jax.make_mesh.")
 
 
-def platform_of(mesh: Mesh | None) -> str:
-    return jax.default_backend() if mesh is None else mesh.devices.flat[0].platform
+def platform_of(mesh: Mesh | None = None) -> str:
+    """That of the mesh, or else of the device that `jax.default_device` or JAX itself chooses."""
+    device = jax.default_device.value if mesh is None else mesh.devices.flat[0]
+    return getattr(device, "platform", device) or jax.default_backend()
+
+
+def has_float64() -> bool:
+    return platform_of() in ("cpu", "gpu")
+
+
+@contextlib.contextmanager
+def in_float64() -> Iterator[None]:
+    """x64 mode, on the host if the device lacks it. Only NumPy's arrays are sure to follow it there."""
+    with jax.enable_x64(True), jax.default_device(jax.default_device.value if has_float64() else "cpu"):
+        yield
 
 
 def count_devices(mesh: Mesh | None) -> int:

@@ -8,8 +8,8 @@ import pytest
 
 from benchmarks import speed
 from hkjax import __main__ as command
-from hkjax._benchmark import suite, tables, timing
-from hkjax._benchmark.works import KINDS, Case
+from hkjax._benchmark import ratios, suite, tables, timing
+from hkjax._benchmark.works import KINDS, LADDER, Case
 
 pytestmark = pytest.mark.usefixtures("standard_promotion", "full_precision")
 
@@ -17,9 +17,9 @@ pytestmark = pytest.mark.usefixtures("standard_promotion", "full_precision")
 @pytest.mark.parametrize(
     ("kind", "dim", "peers"),
     [
-        ("pairs", 6, ["vmap(hessian)", "hessian in batches"]),
+        ("pairs", 6, ["hessian, 4 at once", "hessian, 256 at once"]),
         ("triples", 5, ["jvp(jvp(grad))"]),
-        ("all orders", 3, ["jacfwd per subset", "jvp per order", "jet per order", "hkjax, with gradient"]),
+        ("all orders", 3, ["jvp per order, looped", "jvp per order, vmapped", "hkjax, with gradient"]),
         ("discrepancy", 2, ["NumPy sweep"]),
         ("discrepancy", 3, ["NumPy sweep"]),
     ],
@@ -35,24 +35,33 @@ def test_every_case_names_methods_that_exist():
         assert set(case.methods) <= set(KINDS[case.kind](case).methods)
 
 
+@pytest.mark.parametrize(("error", "ratio"), [(0.5, 2), (0.25, 4), (8, 0.25), (0.1, math.nan)])
+def test_the_time_at_equal_error_is_interpolated_and_never_extrapolated(error, ratio):
+    methods = {name: {"later_s": 10 * share, "error": 1 / share} for name, share in LADDER.items()}
+    methods |= {"slow peer": {"later_s": 50, "error": 1}, "peer": {"later_s": 10, "error": error}}
+    assert ratios.at_equal_error({"methods": methods}) == pytest.approx(ratio, nan_ok=True)
+
+
 def run(monkeypatch, *arguments):
     monkeypatch.setattr("sys.argv", ["hkjax", "benchmark", *map(str, arguments)])
     command.main()
 
 
 def test_the_command_records_a_run_and_compares_another(monkeypatch, capsys, tmp_path):
-    monkeypatch.setitem(suite.CASES, "pairs-10", Case("pairs", 10, ("hkjax", "vmap(hessian)"), 16, 8, 0))
+    monkeypatch.setitem(
+        suite.CASES, "pairs-10", Case("pairs", 10, ("hkjax", "hessian, 16 at once"), 16, 8, 0)
+    )
     first, second = tmp_path / "first.json", tmp_path / "second.json"
     run(monkeypatch, "--only", "pairs-10", "--output", first)
     printed, results = capsys.readouterr().out, json.loads(first.read_text())["cases"]
     assert f"Device: {results['pairs-10']['device']}" in printed
     assert tables.of_case("pairs-10", results["pairs-10"]) in printed
-    assert all(word in printed for word in ("vmap(hessian)", "floor", "GFLOP/s"))
+    assert all(word in printed for word in ("hessian, 16 at once", "floor", "GFLOP/s"))
     times = results["pairs-10"]["methods"]
     measured = {name: value for name, value, _ in speed.ratios(results) if not math.isnan(value)}
     assert (
-        measured["pairs-10, over the Hessian"]
-        == times["hkjax"]["later_s"] / times["vmap(hessian)"]["later_s"]
+        measured["pairs-10, first call"]
+        == times["hkjax"]["first_s"] / times["hessian, 16 at once"]["first_s"]
     )
 
     halved = json.loads(first.read_text())["cases"]["pairs-10"]

@@ -2,16 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.experimental import jet
 from scipy.stats import qmc
 
-from hkjax._benchmark.nets import Layers, net
+from hkjax._devices import platform_of
 from hkjax._types import Array, Function
 
 _POINTS_IN_CACHE = 16
@@ -22,25 +20,24 @@ def box_points(dim: int, samples: int, seed: int) -> jax.Array:
     return jnp.asarray(qmc.Sobol(dim, rng=seed).random(samples), np.float32)
 
 
-def hessians(weights: Layers, points: jax.Array) -> jax.Array:
-    """Nothing is averaged, which XLA would take longer over than over the Hessians themselves."""
-    return jax.vmap(jax.hessian(net(weights)))(points)
+def hessians(batch: int, f: Function, points: jax.Array) -> jax.Array:
+    """The variation of all pairs, from `vmap(jax.hessian)` on so many points at a time."""
+
+    def add(total: jax.Array, some: jax.Array) -> tuple[jax.Array, None]:
+        sizes = jnp.abs(jax.vmap(jax.hessian(f))(some))
+        # On a CPU, a few rows are added faster one by one.
+        return sum(jnp.unstack(sizes), total) if batch <= _POINTS_IN_CACHE else total + sizes.sum(
+            axis=0
+        ), None
+
+    count, dim = points.shape
+    total, _ = lax.scan(add, jnp.zeros((dim, dim)), points.reshape(-1, min(batch, count), dim))
+    return jnp.triu(total, 1).sum() / count
 
 
-def hessians_in_batches(weights: Layers, points: jax.Array) -> jax.Array:
-    """The mean size of each entry, a few points at a time."""
-
-    def add(total: jax.Array, batch: jax.Array) -> tuple[jax.Array, None]:
-        return sum(jnp.unstack(jnp.abs(hessians(weights, batch))), total), None
-
-    dim = points.shape[1]
-    total, _ = lax.scan(add, jnp.zeros((dim, dim)), points.reshape(-1, _POINTS_IN_CACHE, dim))
-    return total / len(points)
-
-
-def forward_over_reverse(weights: Layers, points: jax.Array) -> jax.Array:
+def forward_over_reverse(f: Function, points: jax.Array) -> jax.Array:
     """The variation of orders 1 to 3, with `jvp(jvp(grad))` along each pair for the triples."""
-    dim, gradient = points.shape[1], jax.grad(net(weights))
+    dim, gradient = points.shape[1], jax.grad(f)
     first, second = np.triu_indices(dim, 1)
     axes = np.eye(dim, dtype=np.float32)
 
@@ -54,7 +51,7 @@ def forward_over_reverse(weights: Layers, points: jax.Array) -> jax.Array:
         pairs = jax.jacfwd(gradient)(x)[first, second]
         return jnp.abs(gradient(x)).sum() + jnp.abs(pairs).sum() + jnp.abs(triples).sum()
 
-    batch = _POINTS_IN_CACHE if jax.default_backend() == "cpu" else len(points)
+    batch = _POINTS_IN_CACHE if platform_of() == "cpu" else len(points)
     return lax.map(at_point, points, batch_size=batch).mean()
 
 
@@ -73,57 +70,24 @@ def face_points(d: int, samples: int, seed: int) -> list[jax.Array]:
     return jax.device_put(by_order)
 
 
-def per_subset_jacfwd(weights: Layers, points: list[jax.Array]) -> jax.Array:
-    """One nested `jacfwd` for each subset, each level along a single coordinate."""
+def jvp_per_order(is_looped: bool, f: Function, points: list[jax.Array]) -> jax.Array:
+    """One nested `jvp` for each order, over its subsets in turn or all at once."""
 
-    def along(f: Function, j: int) -> Function:
-        return lambda x: jax.jacfwd(lambda t: f(x.at[j].set(t)))(x[j])
+    def partial(x: jax.Array, directions: Array) -> jax.Array:
+        if len(directions) == 0:
+            return f(x)
+        return jax.jvp(lambda y: partial(y, directions[1:]), (x,), (directions[0],))[1]
+
+    def on_face(pair: tuple[jax.Array, Array]) -> jax.Array:
+        return jnp.abs(jax.vmap(partial, (0, None))(*pair)).mean()
 
     terms = []
     for order, faces in enumerate(points, start=1):
-        for subset, face in zip(subsets_of(len(points), order), faces, strict=True):
-            partial = net(weights)
-            for j in subset:
-                partial = along(partial, j)
-            terms.append(jnp.abs(jax.vmap(partial)(face)).mean())
-    return jnp.stack(terms).sum()
-
-
-def _by_order(partial: Callable[[jax.Array, jax.Array], jax.Array], points: list[jax.Array]) -> jax.Array:
-    """One program for each order, with the subsets as one-hot directions."""
-    terms, on_face = [], jax.vmap(partial, (0, None))
-    for order, faces in enumerate(points, start=1):
         directions = np.eye(len(points), dtype=np.float32)[np.array(subsets_of(len(points), order))]
-        if jax.default_backend() == "cpu":  # one face at a time stays in cache
-            values = jax.lax.map(lambda pair: on_face(*pair), (faces, directions))
-        else:
-            values = jax.vmap(on_face)(faces, directions)
-        terms.append(jnp.abs(values).mean(axis=1).sum())
-    return jnp.stack(terms).sum()
-
-
-def batched_jvp(weights: Layers, points: list[jax.Array]) -> jax.Array:
-    def partial(x: jax.Array, directions: jax.Array) -> jax.Array:
-        if len(directions) == 0:
-            return net(weights)(x)
-        return jax.jvp(lambda y: partial(y, directions[1:]), (x,), (directions[0],))[1]
-
-    return _by_order(partial, points)
-
-
-def polarised_jet(weights: Layers, points: list[jax.Array]) -> jax.Array:
-    """Taylor series along signed sums of the directions, which cancel to the mixed partial."""
-
-    def partial(x: jax.Array, directions: jax.Array) -> jax.Array:
-        order = len(directions)
-        signs = np.array([(1, *rest) for rest in itertools.product((1, -1), repeat=order - 1)], np.float32)
-
-        def top(v: Array) -> jax.Array:
-            return jet.jet(net(weights), (x,), ([v, *[jnp.zeros_like(v)] * (order - 1)],))[1][-1]
-
-        return (signs.prod(axis=1) * jax.vmap(top)(signs @ directions)).mean() / math.factorial(order)
-
-    return _by_order(partial, points)
+        terms.append(
+            lax.map(on_face, (faces, directions)) if is_looped else jax.vmap(on_face)((faces, directions))
+        )
+    return jnp.concatenate(terms).sum()
 
 
 def matrix_products(kernel: jax.Array, rows: jax.Array, count: int) -> jax.Array:

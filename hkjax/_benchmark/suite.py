@@ -12,26 +12,36 @@ from pathlib import Path
 
 from hkjax._benchmark import tables
 from hkjax._benchmark.timing import Result
-from hkjax._benchmark.works import Case
+from hkjax._benchmark.works import BATCHES, LADDER, Case
 
 _FORMAT = 1
 _MOST_SECONDS = 600  # for one case
 
 _OURS = ("hkjax", "hkjax, no jit")
-_HESSIANS = ("vmap(hessian)", "hessian in batches")
-_FOR_EQUAL_ERROR = ("hkjax, twice the points", "hkjax, one replicate", "hkjax, rtol=0.002")
+_AT_EQUAL_ERROR = (*LADDER, "hkjax, no jit")
+_HESSIANS = tuple(f"hessian, {batch} at once" for batch in BATCHES)
+_JVPS = ("jvp per order, looped", "jvp per order, vmapped")
+_KEYS = 40
+
+
+def _on_four_nets(name: str, case: Case) -> dict[str, Case]:
+    return {
+        name: case,
+        f"{name}-trained": dataclasses.replace(case, is_trained=True),
+        f"{name}-silu": dataclasses.replace(case, activation="silu"),
+        f"{name}-silu-trained": dataclasses.replace(case, activation="silu", is_trained=True),
+    }
+
+
 CASES = {
-    **{f"pairs-{dim}": Case("pairs", dim, _OURS + _HESSIANS) for dim in (10, 30, 100)},
-    "pairs-784": Case("pairs", 784, _OURS + _HESSIANS, seconds=0),
+    "pairs-10": Case("pairs", 10, _AT_EQUAL_ERROR + _HESSIANS[1:], keys=_KEYS),
+    **_on_four_nets("pairs-30", Case("pairs", 30, _AT_EQUAL_ERROR + _HESSIANS[1:], keys=_KEYS)),
+    "pairs-100": Case("pairs", 100, _AT_EQUAL_ERROR + _HESSIANS, keys=_KEYS),
+    "pairs-784": Case("pairs", 784, (*LADDER, *_HESSIANS[:2]), keys=20),
     **{f"triples-{dim}": Case("triples", dim, (*_OURS, "jvp(jvp(grad))")) for dim in (10, 18)},
-    "all-4": Case("all orders", 4, (*_OURS, "jacfwd per subset", "jvp per order")),
-    "all-6": Case("all orders", 6, (*_OURS, "jvp per order")),
-    "all-6-slow": Case(
-        "all orders",
-        6,
-        (*_OURS, *_FOR_EQUAL_ERROR, "hkjax, with gradient", "jacfwd per subset", "jet per order"),
-        seconds=150,
-    ),
+    **_on_four_nets("all-4", Case("all orders", 4, _AT_EQUAL_ERROR + _JVPS, keys=5 * _KEYS)),
+    **_on_four_nets("all-6", Case("all orders", 6, _AT_EQUAL_ERROR + _JVPS, keys=_KEYS)),
+    "all-6-gradient": Case("all orders", 6, ("hkjax, with gradient",)),
     "all-8": Case("all orders", 8, ("hkjax", "hkjax, unanchored")),
     "all-10": Case("all orders", 10, ("hkjax", "hkjax, unanchored")),
     "all-10-few": Case("all orders", 10, ("hkjax",), samples=16),
@@ -41,7 +51,7 @@ CASES = {
     "plane-large": Case("discrepancy", 2, ("hkjax", "NumPy sweep"), samples=10**5),
     "cube": Case("discrepancy", 3, ("hkjax", "NumPy sweep"), samples=500),
 }
-QUICK = ("pairs-30", "pairs-100", "pairs-784", "triples-10", "all-6", "all-8", "training", "plane")
+QUICK = ("pairs-30", "pairs-100", "all-4-silu-trained", "all-6", "all-8", "training", "plane")
 # All orders of 12 inputs take a CPU many minutes.
 FULL = tuple(name for name in CASES if name != "all-12")
 

@@ -1,11 +1,14 @@
 """The benchmark's figures as text."""
 
+import math
+
+from hkjax._benchmark import ratios
 from hkjax._benchmark.timing import Result, Timing
 
 LEGEND = (
     "The first call traces, compiles and runs. A ratio is to the peer that is fastest in later calls.\n"
     "The floor is the time of the hidden layers' matrix products alone, and GFLOP/s counts only those.\n"
-    "The error is the value's relative spread over new points. hkjax also makes its points and error bars."
+    "The error is the relative RMS error over new points. hkjax also makes its points and error bars."
 )
 
 
@@ -14,8 +17,7 @@ def of_case(name: str, result: Result, other: Result | None = None) -> str:
     heading = f"{result['title']} [{name}]"
     if "failure" in result:
         return f"{heading}\n  failed: {result['failure']}"
-    peers = [timing for method, timing in result["methods"].items() if not method.startswith("hkjax")]
-    peer = min(peers, key=lambda timing: timing["later_s"], default=None)
+    peer = ratios.best_peer(result)
     theirs = other["methods"] if other else {}
     rows = [["", "first call", "later calls", "GFLOP/s", "MiB", "value", "error"]]
     rows[0] += [f"later calls on {other['device']}"] if other and theirs else []
@@ -28,6 +30,8 @@ def of_case(name: str, result: Result, other: Result | None = None) -> str:
     if "floor_s" in result:
         rate = result["flops"] / result["floor_s"] / 1e9
         rows.append(["floor", "", _against(result["floor_s"], peer and peer["later_s"]), f"{rate:,.0f}"])
+    if not math.isnan(ratio := ratios.at_equal_error(result)):
+        rows.append(["hkjax at the peer's error", "", f"{ratio:.2f}x"])
     widths = [max(len(row[column]) for row in rows if column < len(row)) for column in range(len(rows[0]))]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n  ".join([heading, *lines])

@@ -14,16 +14,17 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax._benchmark import peers
-from hkjax._benchmark.works import KINDS, Case, Method
+from hkjax._benchmark.works import KINDS, LADDER, Case, Method
+from hkjax._devices import platform_of
 from hkjax._types import PyTree
 
-_FEWEST_FOR_ERROR = 16
+_FEWEST_FOR_ERROR = 20
 _FLOOR_BATCHES = (2**11, 2**13, 2**16, 2**20)  # rows; the last suits an accelerator
 _FLOOR_ROWS, _FLOOR_CALLS = 2**17, 5
 
 
 class Timing(TypedDict):
-    """One method's figures. `error` is the relative spread of its value over new random points."""
+    """One method's figures. `error` is the root mean square of its relative error, over new random points."""
 
     first_s: float
     later_s: float
@@ -68,13 +69,15 @@ def measure(case: Case) -> Result:
             values[name] += [method.value(result)] if method.value else []
         if seed <= _FLOOR_CALLS:
             rates.append([floor() for floor in floors])
-        if time.perf_counter() > deadline:
+        if time.perf_counter() > deadline and seed >= case.keys:
             break
 
-    timings = {name: _summary(*firsts[name], times[name], values[name]) for name in methods}
-    title = f"{work.title}: {case.samples:,} points" + (
-        f", width {case.width}" if case.kind != "discrepancy" else ""
-    )
+    # The run with the most points stands for the truth, so a bias would show in the others' errors.
+    best = values.get(list(LADDER)[-1])
+    timings = {name: _summary(*firsts[name], times[name], values[name], best) for name in methods}
+    title = f"{work.title}: {case.samples:,} points"
+    if work.flops:
+        title += f", {'a trained' if case.is_trained else 'an untrained'} {case.activation} net"
     found = Result(title=title, methods=timings, device=_device())
     if work.flops:
         found["flops"], found["floor_s"] = work.flops, work.flops / float(np.median(rates, axis=0).max())
@@ -114,7 +117,7 @@ def _floors(width: int) -> list[Callable[[], float]]:
         return 4 * count * rows.size * width / _timed(products, kernel, rows)[0]
 
     floors: list[Callable[[], float]] = []
-    for batch in _FLOOR_BATCHES[: -1 if jax.default_backend() == "cpu" else None]:
+    for batch in _FLOOR_BATCHES[: -1 if platform_of() == "cpu" else None]:
         rows, count = jnp.ones((batch, width)), max(_FLOOR_ROWS // batch, 4)
         products = (
             jax.jit(functools.partial(peers.matrix_products, count=count)).lower(kernel, rows).compile()
@@ -124,7 +127,11 @@ def _floors(width: int) -> list[Callable[[], float]]:
 
 
 def _summary(
-    first: float, function: Callable[..., PyTree], times: list[float], values: list[float]
+    first: float,
+    function: Callable[..., PyTree],
+    times: list[float],
+    values: list[float],
+    best: list[float] | None,
 ) -> Timing:
     memory = function.memory_analysis() if isinstance(function, jax.stages.Compiled) else None
     has_error = len(set(values)) >= _FEWEST_FOR_ERROR
@@ -133,9 +140,13 @@ def _summary(
         later_s=float(np.median(times)),
         calls=len(times),
         value=float(np.mean(values)) if values else None,
-        error=float(np.std(values, ddof=1) / np.mean(values)) if has_error else None,
+        error=_relative_error(values, best or values) if has_error else None,
         memory_mib=(memory.temp_size_in_bytes + memory.output_size_in_bytes) / 2**20 if memory else None,
     )
+
+
+def _relative_error(values: list[float], best: list[float]) -> float:
+    return float(np.sqrt(np.mean(np.square(np.array(values) / np.mean(best) - 1))))
 
 
 def _device() -> str:

@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +16,15 @@ from hkjax._benchmark import peers
 from hkjax._benchmark.nets import Descent, Layers, draw_layers, net
 from hkjax._discrepancy.star import star_discrepancy
 from hkjax._penalty.variation import variation_penalty
-from hkjax._terms.stencils import LowOrders
-from hkjax._types import PyTree
+from hkjax._terms.low_orders import LowOrders
+from hkjax._types import Function, PyTree
 from hkjax._variation.functions import hardy_krause
 
 _STEPS = 100
+_TRAINING_ROWS, _TRAINING_STEPS = 256, 600
+BATCHES = (4, 16, 64, 256)  # of Hessians
+# The same call with other numbers of points, between which the time at a peer's error is read off.
+LADDER = {"hkjax, 1/4 of the points": 0.25, "hkjax": 1, "hkjax, 4 times the points": 4}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +37,9 @@ class Case:
     samples: int = 256
     width: int = 64
     seconds: float = 1.5  # of later calls, for all the methods together
+    keys: int = 1  # the fewest later calls
+    activation: Literal["tanh", "silu"] = "tanh"
+    is_trained: bool = False
 
 
 class Method(NamedTuple):
@@ -51,48 +59,69 @@ class Work(NamedTuple):
     flops: int = 0
 
 
-def _draw(case: Case, depth: int = 3) -> Layers:
-    return jax.device_put(draw_layers(0, [case.dim, *[case.width] * depth, 1], bias=0.1))
+def _hidden(case: Case) -> list[int]:
+    """The SiLU net's layers differ, so that no compiled kernel serves two of them."""
+    if case.activation == "tanh":
+        return [case.width] * 3
+    return [5 * case.width // 4, 3 * case.width // 4, 3 * case.width // 4]
+
+
+def _net(case: Case, weights: Layers) -> Function:
+    return net(weights, getattr(jax.nn, case.activation))
+
+
+def _draw(case: Case) -> Layers:
+    weights = draw_layers(0, [case.dim, *_hidden(case), 1], bias=0.1)
+    if not case.is_trained:
+        return jax.device_put(weights)
+    x = np.random.default_rng(0).random((_TRAINING_ROWS, case.dim), np.float32)
+    y = np.sin(np.pi * x[:, 0] * x[:, 1]) + 2 * (x[:, 2] - 0.5) ** 2 + x[:, -3:].prod(axis=1)
+    y = (y - y.mean()) / y.std()
+    descent = Descent(lambda weights, _: jnp.mean((_net(case, weights)(x) - y) ** 2), optax.adam(3e-3))
+    return descent.fit(weights, jnp.arange(_TRAINING_STEPS))
 
 
 def _variations(case: Case, weights: Layers, **options: PyTree) -> dict[str, Method]:
-    options.setdefault("num_samples", case.samples)
+    def method(share: float) -> Method:
+        def call(weights: Layers, key: jax.Array) -> PyTree:
+            count = int(share * case.samples)
+            return hardy_krause(_net(case, weights), case.dim, key, num_samples=count, **options)
 
-    def call(weights: Layers, key: jax.Array) -> PyTree:
-        return hardy_krause(net(weights), case.dim, key, **options)
+        return Method(call, lambda seed: (weights, jax.random.key(seed)))
 
-    under_jit = Method(call, lambda seed: (weights, jax.random.key(seed)))
-    return {"hkjax": under_jit, "hkjax, no jit": under_jit._replace(is_jitted=False)}
+    methods = {name: method(share) for name, share in LADDER.items()}
+    return methods | {"hkjax, no jit": methods["hkjax"]._replace(is_jitted=False)}
+
+
+def _peer(case: Case, weights: Layers, peer: Function, points: Callable[[int, int, int], PyTree]) -> Method:
+    return Method(
+        lambda weights, drawn: peer(_net(case, weights), drawn),
+        lambda seed: (weights, points(case.dim, case.samples, seed)),
+    )
+
+
+def _hidden_products(case: Case) -> int:
+    return sum(rows * columns for rows, columns in itertools.pairwise(_hidden(case)))
 
 
 def _gradient_flops(case: Case, order: int) -> int:
     num_gradients = LowOrders(0, (order,), case.dim, num_outputs=1).num_gradients
-    return 2 * case.samples * num_gradients * case.width * (4 * case.width + case.dim)
+    return 2 * case.samples * num_gradients * (2 * _hidden_products(case) + _hidden(case)[0] * case.dim)
 
 
 def _pairs(case: Case) -> Work:
     weights = _draw(case)
-
-    def draw(seed: int) -> tuple[Layers, jax.Array]:
-        return weights, peers.box_points(case.dim, case.samples, seed)
-
-    def total(hessians: jax.Array) -> float:
-        each = np.asarray(hessians).reshape(-1, case.dim, case.dim)
-        return float(np.mean([np.triu(np.abs(hessian), 1).sum() for hessian in each]))
-
-    methods = _variations(case, weights, anchor=None, orders=2) | {
-        "vmap(hessian)": Method(peers.hessians, draw, total),
-        "hessian in batches": Method(peers.hessians_in_batches, draw, total),
-    }
+    methods = _variations(case, weights, anchor=None, orders=2)
+    for batch in BATCHES:
+        peer = functools.partial(peers.hessians, batch)
+        methods[f"hessian, {batch} at once"] = _peer(case, weights, peer, peers.box_points)
     return Work(f"All pairs of {case.dim} inputs, unanchored", methods, _gradient_flops(case, 2))
 
 
 def _triples(case: Case) -> Work:
     weights = _draw(case)
-    peer = Method(
-        peers.forward_over_reverse, lambda seed: (weights, peers.box_points(case.dim, case.samples, seed))
-    )
-    methods = _variations(case, weights, anchor=None, orders=(1, 2, 3)) | {"jvp(jvp(grad))": peer}
+    methods = _variations(case, weights, anchor=None, orders=(1, 2, 3))
+    methods["jvp(jvp(grad))"] = _peer(case, weights, peers.forward_over_reverse, peers.box_points)
     return Work(f"Orders 1 to 3 of {case.dim} inputs, unanchored", methods, _gradient_flops(case, 3))
 
 
@@ -100,31 +129,22 @@ def _all_orders(case: Case) -> Work:
     weights = _draw(case)
     methods = _variations(case, weights)
 
-    def draw(seed: int) -> tuple[Layers, list[jax.Array]]:
-        return weights, peers.face_points(case.dim, case.samples, seed)
-
     def with_gradient(weights: Layers, key: jax.Array) -> PyTree:
         return jax.value_and_grad(lambda weights: methods["hkjax"].function(weights, key).value)(weights)
 
-    others: dict[str, dict[str, PyTree]] = {
-        "hkjax, twice the points": {"num_samples": 2 * case.samples},
-        "hkjax, one replicate": {"num_replicates": 1},
-        "hkjax, rtol=0.002": {"num_samples": case.samples // 2, "rtol": 0.002},
-        "hkjax, unanchored": {"anchor": None},
-    }
-    methods |= {name: _variations(case, weights, **options)["hkjax"] for name, options in others.items()}
-    methods |= {
-        "hkjax, with gradient": Method(with_gradient, methods["hkjax"].draw, lambda result: float(result[0])),
-        "jacfwd per subset": Method(peers.per_subset_jacfwd, draw),
-        "jvp per order": Method(peers.batched_jvp, draw),
-        "jet per order": Method(peers.polarised_jet, draw),
-    }
-    flops = 2 * case.samples * (3**case.dim - 1) * 2 * case.width**2
+    methods["hkjax, unanchored"] = _variations(case, weights, anchor=None)["hkjax"]
+    methods["hkjax, with gradient"] = Method(
+        with_gradient, methods["hkjax"].draw, lambda pair: float(pair[0])
+    )
+    for name, is_looped in (("jvp per order, looped", True), ("jvp per order, vmapped", False)):
+        peer = functools.partial(peers.jvp_per_order, is_looped)
+        methods[name] = _peer(case, weights, peer, peers.face_points)
+    flops = 2 * case.samples * (3**case.dim - 1) * _hidden_products(case)
     return Work(f"All orders of {case.dim} inputs", methods, flops)
 
 
 def _training(case: Case) -> Work:
-    weights, optimiser = _draw(case, depth=2), optax.adam(1e-3)
+    weights, optimiser = draw_layers(0, (case.dim, case.width, case.width, 1), bias=0.1), optax.adam(1e-3)
     x = peers.box_points(case.dim, case.samples, 0)
 
     def train(strength: float, weights: Layers, x: jax.Array, y: jax.Array, keys: jax.Array) -> Layers:

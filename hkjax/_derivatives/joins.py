@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax._derivatives.forward import nested_partials
+from hkjax._devices import in_float64
 from hkjax._enclosures.ranges import operand_ranges
 from hkjax._jaxpr.graph import Bind, Block, Graph, Step
 from hkjax._jaxpr.patterns import piecewise_regions
@@ -144,7 +145,7 @@ def _smoothness(expression: _Expression, joins: tuple[float, ...]) -> tuple[int,
     def derivatives(z: jax.Array) -> jax.Array:
         return jnp.stack(nested_partials(expression, z, [jnp.ones_like(z)] * (_MOST_SMOOTHNESS + 1)))
 
-    with jax.core.eval_context(), jax.enable_x64(True), standard_promotion():
+    with jax.core.eval_context(), in_float64(), standard_promotion():
         below, above = np.asarray(jax.jit(jax.vmap(jax.vmap(derivatives)))(sides))  # (join, order, result)
     sizes = np.maximum(np.abs(below), np.abs(above))
     # Between the two sides, a continuous derivative changes by about their distance times the next one.

@@ -17,7 +17,7 @@ from hkjax._jaxpr.registry import known
 from hkjax._types import Array
 
 MAX_ORDER = 12
-MAX_FORWARD_ORDER = 4
+MAX_FORWARD_ORDER = 5
 
 
 def leading(orders: Iterable[int]) -> Masks:
@@ -36,24 +36,27 @@ def partials(
 
     Args:
         points: shaped (point, column), with the input flattened.
-        directions: each shaped like the points.
+        directions: each shaped (run, column). A run is an equal stretch of the points, or a single one.
+            What depends on the directions alone, such as a first layer's slopes, is computed once for it.
         masks: the subsets as ascending bit masks.
         cotangents: shaped (point, row, output). If given, the partials are those of the gradient of each
             row · f, shaped (point, row, column): one more order along every axis, by reverse mode. The
             masks must then be `leading` ones.
     """
     shape = program.graph.input.shape
+    run = len(points) // len(directions[0]) if len(directions) else 1
     if cotangents is None and _needs_algebra(program.graph, len(directions), masks):
-        stacked = jnp.stack(list(directions)).reshape(len(directions), -1, *shape)
+        stacked = jnp.stack(list(directions)).repeat(run, axis=1).reshape(len(directions), -1, *shape)
         rows = algebra.partials(
             program, jnp.reshape(points, (-1, *shape)), stacked, (0, *filter(None, masks))
         )
         rows = rows.reshape(len(rows), len(points), -1)
         # log(x) has a derivative at x < 0, but no value.
         return cast(Sequence[jax.Array], jnp.where(jnp.isfinite(rows[:1]), rows[-len(masks) :], jnp.nan))
-    values, chain = jax.vmap(functools.partial(forward.partials, program))(
-        points, list(directions), cotangents
-    )
+    on_run = jax.vmap(functools.partial(forward.partials, program), (0, None, 0))
+    by_run = jax.tree.map(lambda each: each.reshape(-1, run, *each.shape[1:]), (points, cotangents))
+    found = jax.vmap(on_run)(by_run[0], list(directions), by_run[1])
+    values, chain = jax.tree.map(lambda each: each.reshape(-1, *each.shape[2:]), found)
     is_finite = (
         jnp.isfinite(values) if cotangents is None else jnp.isfinite(values).all(axis=1)[:, None, None]
     )

@@ -11,10 +11,11 @@ import numpy as np
 from jax import lax
 
 from hkjax import _cost
-from hkjax._arrays import is_concrete
+from hkjax._arrays import is_concrete, on_host
 from hkjax._box import Box, check_inside
 from hkjax._checks import require
 from hkjax._data.columns import column_names
+from hkjax._devices import has_float64, in_float64, platform_of
 from hkjax._discrepancy.local import anchor_sign, as_known_measure
 from hkjax._discrepancy.measures import Empirical, Measure, MeasureLike, Product, read_points, required_domain
 from hkjax._discrepancy.tabulation import USUAL_CELL_MASS, tabulate
@@ -148,7 +149,7 @@ def _checked_work(points: Array, measure: Measure, budget: float) -> tuple[int, 
     """The pairs of points, and the seconds that they take."""
     n, m = len(points), len(measure.points) if isinstance(measure, Empirical) else 0
     pairs = n**2 + n * m + m**2
-    seconds = _cost.seconds_for(pairs * points[0].size, jax.default_backend())
+    seconds = _cost.seconds_for(pairs * points[0].size, platform_of() if has_float64() else "cpu")
     _cost.check_budget(
         seconds, _cost.as_budget(budget), f"The {pairs:.1e} pairs of points", "Pass fewer points"
     )
@@ -162,7 +163,8 @@ def _as_target(measure: Measure, tails: Tails | None) -> _Target:
 def _concrete_distance(
     arguments: tuple[Array, Box, _Target, Array | None], sign: int, pairs: int, seconds: float, progress: bool
 ) -> tuple[float, float]:
-    with jax.enable_x64(True), jax.core.eval_context():
+    arguments = on_host(arguments)
+    with in_float64(), jax.core.eval_context():
         if seconds < _SECONDS_AT_ONCE:
             value, size = _distance(*arguments, sign=sign)
         else:
@@ -202,19 +204,29 @@ def _traced_distance(distance: Callable[..., jax.Array], arguments: PyTree, dtyp
 
     @jax.custom_jvp
     def value(inputs: list[jax.Array]) -> jax.Array:
-        with jax.enable_x64(True):
-            return rounded(inputs)
+        return _with_float64(rounded, inputs)
 
     # JAX would otherwise transpose the float64 operations later, outside the context.
     @value.defjvp
     def _(primals: tuple[list[jax.Array]], tangents: tuple[list[jax.Array]]) -> tuple[jax.Array, jax.Array]:
-        with jax.enable_x64(True):
-            result, gradients = jax.value_and_grad(rounded)(*primals)
+        result, gradients = _with_float64(jax.value_and_grad(rounded), *primals)
         pairs = zip(gradients, *tangents, strict=True)
         changes = [(slope * step).sum().astype(dtype) for slope, step in pairs]
         return result, jnp.stack(changes).sum()
 
     return value([leaves[index] for index in traced])
+
+
+def _with_float64(function: Callable[[PyTree], PyTree], inputs: PyTree) -> PyTree:
+    """In traced code, the results of a function that computes in float64 inside."""
+
+    def widened(inputs: PyTree) -> PyTree:
+        with in_float64():
+            return function(inputs)
+
+    if has_float64():
+        return widened(inputs)
+    return jax.pure_callback(widened, jax.eval_shape(widened, inputs), inputs, vmap_method="sequential")
 
 
 class _Kernel(NamedTuple):

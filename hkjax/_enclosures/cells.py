@@ -9,6 +9,7 @@ import numpy as np
 
 from hkjax import _cost
 from hkjax._budget import Budget
+from hkjax._devices import in_float64
 from hkjax._enclosures.forms import Facts, Forms
 from hkjax._jaxpr import affine
 from hkjax._jaxpr.affine import EPS, Affine
@@ -63,7 +64,7 @@ class Enclosure:
         self.dim, self.num_outputs = len(lower), program.graph.output.size
         # This also covers a few roundings of the unit-cube coordinates.
         rounding = np.where(self.width > 0, 4 * EPS, 0)
-        with jax.enable_x64(True):
+        with in_float64():
             self._on_box = jax.device_put(_OnBox(program, self.lower, self.width, rounding))
         self._footprint = footprint(program.graph)
         self.budget = budget
@@ -86,7 +87,7 @@ class Enclosure:
         """On cells with these corners, in the box's own coordinates. A side without width is exact."""
         halves = np.where(lows < highs, (highs - lows) / 2 + 2 * EPS * (np.abs(lows) + np.abs(highs)), 0)
         zeros = np.zeros(self.dim)
-        with jax.enable_x64(True):
+        with in_float64():
             as_given = _OnBox(self._on_box.program, *jax.device_put((zeros, zeros + 1, zeros)))
         return self._in_batches(as_given, lows + (highs - lows) / 2, halves, False)
 
@@ -96,7 +97,7 @@ class Enclosure:
 
     def culprit(self, center: np.ndarray, half: np.ndarray, is_disc: bool) -> Step | None:
         """The step at which a cell's enclosure stops being finite."""
-        with jax.enable_x64(True):
+        with in_float64():
             is_lost = jax.device_get(_lost_slots(self._on_box, center, half, self.facts, is_disc))
         step, slots = None, self.graph.main.outputs
         while lost := [slot for slot in slots if is_lost.get(slot)]:
@@ -109,7 +110,7 @@ class Enclosure:
     ) -> Enclosed:
         size = self._batch_size(halves is not None)
         parts = []
-        with jax.enable_x64(True):
+        with in_float64():
             for start in range(0, len(centers), size):
                 rows = slice(start, start + size)
                 batch = _filled(centers[rows], size), None if halves is None else _filled(halves[rows], size)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from hkjax._arrays import ArrayT, is_concrete
+from hkjax._arrays import ArrayT, is_concrete, on_host
 from hkjax._jaxpr import compat, library
 from hkjax._jaxpr.compat import AnyJaxpr
 from hkjax._jaxpr.graph import Bind, Block, Graph, Params, Slot, Step, replace_at
@@ -82,6 +82,8 @@ class _Builder:
         for var, const in zip(opened.constvars, consts, strict=True):
             names[var] = slot = self._slot(var)
             weight = const if isinstance(const, jax.Array | None) else np.asarray(const)
+            if self.narrowest == np.float64 and weight is not None and self.slots[slot].is_float:
+                weight = on_host(weight)  # its device may have no float64
             self.weights[slot] = None if weight is None else _cast(weight, self.slots[slot].dtype)
 
         def read(atom: compat.Atom) -> int:

@@ -123,7 +123,12 @@ def _ulps(count: float, value: Array) -> jax.Array:
 
 def _root_sum_of_squares(parts: Sequence[Array | None]) -> Array | None:
     present = [part for part in parts if part is not None]
-    return functools.reduce(jnp.hypot, present) if present else None
+    return functools.reduce(_hypot, present) if present else None
+
+
+def _hypot(a: Array, b: Array) -> jax.Array:
+    """Of two sizes, within 9%, in a fifth of the steps of `jnp.hypot`."""
+    return jnp.maximum(jnp.maximum(a, b), 0.71 * (a + b))
 
 
 def _has_slopes(record: Primitive) -> bool:

@@ -15,6 +15,7 @@ from hkjax._jaxpr.compiling import jit_by_graph
 from hkjax._jaxpr.graph import Graph
 from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.literals import with_literals_as_weights
+from hkjax._jaxpr.precision import with_full_precision
 from hkjax._types import Array, Function, Shape
 
 
@@ -63,7 +64,8 @@ def trace(
         except Exception as error:
             raise ValueError(_explain(error, name, example.shape, origin)) from error
         # Only the prover, which works in float64, looks at the signs of the inputs.
-        return with_literals_as_weights(as_program(jaxpr, is_float64), may_be_non_negative=is_float64)
+        program = with_literals_as_weights(as_program(jaxpr, is_float64), may_be_non_negative=is_float64)
+    return with_full_precision(program) if full_precision else program
 
 
 def trace_in_float64(f: Function, shape: Shape, *, origin: str, name: str = "f") -> Program:

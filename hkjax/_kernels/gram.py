@@ -9,6 +9,7 @@ import numpy as np
 
 from hkjax._arrays import array_library, is_concrete
 from hkjax._checks import as_examples, require
+from hkjax._devices import in_float64
 from hkjax._kernels.families import Gaussian, Kernel, Polynomial, as_kernel
 from hkjax._promotion import standard_promotion
 from hkjax._types import Array, ArrayLike, PyTree
@@ -68,7 +69,7 @@ def best_precision(kernel: Kernel, x: Array, *others: object) -> Iterator[None]:
     """Compute in float64 unless something is traced. Kernel matrices are very ill-conditioned."""
     is_eager = is_concrete(x, others) and _is_eager(kernel, x[0])
     with (
-        jax.enable_x64(is_eager or jax.enable_x64.value),
+        in_float64() if is_eager else contextlib.nullcontext(),
         jax.default_matmul_precision("highest"),
         standard_promotion(),
     ):
@@ -83,8 +84,8 @@ def _is_eager(kernel: Kernel, example: Array) -> bool:
 
 
 def fresh(tree: PyTree) -> PyTree:
-    """Copies of the NumPy arrays. JAX remembers the float32 version of an array that it has seen."""
-    return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, tree)
+    """Copies on the host. JAX remembers the float32 version of an array that it has seen."""
+    return jax.tree.map(lambda leaf: leaf.copy() if isinstance(leaf, np.ndarray) else leaf, to_host(tree))
 
 
 def to_host(tree: PyTree) -> PyTree:

@@ -12,6 +12,7 @@ import scipy
 from hkjax._box import Box, flat_corners
 from hkjax._complexity.lipschitz import lipschitz_bound
 from hkjax._complexity.operators import activation_constants
+from hkjax._devices import in_float64
 from hkjax._errors import NotApplicableError
 from hkjax._jaxpr.compiling import jit_by_graph
 from hkjax._jaxpr.interpreter import Program
@@ -88,7 +89,7 @@ class Integrand:
         """The function at each row, in chunks of one size so that it compiles once."""
         program = self.program
         chunks = []
-        with jax.enable_x64(True):
+        with in_float64():
             for start in range(0, len(points), _CHUNK):
                 chunk = np.resize(points[start : start + _CHUNK], (_CHUNK, points.shape[1]))
                 chunks.append(np.asarray(_evaluate(program, chunk.astype(program.graph.input.dtype))))
@@ -112,7 +113,7 @@ class Integrand:
             activation=self.activation,
         )
         # In float32, a box far from the origin may lose its width, and the loss its slope.
-        with jax.enable_x64(True):
+        with in_float64():
             return float(in_one_program(bound)) * _FLOAT32_MARGIN
 
     def exact_variation(self, anchor: Corner) -> Terms | None:

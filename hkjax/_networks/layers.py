@@ -8,6 +8,7 @@
 computes the network on `x.ravel()`.
 """
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -20,6 +21,7 @@ import numpy as np
 
 from hkjax._arrays import array_library
 from hkjax._checks import as_count
+from hkjax._devices import in_float64
 from hkjax._errors import TooLargeError, TrainingModeError
 from hkjax._networks.activations import IDENTITY, Activation, compose
 from hkjax._networks.adapters import as_function, is_linen_module
@@ -145,7 +147,7 @@ def read_layers(
         raise ValueError(
             f"{name} fails on one example of shape {shape} ({error}). Check that shape."
         ) from error
-    with jax.enable_x64(x64 or jax.enable_x64.value):
+    with in_float64() if x64 else contextlib.nullcontext():
         return _assemble(read_steps(blocks), math.prod(shape), name)
 
 

@@ -27,6 +27,7 @@ from hkjax._derivatives.kinks import check_forward_mode, find_kinks
 from hkjax._devices import trace_inside_shard_map
 from hkjax._discrepancy.measures import as_rows
 from hkjax._jaxpr.graph import Graph
+from hkjax._jaxpr.precision import with_full_precision
 from hkjax._penalty.saturation import Saturated
 from hkjax._sequences import key_words
 from hkjax._terms import levels
@@ -128,6 +129,9 @@ def sum_of_terms(
 ) -> jax.Array:
     """An unbiased estimate of the sum of the terms of all the subsets of these orders."""
     rules = rules_for(problem, 0 if takes_differences else math.inf, trusts_gradients=True)
+    # A difference of rounded values is biased away from zero. A derivative is only as rough as f itself.
+    if takes_differences or any(problem.variables.is_discrete):
+        problem = dataclasses.replace(problem, function=with_full_precision(problem.program))
     return estimate_sum(problem, plan_sum(problem, rules, orders, options))
 
 

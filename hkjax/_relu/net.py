@@ -8,6 +8,7 @@ import numpy as np
 
 from hkjax._arrays import is_concrete
 from hkjax._checks import check_concrete
+from hkjax._devices import in_float64
 from hkjax._errors import NotApplicableError
 from hkjax._networks.layers import Layer, read_layers
 from hkjax._promotion import standard_promotion
@@ -45,7 +46,7 @@ def read_stages(network: Network, input_shape: Shape, activation: ActivationLike
 def read_exact_stages(network: Network, input_shape: Shape, activation: ActivationLike) -> list[Stage]:
     """`read_stages`, folding rescalings in float64: in float32, (x - c) / s cancels when c is large."""
     layers = read_layers(network, input_shape=input_shape, activation=activation, x64=True)
-    with jax.enable_x64(True), standard_promotion():
+    with in_float64(), standard_promotion():
         stages = _as_stages(layers)
     check_concrete("network", stages)
     return stages

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax._data.classes import Classes
+from hkjax._devices import in_float64
 from hkjax._losses.margins import margins_of
 from hkjax._losses.named import CLASS_LOSSES, as_loss
 from hkjax._types import Function, LossLike, LossName
@@ -80,7 +81,7 @@ class Task:
         """Each example's loss, in float64 so that the labels keep their digits."""
         loss = self.loss if callable(self.loss) else as_loss(self.loss).for_labels("y", targets).value
         try:
-            with jax.enable_x64(True):
+            with in_float64():
                 found = jax.jit(jax.vmap(loss))(outputs.astype(np.float64), targets.astype(np.float64))
                 values = np.asarray(found, np.float64)
         except (TypeError, ValueError) as error:

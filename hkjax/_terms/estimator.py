@@ -75,8 +75,8 @@ def _read(problem: Problem, plan: Plan, finds: AllFinds, corners: Corners | None
     samples = read_samples(plan, done)
     unexplained = corner_check.unexplained(corners, problem, samples)
     unseen = search.unseen_by_term(plan.subsets, finds, samples.values, samples.counts)
-    shares_points = plan.per_term([group.shares_points for group in plan.groups])
-    errors = Errors.of(samples.values, samples.replicates, shares_points, unexplained + unseen)
+    is_correlated = plan.per_term([group.is_correlated for group in plan.groups])
+    errors = Errors.of(samples.values, samples.replicates, is_correlated, unexplained + unseen)
     return _Found(samples, errors._replace(rounding=errors.rounding + samples.rounding), unexplained, unseen)
 
 

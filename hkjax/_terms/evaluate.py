@@ -83,9 +83,15 @@ def evaluate(work: Work, items: Items, recipe: Recipe, shape: tuple[int, int]) -
 
 @functools.partial(jit_by_graph, static_argnums=(2, 3))
 def _evaluate_traced(work: Work, items: Items, recipe: Recipe, shape: tuple[int, int]) -> Totals:
-    on_items = functools.partial(_on_items, recipe)
-    tally, drawn = _devices.map_rows(on_items, work, items, recipe.items_at_once, recipe.mesh)
-    tally = jax.tree.map(lambda totals: totals.reshape(*shape, -1), tally)
+    kept = jax.tree.structure(Tally.empty(np.zeros(0), recipe.kept))
+
+    def on_items(work: Work, items: Items) -> tuple[jax.Array, tuple[Array, Array] | None]:
+        tally, drawn = _on_items(recipe, work, items)
+        # Each array that leaves a loop takes several kernels to compile.
+        return jnp.stack(jax.tree.leaves(tally), axis=1), drawn
+
+    stacked, drawn = _devices.map_rows(on_items, work, items, recipe.items_at_once, recipe.mesh)
+    tally = jax.tree.unflatten(kept, [totals.reshape(*shape, -1) for totals in jnp.unstack(stacked, axis=1)])
     if drawn is None:
         return Totals(tally, None)
     chosen, samples = drawn
@@ -108,7 +114,8 @@ def _on_items(recipe: Recipe, work: Work, items: Items) -> tuple[Tally, tuple[Ar
     slots, counts, fractions, draws = _draw(stencil, work, slots, given)
     moved, along = slots[:, : stencil.num_moved], slots[:, stencil.num_moved :]
     corners, factors = _cells(work.axes, draws, moved)
-    tables = stencil.tables(At(work.function, work.axes, corners, along, fractions, recipe.platform))
+    run = shape[1] if work.pools is None else 1
+    tables = stencil.tables(At(work.function, work.axes, corners, along, fractions, recipe.platform, run))
 
     tallies = []
     for table, terms, rounding in _signed_terms(tables, moved, factors, draws.points.dtype):

@@ -14,7 +14,8 @@ import numpy as np
 from hkjax._data.variables import Variables
 from hkjax._derivatives.partials import MAX_FORWARD_ORDER
 from hkjax._terms.draws import DRAWN
-from hkjax._terms.stencils import MAX_TABLE_ORDER, AllSubsets, Fan, LowOrders, OneSubset, Stencil
+from hkjax._terms.low_orders import MAX_TABLE_ORDER, LowOrders
+from hkjax._terms.stencils import AllSubsets, Fan, OneSubset, Stencil
 from hkjax._terms.subsets import MAX_LISTED, Listed, Subsets, num_searches, rank_of
 
 # Shared points make the terms' errors move together, so they have to save this much work.
@@ -72,6 +73,7 @@ class Group:
             evaluated in two ways is their mean. None if they lie in order.
         pools: what a drawn slot takes its differenced inputs from, and its others.
         is_searched: whether the slots before the last are those that a search finds.
+        share: a site's points, as a share of `num_samples`.
     """
 
     stencil: Stencil
@@ -81,10 +83,16 @@ class Group:
     entries: np.ndarray | None = None
     pools: tuple[np.ndarray, np.ndarray] | None = None
     is_searched: bool = False
+    share: float = 1.0
 
     @property
     def num_sites(self) -> int:
         return 1 if self.shares_points else len(self.slots)
+
+    @property
+    def is_correlated(self) -> bool:
+        """Whether several of its terms are evaluated at the same points."""
+        return self.shares_points or self.stencil.width > 1
 
     @property
     def site_cost(self) -> int:
@@ -94,14 +102,14 @@ class Group:
     @property
     def multiples(self) -> np.ndarray:
         """Each site's points, in those of one subset. The drawn subsets get as many as a full list."""
-        multiples = np.ones(self.num_sites, np.int64)
-        multiples[-1] = MAX_LISTED if self.is_searched else 1
+        multiples = np.full(self.num_sites, self.share)
+        multiples[-1] *= MAX_LISTED if self.is_searched else 1
         return multiples
 
 
-def evaluations_of(groups: Sequence[Group]) -> int:
+def evaluations_of(groups: Sequence[Group]) -> float:
     """What one sample of each subset costs."""
-    return sum(group.site_cost * int(group.multiples.sum()) for group in groups)
+    return sum(group.site_cost * float(group.multiples.sum()) for group in groups)
 
 
 def arrange(rules: Rules, subsets: Subsets) -> list[Group]:

@@ -93,7 +93,7 @@ def _on_runs(problem: Problem, plan: Plan, rounds: Rounds, finds: AllFinds, runs
     group, sequences, source = rounds.group, rounds.sequences, problem.source
     slots = slots_of(finds, group.slots.shape[1]) if group.is_searched else group.slots
     pools = None if group.pools is None else Pools(*group.pools, slots if group.is_searched else None)
-    given: Array | Draws = _scrambled(problem.key, sequences, runs.sites, runs.numbers)
+    given: Array | Draws = _scrambled(problem.key, sequences, runs, rounds.first_runs)
     if isinstance(problem.function, BlackBox):
         given = np.asarray(given)
     if isinstance(source, HostSource):
@@ -131,20 +131,24 @@ def _added(totals: Totals, found: Totals, runs: _Runs) -> Totals:
     return Totals(tally, jax.tree.map(operator.add, totals.drawn_by_input, found.drawn_by_input))
 
 
-def _scrambled(key: Array, sequences: Sequences, sites: Array, numbers: Array) -> Array:
-    """These runs of these sites, shaped (run · replicate, point, coordinate)."""
-    if not is_concrete(key, sites, numbers):
-        # The barrier keeps XLA from scrambling again in each kernel that reads the points.
-        return lax.optimization_barrier(_scramble(key, sequences, sites, numbers))
-    size = len(sites) * sequences.num_replicates * sequences.run * sequences.num_coordinates
-    return (_scramble if size <= _MOST_IN_NUMPY else _scramble_compiled)(key, sequences, sites, numbers)
-
-
-def _scramble(key: Array, sequences: Sequences, sites: Array, numbers: Array) -> Array:
+def _scrambled(key: Array, sequences: Sequences, runs: _Runs, runs_by_site: np.ndarray) -> Array:
+    """The points of these runs, shaped (run · replicate, point, coordinate)."""
     replicates = np.arange(sequences.num_replicates, dtype=np.int32)[None]
-    streams = (sites[:, None] * sequences.num_replicates + replicates).reshape(-1, 1)
-    starts = (numbers * sequences.run).repeat(sequences.num_replicates)
-    index = starts[:, None] + np.arange(sequences.run, dtype=np.int32)[None]
+    sites, numbers = runs.sites[:, None], runs.numbers[:, None]
+    if sequences.are_blocks:
+        streams, numbers = sites + 0 * replicates, numbers + replicates * take_rows(runs_by_site, sites)
+    else:
+        streams, numbers = sites * sequences.num_replicates + replicates, numbers + 0 * replicates
+    arguments = key, sequences, streams.reshape(-1, 1), numbers.reshape(-1, 1)
+    if not is_concrete(key, runs):
+        # The barrier keeps XLA from scrambling again in each kernel that reads the points.
+        return lax.optimization_barrier(_scramble(*arguments))
+    size = streams.size * sequences.run * sequences.num_coordinates
+    return (_scramble if size <= _MOST_IN_NUMPY else _scramble_compiled)(*arguments)
+
+
+def _scramble(key: Array, sequences: Sequences, streams: Array, numbers: Array) -> Array:
+    index = numbers * sequences.run + np.arange(sequences.run, dtype=np.int32)[None]
     seed = _sequences.seeds(key, streams, sequences.label)
     return _sequences.words(sequences.sampler, seed, index, sequences.num_coordinates, sequences.max_length)
 

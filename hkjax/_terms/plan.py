@@ -1,7 +1,8 @@
 """How many points each term gets, what that costs, and how the work is cut into rounds of one size.
 
-Each site has one independently scrambled sequence for each replicate. A run is the next stretch of points in
-all the sequences of one site, so no result depends on how the runs fall into rounds.
+Each site has a sequence of points for each replicate. They are scrambled independently, or are the blocks of
+one long scramble. A run is the next stretch of points in all the sequences of one site, so no result depends
+on how the runs fall into rounds.
 """
 
 import dataclasses
@@ -17,8 +18,10 @@ from hkjax import _cost, _devices, _sequences
 from hkjax._checks import as_count, as_positive, check_choice
 from hkjax._errors import TooLargeError
 from hkjax._terms import search
+from hkjax._terms.allotting import allot
 from hkjax._terms.black_box import BlackBox
 from hkjax._terms.evaluate import Recipe
+from hkjax._terms.faces import Faces
 from hkjax._terms.groups import Group, Rules, arrange, arrange_drawn, evaluations_of, share_programs
 from hkjax._terms.problem import Problem
 from hkjax._terms.rows import DealtRows
@@ -30,16 +33,20 @@ from hkjax._types import Sampler
 
 FEWEST_SAMPLES = 256
 SECONDS_FOR_AN_ORDER = 4.0  # the most to spend on having all of its subsets, or all of the rows
-MANY_REPLICATES = 16
+_REPLICATES, MANY_REPLICATES = 8, 16
+_FEWEST_TO_ALLOT = 64  # samples
 _MAX_REPLICATES = 2**16
 _MAX_GROWTH = 2**10  # of the work under `rtol`, in first passes
 _MAX_REFINED_LENGTH = 2**20
 _ROUNDS_TO_REFINE = 8  # in the first pass; a later pass may fill only a part of its last round
 _MOST_PADDING = 1.125
 # A program takes far longer to compile than this share of the work, or so many seconds, take to run.
-_SPARE_SHARE, _SPARE_SECONDS = 0.25, 0.1
+_SPARE_SHARE, _SPARE_SECONDS = 0.05, 0.003
 # A fan gives many subsets of each order at a point, but they are correlated, so few are counted.
 _SAMPLES_PER_FAN = 2
+# In fewer dimensions one long scramble is so much better than its blocks that they would overstate its error
+# many times over.
+_FEWEST_FOR_BLOCKS = 4
 _LABEL = 200  # keeps these random numbers apart from the search's
 
 
@@ -92,7 +99,10 @@ class Options:
 
 
 class Sequences(NamedTuple):
-    """The shape of each site's randomised sequences. `label` sets them apart from others of one key."""
+    """The shape of each site's randomised sequences. `label` sets them apart from others of one key.
+
+    If they `are_blocks` of one scramble, `max_length` is that of the whole.
+    """
 
     sampler: Sampler
     label: int
@@ -100,6 +110,7 @@ class Sequences(NamedTuple):
     run: int  # points of one sequence
     num_coordinates: int
     max_length: int
+    are_blocks: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -163,23 +174,28 @@ class Plan:
 def plan_each(problem: Problem, rules: Rules, subsets: Subsets, options: Options) -> Plan:
     """The plan for a value of each term, with its error."""
     groups = arrange(rules, subsets)
-    cost = evaluations_of(groups)
     asked = options.num_samples or _default_samples(problem, groups, options)
+    are_blocks = _takes_one_scramble(problem, subsets, options)
     # Few independent terms pool few degrees of freedom, so they need more replicates for a sound error bar.
     is_few = any(group.shares_points for group in groups) or len(subsets.listed) + len(subsets.drawn) < 16
-    num_replicates = options.num_replicates or min(MANY_REPLICATES if is_few else 8, max(asked, 2))
-    counts = tuple(problem.source.counts(asked, num_replicates).tolist())
+    usual = MANY_REPLICATES if is_few and not are_blocks else _REPLICATES
+    counts = tuple(problem.source.counts(asked, options.num_replicates or min(usual, max(asked, 2))).tolist())
+    cost = evaluations_of(groups)
     evaluations = cost * sum(counts) + search.num_evaluations(subsets)
     seconds = options.check_work(problem, evaluations, f"num_samples={sum(counts)}")
 
     one_sample = _cost.seconds_for(problem.footprint.work * sum(counts), options.platform)
     groups = share_programs(groups, max(_SPARE_SHARE * cost, _SPARE_SECONDS / one_sample), problem.dim)
+    if are_blocks and isinstance(problem.source, Faces) and sum(counts) >= _FEWEST_TO_ALLOT:
+        groups = allot(groups, problem.dim)
     kept = Kept(True, problem.is_anchored, any(group.stencil.num_moved for group in groups))
     growth = min(options.budget / seconds, _MAX_GROWTH) if options.rtol else 1
     rounds = []
     for number, group in enumerate(groups):
-        lengths = np.minimum(max(counts) * group.multiples, _sequences.MAX_POINTS)
+        lengths = np.minimum(max(counts) * group.multiples, _sequences.MAX_POINTS).astype(int)
         rounds.append(_cut_into_rounds(problem, group, number, lengths, len(counts), kept, options))
+        if are_blocks and lengths.max() * len(counts) <= _sequences.MAX_POINTS:
+            rounds[-1] = _in_blocks(rounds[-1])
         if int(rounds[-1].first_runs.sum(dtype=np.int64)) * growth >= 2**30:
             raise TooLargeError(
                 f"num_samples={sum(counts)} with these orders is more work than one call can count. "
@@ -202,6 +218,17 @@ def plan_sum(problem: Problem, rules: Rules, orders: tuple[int, ...], options: O
     evaluations = 3 * sum(each.group.site_cost * each.lengths[0] for each in rounds)
     options.check_work(problem, evaluations, f"num_samples={options.num_samples}")
     return Plan(rules, Subsets(Listed(problem.dim), orders), options, (options.num_samples,), tuple(rounds))
+
+
+def _takes_one_scramble(problem: Problem, subsets: Subsets, options: Options) -> bool:
+    """It converges faster than several short ones. But blocks cannot be made longer, as `rtol` would ask."""
+    is_free = options.num_replicates is None and options.rtol is None and problem.source.fills_a_box
+    return is_free and (subsets.top if problem.is_anchored else problem.dim) >= _FEWEST_FOR_BLOCKS
+
+
+def _in_blocks(rounds: Rounds) -> Rounds:
+    whole = rounds.sequences.max_length * rounds.sequences.num_replicates
+    return dataclasses.replace(rounds, sequences=rounds.sequences._replace(max_length=whole, are_blocks=True))
 
 
 def _default_samples(problem: Problem, groups: Sequence[Group], options: Options) -> int:

@@ -68,8 +68,9 @@ def read_samples(plan: Plan, done: Done) -> Samples:
 
 
 def _by_term(group: Group, tally: Tally) -> Tally:
-    """Shaped (replicate, term). The samples of a term's several ways are pooled."""
+    """Shaped (replicate, term), with one row for the spread. A term's several ways are pooled."""
     flat = jax.tree.map(lambda totals: totals.swapaxes(0, 1).reshape(totals.shape[1], -1), tally)
+    flat = flat.with_pooled_spread()
     if group.entries is None:
         return flat
     pooled, *others = (jax.tree.map(lambda totals, way=way: totals[:, way], flat) for way in group.entries)
@@ -85,7 +86,7 @@ def _lengths(rounds: Rounds, runs: Array, dtype: np.dtype) -> Array:
     # A padded run holds fewer samples than points.
     per_run = (num_ways * np.array(rounds.lengths) / rounds.first_runs).astype(dtype)
     by_site = runs.astype(dtype) * per_run
-    return by_site.repeat(len(group.terms) // len(by_site))
+    return by_site[:1].repeat(len(group.terms)) if group.is_correlated else by_site
 
 
 def standard_error(replicates: Array) -> Array:

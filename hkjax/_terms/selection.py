@@ -9,9 +9,9 @@ import numpy as np
 
 from hkjax import _cost
 from hkjax._terms.groups import LEAST_SAVING, Rules, arrange, evaluations_of
+from hkjax._terms.low_orders import MAX_TABLE_ORDER
 from hkjax._terms.plan import FEWEST_SAMPLES, MANY_REPLICATES, SECONDS_FOR_AN_ORDER, Options
 from hkjax._terms.problem import Problem
-from hkjax._terms.stencils import MAX_TABLE_ORDER
 from hkjax._terms.subsets import MAX_LISTED, Listed, Subsets, num_searches
 from hkjax._types import Subset
 
@@ -99,6 +99,6 @@ def _cliques(is_linked: np.ndarray, members: np.ndarray, size: int) -> Iterator[
             yield member, *rest
 
 
-def _seconds(problem: Problem, evaluations: int) -> float:
+def _seconds(problem: Problem, evaluations: float) -> float:
     """On one core at the fewest samples. Choices rest on this, so no device changes them."""
     return _cost.seconds_for(evaluations * FEWEST_SAMPLES * problem.footprint.work, "cpu")

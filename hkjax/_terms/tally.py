@@ -87,6 +87,13 @@ class Tally(NamedTuple):
         """The totals over the points of both. The other's go to `rows`, or nowhere if out of range."""
         return (_plus if isinstance(other.sums, np.ndarray) else _plus_compiled)(self, other, rows)
 
+    def with_pooled_spread(self) -> "Tally":
+        """The same, with the peaks and the squares taken over the first axis."""
+        peaks = jax.tree.map(lambda each: each.max(axis=0, keepdims=True), stop_gradient(self.peaks))
+        squares = self.small_squares, self.large_squares
+        small, large = jax.tree.map(lambda each: each.sum(axis=0, keepdims=True), squares)
+        return self._replace(peaks=peaks, small_squares=small, large_squares=large)
+
     def squares_in_peaks(self, axis: int) -> tuple[Array, Array]:
         """Over this axis, the peaks, and the sums of squares with each peak as the unit."""
         xp, scales = array_library(self), _Scales.of(self.sums.dtype)

@@ -14,6 +14,7 @@ from hkjax._bins.bins import Bins, as_bins, check_independent, dtype_of, locate,
 from hkjax._checks import as_labels, as_probability, check_concrete
 from hkjax._claims import show, upper_kind
 from hkjax._data.classes import as_class_indices
+from hkjax._devices import platform_of
 from hkjax._errors import TooLargeError
 from hkjax._jaxpr.footprint import footprint
 from hkjax._jaxpr.interpreter import Program
@@ -263,7 +264,7 @@ def _check_work(program: Program, grid: Grid, num_rows: int, budget: float) -> N
             f"The grid of bins holds {num_values:,} outputs of f, above the limit of {2 * MOST_VALUES:,}. "
             f"{way_out}."
         )
-    on_device = _cost.seconds_for(grid.num_values * footprint(program.graph).work, jax.default_backend())
+    on_device = _cost.seconds_for(grid.num_values * footprint(program.graph).work, platform_of())
     on_host = num_values * _OPERATIONS_PER_VALUE + num_rows * grid.num_blocks * _OPERATIONS_PER_LOOK_UP
     seconds = on_device + _cost.seconds_for(on_host, "cpu")
     _cost.check_budget(seconds, budget, f"Tabulating f on {grid.num_values:,} cells", way_out)
