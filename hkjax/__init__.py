@@ -20,7 +20,7 @@ from hkjax._interactions.function import interactions
 from hkjax._interactions.result import Interactions
 from hkjax._koksma_hlawka.inequality import KoksmaHlawkaBound, koksma_hlawka
 from hkjax._networks.adapters import from_flax
-from hkjax._penalty.data import data_penalty
+from hkjax._penalty.data import PenaltyParts, data_penalty
 from hkjax._penalty.teacher import gap_variation, loss_variation
 from hkjax._penalty.variation import variation_penalty
 from hkjax._report import Report, report
@@ -34,6 +34,7 @@ __all__ = [
     "Kind",
     "KoksmaHlawkaBound",
     "NotApplicableError",
+    "PenaltyParts",
     "Report",
     "StarDiscrepancy",
     "UnreliableWarning",

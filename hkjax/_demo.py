@@ -20,7 +20,6 @@ _STEPS_PER_CHECK = 50
 _ORDERS = (1, 2, 3)
 _NUM_TRAIN = 128
 _NUM_SEEN = 256  # training and validation rows; the rest are test rows
-_STRENGTHS = (0.01, 0.1, 1.0)
 _OPTIMISER = optax.adam(3e-3)  # made once, so that every net shares the compiled step
 
 
@@ -35,7 +34,7 @@ class _Run(NamedTuple):
 
 
 def _load(name: str, rng: np.random.Generator) -> list[_Split]:
-    """Training, validation and test rows: inputs in [-1, 1], and a standardised target or labels."""
+    """Training, validation and test rows: standardised inputs, and a standardised target or labels."""
     if name == "friedman":
         x = rng.uniform(size=(2256, 10))
         y = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2 + 10 * x[:, 3] + 5 * x[:, 4]
@@ -50,9 +49,8 @@ def _load(name: str, rng: np.random.Generator) -> list[_Split]:
         x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
         rows = rng.permutation(len(x))
     train = rows[:_NUM_TRAIN]
-    box = hkjax.Box.from_data(x[train])
-    width = np.where(box.width > 0, box.width, np.inf)  # a column that is constant in training becomes −1
-    x = (2 * (x - box.lower) / width - 1).astype(np.float32)
+    # Pixels share their unit, and some are constant in training.
+    x = ((x - x[train].mean(axis=0)) / x[train].std(axis=None if name == "digits" else 0)).astype(np.float32)
     if name != "digits":
         y = ((y - y[train].mean()) / y[train].std()).astype(np.float32)
     return [_Split(x[part], y[part]) for part in np.split(rows, [_NUM_TRAIN, _NUM_SEEN])]
@@ -64,8 +62,8 @@ def _make_net(data: _Split, seed: int) -> nnx.Sequential:
     rngs = nnx.Rngs(seed)
     layers: list[Callable[[jax.Array], jax.Array]] = []
     for inputs, outputs in itertools.pairwise(sizes):
-        layers += [nnx.Linear(inputs, outputs, rngs=rngs), nnx.tanh]
-    return nnx.Sequential(*layers[:-1])  # no tanh after the last layer
+        layers += [nnx.Linear(inputs, outputs, rngs=rngs), nnx.silu]
+    return nnx.Sequential(*layers[:-1])  # no activation after the last layer
 
 
 def _has_labels(data: _Split) -> bool:
@@ -78,14 +76,13 @@ def _loss(model: nnx.Sequential, data: _Split) -> jax.Array:
     return jnp.mean((model(data.x)[:, 0] - data.y) ** 2)
 
 
-@nnx.jit
+@nnx.jit(static_argnames="has_penalty")
 def _train_steps(
     model: nnx.Sequential,
     optimizer: nnx.Optimizer,
     data: _Split,
-    box: hkjax.Box,
-    strength: float | None,
     key: jax.Array,
+    has_penalty: bool,
 ) -> None:
     @nnx.scan(in_axes=(nnx.Carry, 0), out_axes=nnx.Carry)
     def step(
@@ -94,8 +91,10 @@ def _train_steps(
         model, optimizer = carry
 
         def loss(model: nnx.Sequential) -> jax.Array:
-            penalty = 0.0 if strength is None else strength * hkjax.variation_penalty(model, box, key)
-            return _loss(model, data) + penalty
+            error = _loss(model, data)
+            return (
+                error + hkjax.data_penalty(model, data.x, key, error, n=_NUM_TRAIN) if has_penalty else error
+            )
 
         gradients = nnx.grad(loss)(model)
         with standard_promotion():
@@ -105,17 +104,16 @@ def _train_steps(
     step((model, optimizer), jax.random.split(key, _STEPS_PER_CHECK))
 
 
-def _train(splits: list[_Split], box: hkjax.Box, strength: float | None, steps: int, seed: int) -> _Run:
+def _train(splits: list[_Split], has_penalty: bool, steps: int, seed: int) -> _Run:
     """The lowest validation loss, and the net that reached it."""
     train, validation, _ = splits
     model = _make_net(train, seed)
     optimizer = nnx.Optimizer(model, _OPTIMISER, wrt=nnx.Param)
     num_checks = -(-steps // _STEPS_PER_CHECK)  # rounded up
     keys = jax.random.split(jax.random.key(seed), num_checks)
-    label = f"λ = {strength}" if strength else "no penalty"
     best = _Run(np.inf, model)
-    for key in with_progress(label, list(keys), True):
-        _train_steps(model, optimizer, train, box, strength, key)
+    for key in with_progress("training", list(keys), True):
+        _train_steps(model, optimizer, train, key, has_penalty=has_penalty)
         loss = float(_loss(model, validation))
         if loss < best.validation_loss:
             best = _Run(loss, nnx.clone(model))  # a copy, since training goes on in place
@@ -134,12 +132,12 @@ def run(data: str, steps: int, seed: int) -> None:
     splits = _load(data, np.random.default_rng(seed))
     train, _, test = splits
     box = hkjax.Box.from_data(train.x)
-    runs = {s: _train(splits, box, s, steps, seed) for s in (None, *_STRENGTHS)}
-    strength = min(_STRENGTHS, key=lambda s: runs[s].validation_loss)
-    print(f"\n{data}: {len(train.x)} training rows of {box.dim} inputs, 2×{_WIDTH} tanh net.")
-    print("λ and the stopping step are chosen on validation rows. Variations are unanchored estimates.\n")
+    plain, penalised = (_train(splits, has_penalty, steps, seed).model for has_penalty in (False, True))
+    print(f"\n{data}: {len(train.x)} training rows of {box.dim} inputs, 2×{_WIDTH} SiLU net.")
+    print("The penalty is untuned, and validation rows choose the stopping step.")
+    print("Variations are unanchored estimates.\n")
     error = "test error" if _has_labels(test) else "test MSE"
     headings = (f"variation, order {k}" for k in _ORDERS)
     print(f"{error:>29}" + "".join(f"{heading:>22}" for heading in headings))
-    print(_row("no penalty", runs[None].model, test, box))
-    print(_row(f"penalty, λ = {strength}", runs[strength].model, test, box))
+    print(_row("no penalty", plain, test, box))
+    print(_row("penalty", penalised, test, box))

@@ -25,6 +25,7 @@ _NAMES_BY_MODULE = {
     "_kernels.families": "Gaussian Polynomial",
     "_kernels.function": "KernelFunction",
     "_koksma_hlawka.result": "KoksmaHlawkaBound",
+    "_penalty.data": "PenaltyParts",
     "_relu.local": "AffineMap",
     "_relu.mesh": "Mesh",
     "_relu.net": "Stage",

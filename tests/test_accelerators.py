@@ -55,9 +55,10 @@ def test_differences_are_taken_in_full_precision(name, rounded_products):
     assert DIFFERENCES[name](additive) < 1e-5
 
 
+@pytest.mark.filterwarnings("ignore:f passes its input through relu")
 def test_a_penalty_of_derivatives_keeps_the_faster_products():
     def products(activation):
-        penalty = jax.jit(lambda w: hkjax.data_penalty(lambda x: activation(x @ w).sum(), ROWS, KEY, 0.1))
+        penalty = jax.jit(lambda w: hkjax.variation_penalty(lambda x: activation(x @ w).sum(), ROWS, KEY))
         code = jax.export.export(penalty, platforms=["cuda", "tpu"])(WEIGHTS).mlir_module()
         return {"HIGHEST" in line for line in code.splitlines() if "stablehlo.dot_general" in line}
 

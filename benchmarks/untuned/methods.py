@@ -16,7 +16,6 @@ from benchmarks.penalty.training import Setting
 from benchmarks.untuned.problems import NUM_SEEN, NUM_TRAIN, Data
 from hkjax._estimators import inputs
 from hkjax._estimators.training import CANDIDATES, Candidate
-from hkjax._penalty.data import parts
 from hkjax.estimators import VariationClassifier, VariationRegressor
 
 BASELINE = "tuned weight decay"
@@ -39,10 +38,8 @@ class _Penalised(training.Trainer):
         self, params: dict, setting: Setting, box: hkjax.Box, x: jax.Array, y: jax.Array, key: jax.Array
     ) -> jax.Array:
         loss, f = self.data_loss(self.model.apply(params, x), y), hkjax.from_flax(self.model, params)
-        n = self.problem.train_rows
-        if self.has_variation:
-            return loss + hkjax.data_penalty(f, x, key, loss, n=n)
-        return loss + parts(f, x, key, loss, n).decay
+        parts = hkjax.data_penalty(f, x, key, loss, n=self.problem.train_rows, parts=True)
+        return loss + (parts.total if self.has_variation else parts.decay)
 
 
 def _transformed(data: Data) -> tuple[Problem, Split]:

@@ -12,7 +12,7 @@ from scipy import special
 
 from hkjax._estimators import nets
 from hkjax._estimators.nets import Layers, Members
-from hkjax._penalty.data import Law, parts
+from hkjax._penalty.data import Law, data_penalty
 from hkjax._promotion import standard_promotion
 from hkjax._types import Array, PyTree
 
@@ -145,7 +145,10 @@ def _train(
         rows = fold.train[(step * _BATCH + jnp.arange(_BATCH, dtype=np.int32)) % fold.num_train]
         loss = _losses(nets.apply(layers, x[rows]), y[rows], plan.is_classifier).mean()
         key = _as_key(fold.key + step.astype(np.uint32))
-        variation, decay = parts(functools.partial(nets.apply, layers), x[rows], key, loss, fold.num_train)
+        # A small fold fills its batch with repeats, which do not count as further rows.
+        n = jnp.maximum(fold.num_train, _BATCH)
+        parts = data_penalty(functools.partial(nets.apply, layers), x[rows], key, loss, n=n, parts=True)
+        variation, decay = (part * n / fold.num_train for part in (parts.variation, parts.decay))
         norms = jnp.sqrt((layers[0][0] ** 2).sum(axis=1) + 1e-12).sum()
         lasso = _LASSO.at(jax.lax.stop_gradient(loss)) / fold.num_train * norms
         return loss + candidate.variation * variation + candidate.decay * decay + candidate.lasso * lasso

@@ -64,7 +64,7 @@ class _Builder:
         inputs = tuple(map(self._slot, compat.open_jaxpr(jaxpr)[0].invars[len(shared) :]))
         steps: list[Step] = []
         outputs = self._inline(jaxpr, (*shared, *inputs), steps)
-        return Block(inputs, _needed_steps(steps, outputs), outputs)
+        return Block(inputs, needed_steps(steps, outputs), outputs)
 
     def _slot(self, atom: compat.Atom) -> int:
         aval = compat.type_of(atom)
@@ -211,7 +211,7 @@ def _trace_rule(bind: Bind, eqn: core.JaxprEqn) -> AnyJaxpr | None:
         return None
 
 
-def _needed_steps(steps: Sequence[Step], outputs: Sequence[int]) -> tuple[Step, ...]:
+def needed_steps(steps: Sequence[Step], outputs: Sequence[int]) -> tuple[Step, ...]:
     """The steps that the outputs depend on."""
     needed = set(outputs)
     kept = []

@@ -127,8 +127,8 @@ def _root_sum_of_squares(parts: Sequence[Array | None]) -> Array | None:
 
 
 def _hypot(a: Array, b: Array) -> jax.Array:
-    """Of two sizes, within 9%, in a fifth of the steps of `jnp.hypot`."""
-    return jnp.maximum(jnp.maximum(a, b), 0.71 * (a + b))
+    """Of two sizes, at most 9% too large, in a fifth of the steps of `jnp.hypot`."""
+    return jnp.maximum(a, b) + 0.42 * jnp.minimum(a, b)
 
 
 def _has_slopes(record: Primitive) -> bool:

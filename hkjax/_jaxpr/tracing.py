@@ -31,8 +31,12 @@ def trace(
     name: str = "f",
     full_precision: bool = True,
     is_float64: bool = False,
+    axis: str | None = None,
 ) -> Program:
-    """Trace the argument called `name` on inputs like `example`, whose shape the argument `origin` gave."""
+    """Trace the argument called `name` on inputs like `example`, whose shape the argument `origin` gave.
+
+    `axis` is a name that f finds bound.
+    """
 
     # A new function each time: JAX caches traces by identity, and would return stale weights.
     def as_real_output(x: jax.Array) -> jax.Array:
@@ -51,7 +55,7 @@ def trace(
     # The example's precision is hkjax's choice, and may be wider than that of f's weights.
     with precision, jax.numpy_dtype_promotion("standard"):
         try:
-            jaxpr = jax.make_jaxpr(as_real_output)(example)
+            jaxpr = jax.make_jaxpr(as_real_output, axis_env=[(axis, 1)] if axis else None)(example)
         except jax.errors.JAXTypeError as error:
             raise UntraceableError(
                 f"{name} cannot be traced by JAX: it uses NumPy or Python control flow on its input. "

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, cast
 from hkjax._errors import TrainingModeError
 from hkjax._jaxpr.graph import Graph
 from hkjax._jaxpr.registry import Role, known, role_of
-from hkjax._types import Function, PyTree
+from hkjax._networks import batch_norm
+from hkjax._types import Array, Function, PyTree
 
 if TYPE_CHECKING:
     from flax import linen, nnx
@@ -45,19 +46,26 @@ def nnx_copy(module: nnx.Module) -> Function:
     from flax import nnx
 
     copy = nnx.merge(*nnx.split(module), copy=True)
+    norms = [layer for layer in nnx_modules(copy) if isinstance(layer, nnx.BatchNorm)]
+    training = {id(layer) for layer in norms if not layer.use_running_average}
     copy.eval()
     for layer in nnx_modules(copy):
         if isinstance(layer, nnx.BatchNorm | nnx.Dropout | nnx.MultiHeadAttention):
-            object.__setattr__(layer, "__class__", _always_evaluating(type(layer)))
+            follows_batch = id(layer) in training and batch_norm.is_asked_for()
+            object.__setattr__(layer, "__class__", _always_evaluating(type(layer), follows_batch))
     return cast(Function, copy)
 
 
 @functools.cache
-def _always_evaluating(layer_class: type[nnx.BatchNorm | nnx.Dropout | nnx.MultiHeadAttention]) -> type:
+def _always_evaluating(
+    layer_class: type[nnx.BatchNorm | nnx.Dropout | nnx.MultiHeadAttention], follows_batch: bool
+) -> type:
     original: Function = layer_class.__call__
 
     @functools.wraps(original)
-    def call(self: nnx.Module, *args: object, **kwargs: object) -> PyTree:
+    def call(self: nnx.BatchNorm, *args: PyTree, **kwargs: PyTree) -> PyTree:
+        if follows_batch:
+            args, kwargs = _renormalised(self, args, kwargs, self.mean[...], self.var[...])
         bound = inspect.signature(original).bind(self, *args, **kwargs)
         bound.arguments |= {name: True for name in _LAYER_FLAGS if name in bound.arguments}
         # A subclass may take the flags among its **kwargs.
@@ -81,12 +89,27 @@ def force_linen_layer(
     flags = [name for name in _LAYER_FLAGS if hasattr(layer, name)]
     if context.method_name != "__call__" or not flags or not type(layer).__module__.startswith("flax."):
         return method(*args, **kwargs)
+    if hasattr(layer, "use_running_average") and batch_norm.is_asked_for():
+        running: list[Array] = [layer.get_variable("batch_stats", name) for name in ("mean", "var")]
+        args, kwargs = _renormalised(cast("linen.BatchNorm", layer), args, kwargs, *running)
     bound = inspect.signature(context.orig_method).bind(*args, **kwargs)
     for name in flags:
         # `apply` works on clones, so the user's layer keeps its setting.
         object.__setattr__(layer, name, True)
         bound.arguments.pop(name, None)
     return method(*bound.args, **bound.kwargs)
+
+
+def _renormalised(
+    layer: nnx.BatchNorm | linen.BatchNorm,
+    args: tuple[PyTree, ...],
+    kwargs: dict[str, PyTree],
+    mean: Array,
+    variance: Array,
+) -> tuple[tuple[PyTree, ...], dict[str, PyTree]]:
+    """The arguments of a BatchNorm, with the input that gives it a batch's statistics."""
+    x = batch_norm.renormalised(args[0] if args else kwargs["x"], layer.axis, mean, variance, layer.epsilon)
+    return (x, *args[1:]), {name: value for name, value in kwargs.items() if name != "x"}
 
 
 def mixes_examples(graph: Graph) -> bool:

@@ -1,27 +1,35 @@
 """The penalty that scales itself. docs/studies/penalty.md says how its constants were chosen."""
 
 import dataclasses
+import functools
 import math
-from typing import NamedTuple, cast
+from typing import Literal, NamedTuple, cast, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
 
-from hkjax._arrays import is_concrete
-from hkjax._checks import as_real_array
+from hkjax._arrays import is_concrete, stop_gradient
+from hkjax._checks import as_real_array, require
 from hkjax._data.variables import Columns, Groups
-from hkjax._derivatives.kinks import find_kinks
-from hkjax._jaxpr.interpreter import Program
+from hkjax._derivatives.kinks import autodiff_order, find_kinks
+from hkjax._networks import batch_norm
+from hkjax._penalty.matrices import Matrix, find_matrices
 from hkjax._penalty.saturation import Saturated
 from hkjax._penalty.variation import pose_on_rows, sum_of_terms
 from hkjax._promotion import standard_promotion
+from hkjax._stored import stored
 from hkjax._terms.plan import Options
+from hkjax._terms.problem import values_at
 from hkjax._terms.rows import DrawnRows
 from hkjax._terms.subsets import as_orders
 from hkjax._types import Array, ArrayLike, KeyLike, Model, PyTree
 
 _NUM_SAMPLES = 16
+_ROWS_FOR_OUTPUTS, _ROWS_FOR_STATISTICS = 16, 256
+_LEAST_VARIANCE = 1e-30
 _LOSS_FLOOR = 0.01  # keeps a net that interpolates from switching its own penalty off
 
 
@@ -42,13 +50,31 @@ _SATURATIONS = Law(5, 1), Law(0.03, 0.3)
 _DECAY = Law(1.8, 0.7)
 
 
-class Parts(NamedTuple):
-    """What `data_penalty` adds up."""
+@stored
+class PenaltyParts(NamedTuple):
+    """What `data_penalty` adds up, for logging. Each is a scalar with its gradient.
+
+    Attributes:
+        variation: the sampled, saturated terms of orders 1 and 2.
+        decay: the squares of the matrices.
+
+    Examples:
+        >>> import hkjax, jax
+        >>> parts = hkjax.data_penalty(lambda x: x[0], [[-1.0], [1.0]], jax.random.key(0), 0.5, parts=True)
+        >>> bool(parts.total == parts.variation), float(parts.decay)
+        (True, 0.0)
+    """
 
     variation: jax.Array
-    decay: Array
+    decay: jax.Array
+
+    @property
+    def total(self) -> jax.Array:
+        """The term to add to the loss."""
+        return self.variation + self.decay
 
 
+@overload
 def data_penalty(
     f: Model,
     x: PyTree,
@@ -58,20 +84,51 @@ def data_penalty(
     n: ArrayLike | None = None,
     categorical: Columns = (),
     groups: Groups | None = None,
-) -> jax.Array:
+    parts: Literal[False] = False,
+) -> jax.Array: ...
+
+
+@overload
+def data_penalty(
+    f: Model,
+    x: PyTree,
+    key: KeyLike,
+    loss: ArrayLike,
+    *,
+    n: ArrayLike | None = None,
+    categorical: Columns = (),
+    groups: Groups | None = None,
+    parts: Literal[True],
+) -> PenaltyParts: ...
+
+
+@standard_promotion()
+def data_penalty(
+    f: Model,
+    x: PyTree,
+    key: KeyLike,
+    loss: ArrayLike,
+    *,
+    n: ArrayLike | None = None,
+    categorical: Columns = (),
+    groups: Groups | None = None,
+    parts: bool = False,
+) -> jax.Array | PenaltyParts:
     """A regulariser to add to a loss as it is: the variation of f at the rows, and a weight decay.
 
     It is `variation_penalty` of orders 1 and 2, saturated so that real interactions are spared, plus the
-    squares of f's weight matrices. Both grow with the loss and shrink with the number of rows. Use it in
-    place of weight decay, on standardised inputs and targets, and keep the best checkpoint on validation.
+    squares of what f uses as matrices. Both grow with the loss, shrink with the number of rows, and follow
+    the data's units. Use it in place of weight decay, and keep the best checkpoint on validation.
 
     Args:
-        f: an NNX or Equinox module, `from_flax(module, variables)`, or any function of one example.
+        f: an NNX or Equinox module, `from_flax(module, variables)`, or any function of one example. It has
+            to hold the weights that are being differentiated. BatchNorm takes its statistics from x.
         x: all the training rows, as `interactions` takes them; or a batch of them, together with `n`.
         key: a JAX random key. Use a new one at each step.
         loss: this step's mean squared error or mean cross-entropy. No gradient flows into it.
-        n: the number of training rows, if x is only a batch.
+        n: the number of training rows. Traced rows may be a batch, so they need it.
         categorical, groups: as in `interactions`.
+        parts: return the variation and the decay apart, as `PenaltyParts`.
 
     Examples:
         >>> import hkjax, jax
@@ -80,50 +137,108 @@ def data_penalty(
         >>> bool(product > total > 0)
         True
     """
-    variation, decay = parts(f, x, key, loss, n, categorical, groups)
-    return variation + decay
-
-
-@standard_promotion()
-def parts(
-    f: Model,
-    x: PyTree,
-    key: KeyLike,
-    loss: ArrayLike,
-    n: ArrayLike | None = None,
-    categorical: Columns = (),
-    groups: Groups | None = None,
-) -> Parts:
-    level = _as_scalar("loss", loss, 0, "the batch's mean squared error or cross-entropy")
-    problem, numeric_part = pose_on_rows(f, x, key, categorical, groups, name="x")
-    program, orders = problem.program, as_orders((1, 2), problem.dim)
-    given = len(cast(DrawnRows, problem.source).rows)
-    num_rows = given if n is None else _as_scalar("n", n, 1, "the number of training rows")
+    level = _as_scalar("loss", loss, "the batch's mean squared error or cross-entropy")
+    problem, numeric_part = pose_on_rows(f, x, key, categorical, groups, name="x", is_batch=True)
+    program, rows = problem.program, cast(DrawnRows, problem.source).rows
     # The loss is a mean over the outputs too, while their penalties are added.
-    share = 1 / (num_rows * program.graph.output.size)
+    share = 1 / (_num_rows(n, len(rows), is_concrete(x)) * program.graph.output.size)
+    if batch_norm.has_statistics(program):
+        program = batch_norm.with_statistics_of(_some(rows, _ROWS_FOR_STATISTICS), program)
+    matrices = find_matrices(program, lax.stop_gradient(_some(rows, _ROWS_FOR_STATISTICS)))
+    level = _held_fixed(level, program.weights) if matrices else lax.stop_gradient(level)
 
+    # A likelihood below zero is a close fit. The laws hold for the target in units of its spread.
+    level = jnp.maximum(level, 0)
+    outputs = values_at(lax.stop_gradient(program), lax.stop_gradient(_some(rows, _ROWS_FOR_OUTPUTS)))
+    variance = _unit_variance(outputs.var(axis=0).mean() + level)
+    level, unit = level / variance, jnp.sqrt(variance)
     strengths, saturations = (
-        jnp.array([1, *(law.at(level) for law in laws)], program.graph.output.dtype)  # indexed by order
+        unit
+        * jnp.array([1, *(law.at(level) for law in laws)], program.graph.output.dtype)  # indexed by order
         for laws in (_STRENGTHS, _SATURATIONS)
     )
-    problem = dataclasses.replace(problem, reduction=Saturated(strengths, saturations=saturations))
-    is_kinked = bool(find_kinks(numeric_part, orders[-1]))
-    variation = sum_of_terms(problem, orders, is_kinked, Options(_NUM_SAMPLES, math.inf))
-    return Parts(share * variation, share * _DECAY.at(level) * _squared_matrices(program))
+    reduction = Saturated(strengths, saturations=saturations)
+    problem, orders = (
+        dataclasses.replace(problem, function=program, reduction=reduction),
+        as_orders((1, 2), problem.dim),
+    )
+    smoothness = None if find_kinks(numeric_part, orders[-1]) else autodiff_order(numeric_part)
+    variation = sum_of_terms(problem, orders, smoothness, Options(_NUM_SAMPLES, math.inf), is_rough=True)
+    squares = _squares(matrices).astype(variation.dtype)
+    found = PenaltyParts(share * variation, share * variance * _DECAY.at(level) * squares)
+    return found if parts else found.total
 
 
-def _as_scalar(name: str, value: ArrayLike, minimum: float, meaning: str) -> Array:
+def _as_scalar(name: str, value: ArrayLike, meaning: str) -> jax.Array:
     number = as_real_array(name, value)
     if number.ndim:
         raise ValueError(f"{name} has shape {number.shape}. Pass one number: {meaning}.")
-    if is_concrete(number) and number < minimum:
-        raise ValueError(f"{name} is {number:g}, below {minimum}. Pass {meaning}.")
     # In half precision the floor and the powers would be coarse.
-    return jax.lax.stop_gradient(jnp.asarray(number, np.float32))
+    return jnp.asarray(number, np.float32)
 
 
-def _squared_matrices(program: Program) -> jax.Array:
-    """Biases and the scales of norms, which have one axis, go free."""
-    matrices = [each for each in program.weights if each is not None and each.ndim > 1]
-    squares = [jnp.sum(each**2) for each in matrices if jnp.issubdtype(each.dtype, jnp.floating)]
-    return sum(squares, jnp.zeros((), program.graph.output.dtype))
+def _num_rows(n: ArrayLike | None, given: int, is_whole: bool) -> Array | int:
+    fix = "Pass the number of all the training rows, as in n=len(x_train)."
+    if n is None and not is_whole:
+        raise ValueError(
+            f"n is missing. x is traced, so it may be a batch, which needs a weaker penalty. {fix}"
+        )
+    if n is None:
+        return given
+    count = as_real_array("n", n)
+    if count.ndim:
+        raise ValueError(f"n has shape {count.shape}. {fix}")
+    count = stop_gradient(count.astype(np.float32))
+    return require(count, count >= given, lambda: f"n is {count:g}, below the {given:,} rows of x. {fix}")
+
+
+def _some(rows: Array, most: int) -> Array:
+    """Rows from throughout the table, which may be sorted."""
+    return rows[:: math.ceil(len(rows) / most)]
+
+
+def _unit_variance(variance: Array) -> jax.Array:
+    """A small variance as it is, and 1 from about 0.4 on, where the data count as standardised.
+
+    Large units are left alone: the net then needs large weights, which a decay that grew too would prevent.
+    """
+    return jnp.clip(variance * (1 + 4 * variance), _LEAST_VARIANCE, 1)
+
+
+def _squares(matrices: list[Matrix]) -> jax.Array:
+    """Inputs in small units need large weights, in their own rows and in later layers. Those count less."""
+    by_entry = [_input_variances(matrix) for matrix in matrices]
+    means = [variances.mean() for variances in by_entry if variances is not None]
+    overall = jnp.stack(means).mean() if means else 1
+    sizes = [
+        (jnp.square(jnp.abs(matrix.array)) * (overall if variances is None else variances)).sum()
+        for matrix, variances in zip(matrices, by_entry, strict=True)
+    ]
+    return sum(sizes, jnp.zeros(()))
+
+
+def _input_variances(matrix: Matrix) -> Array | None:
+    """For each entry of a first layer's matrix, the `_unit_variance` of what it multiplies."""
+    if matrix.inputs is None or matrix.spread is None:
+        return None
+    inputs = lax.stop_gradient(matrix.inputs)
+    is_indicator = ((inputs == 0) | (inputs == 1)).all(axis=0)
+    variances = jnp.where(is_indicator, 1, jnp.nan_to_num(inputs.var(axis=0), nan=1))
+    return matrix.spread(_unit_variance(variances))
+
+
+@jax.custom_jvp
+def _held_fixed(loss: jax.Array, weights: PyTree) -> jax.Array:
+    """The loss without its gradient, unless it has one and the weights have none."""
+    return loss
+
+
+@functools.partial(_held_fixed.defjvp, symbolic_zeros=True)
+def _check_gradient(primals: tuple[jax.Array, PyTree], tangents: PyTree) -> tuple[jax.Array, PyTree]:
+    is_loss_fixed, *are_fixed = (isinstance(each, SymbolicZero) for each in jax.tree.leaves(tangents))
+    if all(are_fixed) and not is_loss_fixed:
+        raise ValueError(
+            "f does not hold the weights that the loss is being differentiated in, so the penalty would have "
+            "no gradient. Build f from the loss function's own argument, as in state.replace(params=params)."
+        )
+    return lax.stop_gradient(primals[0]), SymbolicZero(jax.typeof(primals[0]).to_tangent_aval())

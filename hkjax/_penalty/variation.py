@@ -23,16 +23,19 @@ from hkjax._checks import (
 from hkjax._data.columns import column_names
 from hkjax._data.tables import check_codes, read_table
 from hkjax._data.variables import Columns, Groups, read_variables
-from hkjax._derivatives.kinks import check_forward_mode, find_kinks
+from hkjax._derivatives.kinks import autodiff_order, check_forward_mode, find_kinks
 from hkjax._devices import trace_inside_shard_map
 from hkjax._discrepancy.measures import as_rows
 from hkjax._jaxpr.graph import Graph
 from hkjax._jaxpr.precision import with_full_precision
+from hkjax._networks.batch_norm import BATCH
 from hkjax._penalty.saturation import Saturated
 from hkjax._sequences import key_words
 from hkjax._terms import levels
 from hkjax._terms.estimator import estimate_sum
 from hkjax._terms.faces import DEVIATIONS_PER_SIDE, Faces, NearRows, as_faces
+from hkjax._terms.groups import Rules
+from hkjax._terms.jumps import with_gradient_of
 from hkjax._terms.plan import Options, plan_sum
 from hkjax._terms.posing import pose_on_box, read_reduction, rules_for, trace_on_rows
 from hkjax._terms.problem import Problem
@@ -42,6 +45,10 @@ from hkjax._terms.subsets import Orders, as_orders
 from hkjax._types import Anchor, ArrayLike, KeyLike, Method, Model, PyTree, Weights
 
 _STEP_ON_A_BOX = DEVIATIONS_PER_SIDE / 2  # small cells see mostly rounding and single kinks
+_ON_KINKS = {
+    "auto": 'so the penalty uses corner differences. Smooth activations do better; method="grid" is silent',
+    "autodiff": "whose share autodiff cannot see: the penalty is too small, and may be zero",
+}
 
 
 def variation_penalty(
@@ -120,17 +127,47 @@ def variation_penalty(
         orders, names = as_orders(orders, problem.dim), problem.variables.names
         sizes = read_reduction("l1", order_weights, input_weights, orders, (problem.dim,), names)
         problem = dataclasses.replace(problem, reduction=_saturated(sizes, saturation, orders))
-    total = sum_of_terms(problem, orders, _takes_differences(method, numeric_part, orders[-1]), options)
+    kinks = () if method == "grid" else find_kinks(numeric_part, orders[-1])
+    if kinks and method == "autodiff":
+        check_forward_mode(numeric_part, 'pass method="grid"')
+    takes_differences = method == "grid" or (method == "auto" and bool(kinks))
+    total = sum_of_terms(
+        problem, orders, None if takes_differences else autodiff_order(numeric_part), options
+    )
+    if kinks:
+        warnings.warn(f"f passes its input through {', '.join(kinks)}, {_ON_KINKS[method]}.", stacklevel=2)
     return total / float(sum(math.comb(problem.dim, order) for order in orders) if reduction == "mean" else 1)
 
 
 def sum_of_terms(
-    problem: Problem, orders: tuple[int, ...], takes_differences: bool, options: Options
+    problem: Problem,
+    orders: tuple[int, ...],
+    smoothness: float | None,
+    options: Options,
+    is_rough: bool = False,
 ) -> jax.Array:
-    """An unbiased estimate of the sum of the terms of all the subsets of these orders."""
-    rules = rules_for(problem, 0 if takes_differences else math.inf, trusts_gradients=True)
+    """An unbiased estimate of the sum of the terms of all the subsets of these orders.
+
+    `smoothness` is the highest order that autodiff gets right, or None to take differences. An estimate that
+    `is_rough` may take a pair as a difference of the gradient.
+    """
+    rules = rules_for(problem, 0 if smoothness is None else math.inf, trusts_gradients=True)
+    if is_rough and smoothness is not None and rules.num_gradients:
+        return _sum(problem, dataclasses.replace(rules, splits_pairs=True), orders, options)
+    total = _sum(problem, rules, orders, options)
+    if smoothness != orders[-1]:
+        return total
+
+    def by_differences(problem: Problem) -> jax.Array:
+        top = _sum(problem, dataclasses.replace(rules, autodiff_order=0), orders[-1:], options)
+        return top + _sum(problem, rules, orders[:-1], options) if orders[:-1] else top
+
+    return with_gradient_of(by_differences, total, problem, orders[-1])
+
+
+def _sum(problem: Problem, rules: Rules, orders: tuple[int, ...], options: Options) -> jax.Array:
     # A difference of rounded values is biased away from zero. A derivative is only as rough as f itself.
-    if takes_differences or any(problem.variables.is_discrete):
+    if rules.autodiff_order == 0 or rules.splits_pairs or any(problem.variables.is_discrete):
         problem = dataclasses.replace(problem, function=with_full_precision(problem.program))
     return estimate_sum(problem, plan_sum(problem, rules, orders, options))
 
@@ -144,17 +181,28 @@ def pose_on_rows(
     *,
     around: PyTree = None,
     name: str = "domain",
+    is_batch: bool = False,
 ) -> tuple[Problem, Graph]:
-    """Check the rows, which are the argument `name`, and trace f. The graph is what numeric inputs reach."""
+    """Check the rows, which are the argument `name`, and trace f. The graph is what numeric inputs reach.
+
+    A batch may be one row, and BatchNorm's statistics are marked for it to fill in.
+    """
     table = as_rows(rows, name) or read_table(name, rows)
     sampled = table if around is None else read_table("around", around, like=table.schema)
     variables = read_variables(table.schema, categorical, groups)
-    if len(table.rows) < 2:
+    if len(table.rows) < 2 and not is_batch:
         raise ValueError(f"{name} has one row, which gives its columns no spread. Pass the training rows.")
     words, dtype = key_words(as_key(key)), np.dtype(jax.dtypes.canonicalize_dtype(table.rows.dtype))
     check_codes(name, table, dtype)
     trace = functools.partial(
-        trace_on_rows, f, table.schema, variables, rows=table.rows, origin=name, full_precision=False
+        trace_on_rows,
+        f,
+        table.schema,
+        variables,
+        rows=table.rows,
+        origin=name,
+        full_precision=False,
+        axis=BATCH if is_batch else None,
     )
     traced, arrays = trace_inside_shard_map(
         trace, table.rows.shape[1:], dtype, (table.rows, sampled.rows), words
@@ -189,18 +237,3 @@ def _near(around: ArrayLike | None, radius: float, box: Box, faces: Faces) -> Fa
     check_inside("around", batch, box)
     rows = replicated(batch).reshape(len(batch), -1)
     return NearRows(faces.lower, faces.upper, faces.anchor, faces.step, rows=rows, radius=radius)
-
-
-def _takes_differences(method: Method, graph: Graph, order: int) -> bool:
-    kinks = find_kinks(graph, order)
-    if method == "grid" or not kinks:
-        return method == "grid"
-    if method == "autodiff":
-        check_forward_mode(graph, 'pass method="grid"')
-        remark = "whose share autodiff cannot see: the penalty is too small, and may be zero"
-    else:
-        remark = (
-            'so the penalty uses corner differences. Smooth activations do better; method="grid" is silent'
-        )
-    warnings.warn(f"f passes its input through {', '.join(kinks)}, {remark}.", stacklevel=3)
-    return method == "auto"

@@ -32,7 +32,8 @@ class Rules:
         num_gradients: how many reverse passes give every output's gradient; None if those are not to be used.
         is_on_box: whether each subset can have points of its own at little cost.
         is_anchored: whether it must have them, on its own face.
-        splits_pairs: whether a numeric pair past `autodiff_order` is a difference of the gradient.
+        splits_pairs: whether a numeric pair is a difference of the gradient: in a fan, or past
+            `autodiff_order`.
     """
 
     variables: Variables
@@ -147,7 +148,8 @@ def arrange_drawn(rules: Rules, orders: tuple[int, ...]) -> list[Group]:
         counts = tuple(order - num_moved for order in orders if 0 <= order - num_moved <= len(numeric))
         stencils: list[Stencil] = [OneSubset(num_moved, (count,), rules.num_columns) for count in counts]
         if rules.num_gradients and not rules.is_anchored and 0 < max(counts, default=0) <= MAX_FORWARD_ORDER:
-            stencils = [Fan(num_moved, counts, rules.num_columns, len(numeric))]
+            splits_pairs = rules.splits_pairs and counts[-1] == 2
+            stencils = [Fan(num_moved, counts, rules.num_columns, len(numeric), splits_pairs)]
         for stencil in stencils:
             slots = np.full((1, num_moved + stencil.num_directions), DRAWN, np.int32)
             groups.append(Group(stencil, slots, np.arange(stencil.width), False, pools=(moved, numeric)))
@@ -255,7 +257,8 @@ def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _searched(rules: Rules, order: int, terms: np.ndarray) -> Group:
     slots = np.full((num_searches(order) + 1, order), DRAWN, np.int32)
     pools = np.zeros(0, np.int32), np.arange(len(rules.variables), dtype=np.int32)
-    stencil = OneSubset(0, (order,), rules.num_columns)
+    num_moved = order if order > rules.autodiff_order else 0
+    stencil = OneSubset(num_moved, (order - num_moved,), rules.num_columns)
     return Group(stencil, slots, terms, False, pools=pools, is_searched=True)
 
 

@@ -109,9 +109,9 @@ def _on_runs(problem: Problem, plan: Plan, rounds: Rounds, finds: AllFinds, runs
 
 
 def _axes(problem: Problem) -> Axes:
-    variables = problem.variables
+    variables, source = problem.variables, problem.source
     inputs = np.array(variables.of_column, np.int32)
-    return Axes(inputs, problem.source.scales, ~variables.discrete_columns, problem.dim)
+    return Axes(inputs, source.scales, ~variables.discrete_columns, source.lower, source.upper, problem.dim)
 
 
 def _drawn_ahead(source: HostSource, plan: Plan, rounds: Rounds, fractions: np.ndarray, number: int) -> Draws:

@@ -46,7 +46,7 @@ _SPARE_SHARE, _SPARE_SECONDS = 0.05, 0.003
 _SAMPLES_PER_FAN = 2
 # In fewer dimensions one long scramble is so much better than its blocks that they would overstate its error
 # many times over.
-_FEWEST_FOR_BLOCKS = 4
+_FEWEST_ON_FACES, _FEWEST_ON_A_BOX = 4, 8
 _LABEL = 200  # keeps these random numbers apart from the search's
 
 
@@ -223,7 +223,8 @@ def plan_sum(problem: Problem, rules: Rules, orders: tuple[int, ...], options: O
 def _takes_one_scramble(problem: Problem, subsets: Subsets, options: Options) -> bool:
     """It converges faster than several short ones. But blocks cannot be made longer, as `rtol` would ask."""
     is_free = options.num_replicates is None and options.rtol is None and problem.source.fills_a_box
-    return is_free and (subsets.top if problem.is_anchored else problem.dim) >= _FEWEST_FOR_BLOCKS
+    is_wide = subsets.top >= _FEWEST_ON_FACES if problem.is_anchored else problem.dim >= _FEWEST_ON_A_BOX
+    return is_free and is_wide
 
 
 def _in_blocks(rounds: Rounds) -> Rounds:

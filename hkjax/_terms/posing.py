@@ -89,6 +89,7 @@ def trace_on_rows(
     *,
     origin: str,
     full_precision: bool = True,
+    axis: str | None = None,
 ) -> OnRows:
     """Trace f. Among any `rows`, a column of whole numbers that f casts to integers is taken for codes."""
     function = as_function(f)
@@ -97,6 +98,7 @@ def trace_on_rows(
         example,
         origin=origin,
         full_precision=full_precision,
+        axis=axis,
     )
     if autodiff_order(program.graph) == math.inf:
         return OnRows(program, variables, program.graph)

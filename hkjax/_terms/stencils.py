@@ -7,7 +7,8 @@ its partials at every corner of the differenced ones.
 import abc
 import dataclasses
 import math
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,23 +16,29 @@ import numpy as np
 
 from hkjax import _cost
 from hkjax._derivatives.partials import leading, partials, points_per_chunk
+from hkjax._differences import corners_of
 from hkjax._jaxpr.graph import Graph
 from hkjax._jaxpr.interpreter import Program
 from hkjax._terms.draws import to_index
 from hkjax._terms.problem import Evaluable, values_at
 from hkjax._terms.reductions import members_of
+from hkjax._terms.sources import cells_around, with_cells
 from hkjax._terms.subsets import Listed
 from hkjax._types import Array
+
+_SHORT_STEP = 0.1  # as a share of an input's scale
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Axes:
-    """For each column: its input, what its derivative is multiplied by, and whether it has one."""
+    """For each column: its input, what its derivative is multiplied by, whether it has one, and its range."""
 
     inputs: Array
     scales: Array
     is_numeric: Array
+    lower: Array
+    upper: Array
     num_inputs: int = jax.tree.static()
 
     def selects(self, inputs: Array) -> Array:
@@ -179,9 +186,14 @@ class AllSubsets(Stencil):
 
 @dataclasses.dataclass(frozen=True)
 class Fan(Stencil):
-    """Along a drawn slot's inputs, and then along every axis by reverse mode: about d terms of each order."""
+    """Along a drawn slot's inputs, and then along every axis by reverse mode: about d terms of each order.
+
+    If it `splits_pairs`, those are differences of the gradient over a short step. That takes a quarter less
+    time than forward mode over the gradient, and its own gradient is right where second partials jump.
+    """
 
     num_numeric: int
+    splits_pairs: bool = False
 
     @property
     def num_directions(self) -> int:
@@ -199,8 +211,11 @@ class Fan(Stencil):
         output, orders = at.program.graph.output, [order for order in self.orders if order]
         # Reverse mode serves one output at a time, so each point takes one at random.
         chosen = jax.nn.one_hot(to_index(at.fractions, output.size), output.size, dtype=output.dtype)
-        masks = leading(tuple(order - 1 for order in orders))
-        gradients = partials(at.program, at.points, at.directions(), masks, at.for_each_corner(chosen))
+        cotangents, masks = at.for_each_corner(chosen), leading(order - 1 for order in orders)
+        if self.splits_pairs:
+            gradients = _across_a_step(at, cotangents)[-len(orders) :]
+        else:
+            gradients = partials(at.program, at.points, at.directions(), masks, cotangents)
         tables = OneSubset(self.num_moved, (0,), self.num_columns).tables(at) if 0 in self.orders else []
         last = at.axes.inputs[None, None]
         for order, gradient in zip(orders, gradients, strict=True):
@@ -212,3 +227,17 @@ class Fan(Stencil):
             slopes = (gradient * at.axes.scales[None, None])[:, None]
             tables.append(Table(slopes, [*before, last], order, jnp.where(is_term, count, 0)))
         return tables
+
+
+def _across_a_step(at: At, cotangents: jax.Array) -> Sequence[jax.Array]:
+    """The gradient's mean at the two ends of a short step along each point's input, and its slope there."""
+    axes, (direction,) = at.axes, at.directions()
+    ends = cells_around(at.points, axes.lower, axes.upper, _SHORT_STEP * axes.scales)
+    is_moved = direction > 0
+    corners = corners_of(at.points, ends, [is_moved]).reshape(-1, len(axes.scales))
+    (gradients,) = partials(at.program, corners, [], (0,), jnp.concatenate([cotangents] * 2))
+    low, high = jnp.split(gradients, 2)
+    factors = jnp.where(is_moved, cast(Array, with_cells(at.points, ends, axes.scales).factors), 0).sum(
+        axis=1
+    )
+    return (low + high) / 2, (high - low) * factors[:, None, None].astype(low.dtype)

@@ -11,6 +11,7 @@ import numpy as np
 from hkjax._arrays import array_library, is_concrete
 from hkjax._claims import Kind
 from hkjax._cost import seconds_for
+from hkjax._derivatives.kinks import autodiff_order
 from hkjax._grids.layouts import MAX_FACE_VALUES, GridPlan, lay_out, plan_grids
 from hkjax._grids.sums import grid_sums
 from hkjax._jaxpr.compiling import jit_by_graph
@@ -19,9 +20,11 @@ from hkjax._terms.doubts import as_bits
 from hkjax._terms.estimates import Estimates, error_in_units_of_f, in_units_of_f, sums_of
 from hkjax._terms.estimator import estimate_each
 from hkjax._terms.groups import Rules
+from hkjax._terms.jumps import with_gradient_of
 from hkjax._terms.plan import Options, Plan, plan_each
 from hkjax._terms.problem import Problem
 from hkjax._terms.subsets import Subsets
+from hkjax._types import Array
 from hkjax._variation.result import Variation, grid_kind
 
 
@@ -37,11 +40,23 @@ def by_sampling(problem: Problem, rules: Rules, subsets: Subsets, options: Optio
 
 def _sampled(problem: Problem, plan: Plan, is_traced: bool = True) -> Variation:
     found = estimate_each(problem, plan, is_traced)
+    if is_traced and autodiff_order(problem.program.graph) == plan.subsets.top:
+        by_differences = functools.partial(_by_differences, plan)
+        sums = with_gradient_of(by_differences, (found.values, found.by_input), problem, plan.subsets.top)
+        found = found._replace(values=sums[0], by_input=sums[1])
     if plan.subsets.orders[0] == 1:
         # Sampling can miss a pole on the boundary. One in a single input leaves the higher orders finite.
         poles = array_library(found).where(plan.subsets.term_orders == 1, found.poles, 0)
         found = found._replace(values=found.values + poles.astype(found.values.dtype))
     return _added_up(problem, plan.subsets, found, "autodiff", len(plan.counts))
+
+
+def _by_differences(plan: Plan, problem: Problem) -> tuple[Array, Array]:
+    splits_pairs = plan.rules.num_gradients is not None and not problem.is_anchored
+    rules = dataclasses.replace(plan.rules, autodiff_order=plan.subsets.top - 1, splits_pairs=splits_pairs)
+    options = dataclasses.replace(plan.options, num_samples=plan.num_samples)
+    found = estimate_each(problem, plan_each(problem, rules, plan.subsets, options), is_traced=True)
+    return found.values, found.by_input
 
 
 _sampled_in_one_program = jit_by_graph(_sampled, static_argnums=1)

@@ -195,7 +195,7 @@ def test_long_work_goes_in_steps_that_can_be_interrupted(monkeypatch):
         "hkjax._discrepancy.l2._SECONDS_AT_ONCE", 1e-6 if jax.default_backend() != "cpu" else 1e-4
     )
     steps = []
-    monkeypatch.setattr("hkjax._discrepancy.l2.tqdm.update", lambda bar, pairs: steps.append(pairs))
+    monkeypatch.setattr("hkjax._discrepancy.l2.ProgressBar.advance", lambda bar, pairs: steps.append(pairs))
     assert weighted_l2_discrepancy(points, measure) == pytest.approx(at_once, rel=1e-10)
     assert len(steps) > 5
     assert sum(steps) == 300**2 + 300 * 200 + 200**2

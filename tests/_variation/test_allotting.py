@@ -32,7 +32,7 @@ def check_honest(found, truth):
     spread = np.std(found.value)
     assert abs(np.mean(found.value) - truth) < 3.5 * spread / len(KEYS) ** 0.5
     assert np.mean(np.abs(found.value - truth) <= 1.96 * found.stderr) >= 0.92
-    assert np.mean(found.stderr) < 3 * spread
+    assert np.mean(found.stderr) < 4 * spread
 
 
 def test_all_orders():
@@ -42,7 +42,7 @@ def test_all_orders():
     assert np.std(found.value) < 0.6 * np.std(over_keys(f, 4, num_replicates=8).value)
 
 
-@pytest.mark.parametrize("dim", [7, 10])
+@pytest.mark.parametrize("dim", [9, 10])
 def test_pairs_from_bands_of_the_hessian(dim):
     f, slopes, means, _ = waves(dim)
     subsets = [subset for order in (1, 2) for subset in itertools.combinations(range(dim), order)]

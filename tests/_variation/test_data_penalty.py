@@ -18,7 +18,7 @@ def saturated(size, saturation):
     return saturation * np.log1p(size / saturation)
 
 
-@pytest.mark.parametrize("loss", [0.0, 0.3])
+@pytest.mark.parametrize("loss", [0.3, 0.8])
 def test_it_has_the_documented_formula(loss):
     kernel, level, spreads = jnp.array([[3.0], [-1.0]]), loss + 0.01, X.std(axis=0)
     singles = 8 * level**0.5 * saturated(np.abs(kernel[:, 0]) * spreads, 5 * level).sum()
@@ -37,18 +37,18 @@ def wave(x):
 
 
 def test_it_ignores_the_columns_units_and_averages_over_outputs():
-    expected = float(hkjax.data_penalty(wave, X, KEY, 0.2))
+    expected = float(hkjax.data_penalty(wave, X, KEY, 0.5))
     units = np.array([1e3, 1e-2], np.float32)
-    assert hkjax.data_penalty(lambda x: wave(x / units), X * units, KEY, 0.2) == pytest.approx(expected, 1e-4)
-    assert hkjax.data_penalty(lambda x: jnp.full(3, wave(x)), X, KEY, 0.2) == pytest.approx(expected, 1e-4)
+    assert hkjax.data_penalty(lambda x: wave(x / units), X * units, KEY, 0.5) == pytest.approx(expected, 1e-4)
+    assert hkjax.data_penalty(lambda x: jnp.full(3, wave(x)), X, KEY, 0.5) == pytest.approx(expected, 1e-4)
 
 
 def test_a_traced_batch_counts_as_n_rows_and_the_loss_gets_no_gradient():
     def penalty(loss, x, n):
         return hkjax.data_penalty(wave, x, KEY, loss, n=n)
 
-    value, slope = jax.jit(jax.value_and_grad(penalty))(0.2, X, 1000)
-    assert value == pytest.approx(float(hkjax.data_penalty(wave, X, KEY, 0.2)) / 10, 1e-4)
+    value, slope = jax.jit(jax.value_and_grad(penalty))(0.5, X, 1000)
+    assert value == pytest.approx(float(hkjax.data_penalty(wave, X, KEY, 0.5)) / 10, 1e-4)
     assert slope == 0
 
 
@@ -97,10 +97,9 @@ def test_it_helps_a_sparse_function_and_lets_an_oblique_one_be_fitted():
     ("changes", "message"),
     [
         ({"loss": np.ones(100)}, "loss has shape"),
-        ({"loss": -1.0}, "loss is -1, below 0"),
         ({"loss": np.nan}, "loss has NaN"),
-        ({"n": 0}, "n is 0, below 1"),
-        ({"x": X[:1]}, "x has one row"),
+        ({"n": 32}, "n is 32, below the 100 rows"),
+        ({"n": [1, 2]}, "n has shape"),
         ({"categorical": ["site"]}, "categorical names 'site'"),
     ],
 )

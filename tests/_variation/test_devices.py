@@ -49,7 +49,7 @@ QUANTITIES = {
 @pytest.mark.parametrize("name", QUANTITIES)
 @pytest.mark.parametrize("platform", ["cpu", "gpu"])
 def test_values_and_gradients_lower_for_cuda_and_tpu(monkeypatch, name, platform):
-    monkeypatch.setattr("hkjax._devices.platform_of", lambda _: platform)  # the one planned for
+    monkeypatch.setattr("hkjax._devices.platform_of", lambda _=None: platform)  # the one planned for
     export = jax.export.export(jax.jit(jax.value_and_grad(QUANTITIES[name])), platforms=["cuda", "tpu"])
     code = export(np.ones((5, 4), np.float32), jax.random.key(0)).mlir_module()
     products = [line for line in code.splitlines() if "stablehlo.dot_general" in line]

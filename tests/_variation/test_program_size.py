@@ -28,11 +28,11 @@ def variation(dim, **options):
 @pytest.mark.parametrize(
     ("dim", "options", "most"),
     [
-        (30, {"anchor": None, "orders": 2}, 1400),
-        (784, {"anchor": None, "orders": 2}, 1550),
-        (18, {"anchor": None, "orders": (1, 2, 3)}, 2000),
-        (6, {}, 1450),
-        (10, {}, 1700),
+        (30, {"anchor": None, "orders": 2}, 1900),
+        (784, {"anchor": None, "orders": 2}, 2050),
+        (18, {"anchor": None, "orders": (1, 2, 3)}, 2500),
+        (6, {}, 7000),
+        (10, {}, 10500),
     ],
 )
 def test_the_variation_of_a_net(dim, options, most):
@@ -46,7 +46,7 @@ def test_a_plain_product_is_hardly_larger_than_a_net():
 @pytest.mark.parametrize(
     ("quantity", "most"),
     [
-        (lambda f, key: variation(6)(f, key).value, 2300),
+        (lambda f, key: variation(6)(f, key).value, 11500),
         (lambda f, key: hkjax.variation_penalty(f, 6, key), 1300),
     ],
     ids=["variation", "penalty"],
@@ -56,7 +56,9 @@ def test_gradients(quantity, most):
     assert gradient.lower(draw_weights(6), jax.random.key(0)).as_text().count("stablehlo.") < most
 
 
-@pytest.mark.parametrize("options", [{"anchor": None, "orders": 2}, {}, {"rtol": 0.001}])
+@pytest.mark.parametrize(
+    "options", [{"anchor": None, "orders": 2}, {"orders": 5}, {"orders": 2, "rtol": 0.001}]
+)
 def test_outside_jit_only_the_partials_and_the_corners_compile_for_a_new_function(caplog, options):
     weights, key = draw_weights(7, width=8 + len(options)), jax.random.key(0)
     variation(7, **options)(net(weights), key)

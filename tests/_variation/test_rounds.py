@@ -112,4 +112,4 @@ def test_memory_is_flat_in_the_samples(dim, options):
             .temp_size_in_bytes
         )
 
-    assert scratch(2**23) < 1.1 * scratch(2**20) < 2**31
+    assert scratch(2**24) < 1.1 * scratch(2**21) < 2**31

@@ -1,0 +1,1 @@
+"""`data_penalty` in training loops as people write them."""
