@@ -103,7 +103,9 @@ def variation(g, lower, upper, anchor, subset, power, level):
 
 def star_discrepancy(points, cdfs, ends):
     """Over all corners. Each cdf gives P(X < t) and P(X ≤ t), and `ends` are the domain's upper ones."""
-    knots = [np.append(column, end) for column, end in zip(points.T, ends, strict=True)]
+    # Only an open box that reaches past an end holds an atom on it.
+    beyond = ends + 1e-15 * np.abs(ends) + 1e-300
+    knots = [np.append(column, end) for column, end in zip(points.T, beyond, strict=True)]
     worst = 0.0
     for closed, is_inside in enumerate((np.less, np.less_equal)):
         held = [is_inside(column[:, None], own) for column, own in zip(points.T, knots, strict=True)]

@@ -30,6 +30,7 @@ def counts():
         )
 
 
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")  # a lower bound has to hold all the same
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_claim_about_a_random_program_is_false(seed, counts):
     failures, decisive = [], 0
