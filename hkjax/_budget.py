@@ -40,7 +40,10 @@ class Budget:
         self.spent += operations
 
     def show(self, lower: float, upper: float) -> None:
-        self._bar.show(f"in [{lower:.6g}, {upper:.6g}]")
+        self.say(f"in [{lower:.6g}, {upper:.6g}]")
+
+    def say(self, status: str) -> None:
+        self._bar.show(status)
 
     def close(self) -> None:
         self._bar.close()

@@ -1,4 +1,4 @@
-"""Guaranteed brackets on the variation, the mean and the maximum of a JAX function on a box.
+"""Brackets on a JAX function's variation, mean and maximum over a box, and proofs of its signs there.
 
 f may use the arithmetic, sums, indexing, matrix products and convolutions; powers, roots, exp and log;
 trigonometric and hyperbolic functions and erf; abs, max, min, clip, comparisons, `where`, floor and sign;
@@ -8,5 +8,7 @@ refused by name. The calls work in float64 whatever JAX's setting, allow for rou
 
 from hkjax._certify.functions import maximum, mean, variation
 from hkjax._certify.result import Bracket
+from hkjax._certify.sign_result import SignVerdict
+from hkjax._certify.signs import signs
 
-__all__ = ["Bracket", "maximum", "mean", "variation"]
+__all__ = ["Bracket", "SignVerdict", "maximum", "mean", "signs", "variation"]

@@ -1,4 +1,4 @@
-"""The narrowest bracket so far, which is the result whenever a call stops."""
+"""Calls that Ctrl-C may end at any time, and the narrowest bracket so far, which is then the result."""
 
 import dataclasses
 import signal
@@ -17,19 +17,18 @@ from hkjax._jaxpr.tracing import precision_notes
 INTERRUPTED = "interrupted"
 
 
-class Narrowing:
-    """A context around a whole call, which Ctrl-C leaves quietly. `best` is then the result.
+class Interruptible:
+    """A context around a whole call, which Ctrl-C leaves quietly."""
 
-    Attributes:
-        notes: what the result has to say in any case.
-        if_wide: what it has to say unless it converged.
-    """
+    def __init__(self) -> None:
+        self.budget = Budget(0, progress=False)
+        self.is_interrupted = False
 
-    def __init__(self, start: Bracket) -> None:
-        self.best = start
-        self.notes: tuple[str, ...] = ()
-        self.if_wide: tuple[str, ...] = ()
-        self._budget = Budget(0, progress=False)
+    def watch(self, budget: Budget) -> None:
+        """From here on, Ctrl-C also stops the work that spends this."""
+        self.budget = budget
+        if self.is_interrupted:
+            raise KeyboardInterrupt
 
     def __enter__(self) -> Self:
         is_main = threading.current_thread() is threading.main_thread()
@@ -40,14 +39,33 @@ class Narrowing:
 
     def _interrupt(self, number: int, frame: FrameType | None) -> None:
         # JAX's garbage collection may swallow the exception, and its compiler may raise another for it.
-        self._budget.is_interrupted = True
+        self.is_interrupted = self.budget.is_interrupted = True
         raise KeyboardInterrupt
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> bool:
         if self._listens:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-        self._budget.close()
-        is_interrupted = self._budget.is_interrupted or isinstance(error, KeyboardInterrupt)
+        self.budget.close()
+        self.is_interrupted |= isinstance(error, KeyboardInterrupt)
+        return self.is_interrupted
+
+
+class Narrowing(Interruptible):
+    """`best` is the result when the context is left.
+
+    Attributes:
+        notes: what the result has to say in any case.
+        if_wide: what it has to say unless it converged.
+    """
+
+    def __init__(self, start: Bracket) -> None:
+        super().__init__()
+        self.best = start
+        self.notes: tuple[str, ...] = ()
+        self.if_wide: tuple[str, ...] = ()
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> bool:
+        is_interrupted = super().__exit__(kind, error, trace)
         notes = self.best.notes
         if not self.best.converged:
             reason = (INTERRUPTED,) if is_interrupted else () if notes else (self._reason(),)
@@ -57,9 +75,7 @@ class Narrowing:
 
     def run(self, brackets: Iterator[Bracket], enclosure: Enclosure, rtol: float) -> None:
         """Keep what all the brackets have in common, until that is narrow enough or they end."""
-        before, self._budget = self._budget, enclosure.budget
-        if before.is_interrupted:
-            raise KeyboardInterrupt
+        self.watch(enclosure.budget)
         self.notes = precision_notes(enclosure.graph) + self.notes
         with np.errstate(all="ignore"):
             for found in brackets:
@@ -73,12 +89,12 @@ class Narrowing:
                 self.best = Bracket(
                     lower, upper, converged, () if converged else found.notes, found.by_subset
                 )
-                self._budget.show(lower, upper)
+                self.budget.show(lower, upper)
                 if converged:
                     return
 
     def _reason(self) -> str:
-        if not self._budget.left:
+        if not self.budget.left:
             return "the budget ended; a larger one narrows it"
         if self.best.lower <= 0 <= self.best.upper:
             return "the bracket holds zero, so it cannot meet rtol"

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -135,22 +135,16 @@ class _Search:
         return below + above
 
     def _shares(self, cells: _Cells) -> np.ndarray:
-        """How much of a piece's doubt goes when one axis is flattened. Longer sides break the ties."""
-        half = cells.piece_half
-        count, dim = half.shape
-        ties = 1e-3 * half / half.max(axis=1, keepdims=True)
-        if count * dim**2 > _MOST_VALUES:
-            return ties
-        is_kept = np.tile(~np.eye(dim + 1, dim, dtype=bool), (count, 1))
-        if self.masses is None:
-            centers, halves = np.repeat([cells.center, half], dim + 1, axis=1)
-            doubts = self.enclosure.on_cells(centers, halves * is_kept).radius
-        else:
-            lows, highs = np.repeat(self.masses.of(cells.center, half)[:2], dim + 1, axis=1)
-            middles = np.where(is_kept, (lows, highs), lows / 2 + highs / 2)
-            doubts = self.enclosure.between(*middles).reach
-        doubts = doubts.reshape(count, dim + 1)
-        return np.nan_to_num(1 - doubts[:, :-1] / doubts[:, -1:]).clip(0, 1) + ties
+        half, copies = cells.piece_half, self.enclosure.dim + 1
+
+        def doubts(is_kept: np.ndarray) -> np.ndarray:
+            if self.masses is None:
+                centers, halves = np.repeat([cells.center, half], copies, axis=1)
+                return self.enclosure.on_cells(centers, halves * is_kept).radius
+            lows, highs = np.repeat(self.masses.of(cells.center, half)[:2], copies, axis=1)
+            return self.enclosure.between(*np.where(is_kept, (lows, highs), lows / 2 + highs / 2)).reach
+
+        return shares_of_axes(half, doubts)
 
     def _enclose(self, cells: _Cells) -> _Cells:
         low, high = np.full((2, len(cells)), 0.0 if self.is_mean else -np.inf)
@@ -183,6 +177,19 @@ class _Search:
         """A lower end for the maximum, from a few points."""
         found = self.enclosure.at_points(np.random.default_rng(0).random((_MOST_PROBED, self.enclosure.dim)))
         return float((found.center - found.radius).max())
+
+
+def shares_of_axes(half: np.ndarray, doubts: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """How much of each cell's doubt goes when one axis is flattened. Longer sides break the ties.
+
+    `doubts` is told which axes keep their width, in dim + 1 copies of each cell in turn.
+    """
+    count, dim = half.shape
+    ties = 1e-3 * half / half.max(axis=1, keepdims=True)
+    if count * dim**2 > _MOST_VALUES:
+        return ties
+    found = doubts(np.tile(~np.eye(dim + 1, dim, dtype=bool), (count, 1))).reshape(count, dim + 1)
+    return np.nan_to_num(1 - found[:, :-1] / found[:, -1:]).clip(0, 1) + ties
 
 
 def narrow_mean(enclosure: Enclosure, masses: Masses | None) -> Iterator[Bracket]:

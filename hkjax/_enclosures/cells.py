@@ -60,6 +60,7 @@ class Enclosure:
         self, program: Program, lower: np.ndarray, upper: np.ndarray, is_smooth: bool, budget: Budget
     ) -> None:
         self.program, self.graph, self.lower, self.width = program, program.graph, lower, upper - lower
+        self.upper = upper
         self.facts = Facts(bool((lower >= 0).all()), is_smooth)
         self.dim, self.num_outputs = len(lower), program.graph.output.size
         # This also covers a few roundings of the unit-cube coordinates.
@@ -68,6 +69,12 @@ class Enclosure:
             self._on_box = jax.device_put(_OnBox(program, self.lower, self.width, rounding))
         self._footprint = footprint(program.graph)
         self.budget = budget
+
+    def with_program(self, program: Program) -> "Enclosure":
+        """One of this function's derivatives, on the same box and budget."""
+        # A custom rule may vouch for code whose maxima do not cancel, and a derivative opens that code.
+        is_smooth = self.facts.is_smooth and not any(step.is_call for step in self.graph.main.all_steps())
+        return Enclosure(program, self.lower, self.upper, is_smooth, self.budget)
 
     def cost(self, count: float, has_width: bool = True) -> float:
         """The operations for so many cells, or points. Batches have one size, to compile once."""

@@ -2,7 +2,7 @@
 
 import abc
 import copy
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import ClassVar, Self
 
 import numpy as np
@@ -14,10 +14,12 @@ from sklearn import base, preprocessing, utils
 from sklearn.utils import multiclass, validation
 
 from hkjax._checks import as_count
-from hkjax._columns import is_frame, is_series, read_columns, rounding_of_integers
+from hkjax._claims import warn_unreliable
+from hkjax._columns import Column, Levels, is_frame, is_series, read_columns, rounding_of_integers
 from hkjax._data.columns import column_names
 from hkjax._data.frames import check_same_columns
-from hkjax._estimators import inputs, nets, training
+from hkjax._data.signs import Sign, SignsLike, read_signs
+from hkjax._estimators import inputs, nets, signed, training
 from hkjax._interactions.function import interactions
 from hkjax._interactions.result import Interactions
 from hkjax._stored import stored
@@ -27,16 +29,21 @@ from hkjax._types import ArrayLike, KeyLike, PyTree
 
 class _VariationEstimator(base.BaseEstimator, abc.ABC):
     _candidates: ClassVar[dict[str, training.Candidate]] = training.CANDIDATES
+    # Estimators that were stored in formats 1 and 2 lack these.
+    signs: SignsLike | None = None
+    _ranked: Mapping[int, Levels] | None = None
 
     def __init__(
         self,
         hidden_layer_sizes: Sequence[int] = (32, 32),
         *,
+        signs: SignsLike | None = None,
         steps: int | None = None,
         num_folds: int = 5,
         random_state: int | np.random.RandomState | None = None,
     ) -> None:
         self.hidden_layer_sizes = hidden_layer_sizes
+        self.signs = signs
         self.steps = steps
         self.num_folds = num_folds
         self.random_state = random_state
@@ -56,6 +63,8 @@ class _VariationEstimator(base.BaseEstimator, abc.ABC):
             raise ValueError("X has 1 sample, which leaves none to validate on. Pass more rows.")
         with sklearn.config_context(transform_output="default"):
             trial._fit_labels(frame, inputs.as_targets(y))
+        if trial.signs is not None and not trial.verdict_:
+            warn_unreliable(f"The fitted model's signs are not proved. Its verdict_ is {trial.verdict_!r}")
         self.__dict__ = trial.__dict__
         return self
 
@@ -106,15 +115,31 @@ class _VariationEstimator(base.BaseEstimator, abc.ABC):
         # scikit-learn keeps and compares only names that are text.
         if reset:
             self._columns = columns
+            self._read_signs(inputs.read(X))
         elif columns and self._columns:
             check_same_columns("X", columns, "fit's X", self._columns)
-        return inputs.as_pandas(X)
+        return inputs.as_pandas(X, self._ranked)
+
+    def _read_signs(self, columns: list[Column]) -> None:
+        """An ordered category that has a sign is read as its levels' places from here on."""
+        self._asked: tuple[Sign, ...] = ()
+        vars(self).pop("verdict_", None)
+        categories = {
+            j for j, each in enumerate(columns) if each.categories is not None or not each.is_numeric
+        }
+        if self.signs is not None:
+            unordered = [j for j in categories if not columns[j].is_ordered]
+            self._asked = read_signs(self.signs, tuple(self._names), unordered)
+        ranked = categories.intersection(j for sign in self._asked if sign.value for j in sign.subset)
+        self._ranked = {j: list(columns[j].categories or ()) for j in ranked}
 
     def _fit(self, frame: pd.DataFrame, targets: np.ndarray) -> None:
         utils.check_consistent_length(frame, targets)
         widths = [as_count("hidden_layer_sizes", each) for each in np.ravel(self.hidden_layer_sizes).tolist()]
         num_folds = min(as_count("num_folds", self.num_folds, 2), len(frame))
         steps = _default_steps(len(frame)) if self.steps is None else as_count("steps", self.steps)
+        if self._asked and targets.shape[1] > 1 + base.is_classifier(self):
+            raise ValueError("signs need one target, or two classes. Fit each alone, or leave signs out.")
         rng = np.random.default_rng(utils.check_random_state(self.random_state).randint(2**31 - 1))
         preprocessor = inputs.transformer_for(frame)
         x = preprocessor.fit_transform(frame)
@@ -122,6 +147,10 @@ class _VariationEstimator(base.BaseEstimator, abc.ABC):
         self._members, losses, shares = training.fit(
             x, targets, plan, list(self._candidates.values()), num_folds, rng
         )
+        if self._asked:
+            columns = inputs.outputs_of(preprocessor), inputs.levels_of(preprocessor, x), tuple(self._names)
+            task = signed.Task(self._members, x, *columns, self._asked, tuple(widths), plan.is_classifier)
+            self._members, self.verdict_ = signed.fit(task, rng)
         self.preprocessor_ = preprocessor
         self.candidates_ = pd.DataFrame({"held_out_loss": losses, "share": shares}, list(self._candidates))
 
@@ -157,12 +186,16 @@ class VariationRegressor(base.MultiOutputMixin, base.RegressorMixin, _VariationE
 
     Args:
         hidden_layer_sizes: the widths of each net.
+        signs: maps a column, or a tuple of columns, to +1, -1 or 0, as in `certify.signs`. One net is then
+            trained to imitate the average and to have them, and they are proved for all that `predict` can
+            be given. A fit that ends without a proof warns. An ordered category may have a sign.
         steps: of Adam, with batches of 128. The default is 1,600, and grows from 512 rows on.
         num_folds: the nets for each candidate.
         random_state: seeds the folds, the nets and the penalty.
 
     Attributes:
         candidates_: each candidate's held-out loss, on the standardised target, and its share of the average.
+        verdict_: with `signs`, the `SignVerdict` on the fitted net.
         preprocessor_: the fitted `ColumnTransformer`.
 
     Examples:
@@ -181,7 +214,9 @@ class VariationRegressor(base.MultiOutputMixin, base.RegressorMixin, _VariationE
         self._fit(frame, scaler.fit_transform(columns - columns[0]))
         # The target's scale goes into the last layer, so that `model_` predicts in its units.
         kernel, bias = self._members.layers[-1]
-        spread = np.sqrt(scaler.var_)
+        # With 24 bits, its product with the kernel is exact, so proved signs stay proved.
+        mantissa, exponent = np.frexp(np.sqrt(scaler.var_))
+        spread = np.ldexp(mantissa.astype(np.float32).astype(np.float64), exponent)
         self._members.layers[-1] = kernel * spread, bias * spread + scaler.mean_ + columns[0]
         self._target_shape = targets.shape[1:]
 
@@ -197,6 +232,8 @@ class VariationRegressor(base.MultiOutputMixin, base.RegressorMixin, _VariationE
 @stored
 class VariationClassifier(base.ClassifierMixin, _VariationEstimator):
     """`VariationRegressor` for two or more classes. It averages the nets' logits, under the cross-entropy.
+
+    With two classes it takes `signs`, which are those of the log-odds of the second.
 
     Attributes:
         classes_: the labels, in the order of the probabilities.

@@ -1,13 +1,14 @@
 """From a raw table to the net's inputs, by scikit-learn's transformers."""
 
+import dataclasses
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 import pandas as pd
 from sklearn import compose, impute, pipeline, preprocessing
 
-from hkjax._columns import Column, is_frame, read_columns
+from hkjax._columns import Column, Levels, is_frame, read_columns
 from hkjax._data.columns import column_names
 from hkjax._types import PyTree
 
@@ -16,12 +17,32 @@ _MOST_LEVELS = 32
 _LEAST_SKEW = 0.5
 
 
-def as_pandas(x: PyTree) -> pd.DataFrame:
-    """A matrix or any library's frame, with its columns numbered, and each of floats or of objects."""
+def read(x: PyTree) -> list[Column]:
     columns = read_columns("X", x if is_frame(x) else pd.DataFrame(x))
     if not (columns and columns[0].values.size):
         raise ValueError("X is empty. Pass at least one row and one column.")
-    return pd.DataFrame(dict(enumerate(map(_as_series, columns))))
+    return columns
+
+
+def as_pandas(x: PyTree, ranked: Mapping[int, Levels] | None = None) -> pd.DataFrame:
+    """A matrix or any library's frame, with its columns numbered, and each of floats or of objects.
+
+    The categories at the positions that are `ranked` become their places among those levels.
+    """
+    columns, ranked = read(x), ranked or {}
+    series = (
+        _as_ranks(each, ranked[j]) if j in ranked else _as_series(each) for j, each in enumerate(columns)
+    )
+    return pd.DataFrame(dict(enumerate(series)))
+
+
+def _as_ranks(column: Column, levels: Levels) -> pd.Series:
+    ranks, is_present = np.full(len(column.values), np.nan), ~column.is_missing
+    present = dataclasses.replace(
+        column, values=column.values[is_present], is_missing=column.is_missing[is_present]
+    )
+    ranks[is_present] = present.codes(levels, "the categories that fit saw")
+    return pd.Series(ranks)
 
 
 def _as_series(column: Column) -> pd.Series:
@@ -93,6 +114,15 @@ def transformer_for(frame: pd.DataFrame) -> compose.ColumnTransformer:
 
 def categorical_columns(fitted: compose.ColumnTransformer) -> set[int]:
     return {columns[0] for name, _, columns in fitted.transformers_ if name.startswith("levels")}
+
+
+def levels_of(fitted: compose.ColumnTransformer, x: np.ndarray) -> dict[int, np.ndarray]:
+    """For each category, its inputs in these training rows, and those of a new level that turns none on."""
+    inputs, found = outputs_of(fitted), {}
+    for column in categorical_columns(fitted):
+        none_on = -fitted.named_transformers_[f"levels of {column}"][1].mean_
+        found[column] = np.unique(np.vstack([x[:, inputs[column]], none_on]), axis=0)
+    return found
 
 
 def outputs_of(fitted: compose.ColumnTransformer) -> dict[int, list[int]]:

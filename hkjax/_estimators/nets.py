@@ -17,6 +17,11 @@ from hkjax._types import Array
 Layers: TypeAlias = list[tuple[Array, Array]]  # (kernel, bias)
 
 
+def as_key(words: Array) -> jax.Array:
+    """Of one generator, so that `random_state` gives the same fit whatever JAX's default is."""
+    return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
+
+
 def initialise(key: jax.Array, sizes: Sequence[int]) -> Layers:
     keys, shapes = jax.random.split(key, len(sizes) - 1), itertools.pairwise(sizes)
     return [

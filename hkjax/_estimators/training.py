@@ -112,11 +112,6 @@ def _deal(y: np.ndarray, num_folds: int, rng: np.random.Generator) -> _Fold:
     return _Fold(*map(np.stack, zip(*folds, strict=True)))
 
 
-def _as_key(words: Array) -> jax.Array:
-    """Of one generator, so that `random_state` gives the same fit whatever JAX's default is."""
-    return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
-
-
 def _round_up(count: int) -> int:
     return max(1 << (count - 1).bit_length(), 256)
 
@@ -144,7 +139,7 @@ def _train(
     def objective(layers: Layers, candidate: Candidate, fold: _Fold, step: jax.Array) -> jax.Array:
         rows = fold.train[(step * _BATCH + jnp.arange(_BATCH, dtype=np.int32)) % fold.num_train]
         loss = _losses(nets.apply(layers, x[rows]), y[rows], plan.is_classifier).mean()
-        key = _as_key(fold.key + step.astype(np.uint32))
+        key = nets.as_key(fold.key + step.astype(np.uint32))
         # A small fold fills its batch with repeats, which do not count as further rows.
         n = jnp.maximum(fold.num_train, _BATCH)
         parts = data_penalty(functools.partial(nets.apply, layers), x[rows], key, loss, n=n, parts=True)
@@ -172,7 +167,7 @@ def _train(
             best = jax.tree.map(functools.partial(jnp.where, loss < least), (states[0], outputs), best)
             return (states, jnp.fmin(loss, least), best), None
 
-        layers = jax.vmap(lambda key: nets.initialise(_as_key(key), plan.sizes))(folds.key)
+        layers = jax.vmap(lambda key: nets.initialise(nets.as_key(key), plan.sizes))(folds.key)
         first = layers, jax.vmap(nets.apply)(layers, x[folds.held_out])
         carry = (layers, jax.vmap(optimizer.init)(layers)), np.float32(np.inf), first
         return jax.lax.scan(stretch, carry, jnp.arange(_NUM_CHECKS, dtype=np.int32))[0][2]

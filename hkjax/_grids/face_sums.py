@@ -27,6 +27,7 @@ STRIDES = (2048, 256, 32, 16, 8, 4, 2, 1)
 _VALUES_AT_ONCE = 2**22
 # In typical rounding errors: what may explain one of very many cells, and what is taken off one sum.
 _IN_A_CELL, _IN_A_SUM = 5, 3
+_ORDINARY = 4  # the rounding of a function that does not cancel, in eps times its largest value
 
 
 class FaceSums(NamedTuple):
@@ -113,18 +114,20 @@ def on_joint_grid(
                 cells = _along_each_axis(values, jnp.stack([difference] * faces.dim))
                 return by_term(_above_noise(cells, cell_noise, problem.reduction.norm), shares)
 
-            sums, moves = _with_moves(sums_of, values.T.astype(orders.dtype), errors.T.astype(orders.dtype))
-            return jnp.stack([sums, by_term(jnp.square(moves), 1)])
+            sums, moves, alike = _with_moves(
+                sums_of, values.T.astype(orders.dtype), errors.T.astype(orders.dtype)
+            )
+            return jnp.stack([sums, by_term(jnp.square(moves), 1), by_term(alike, 1)])
 
         differences = np.stack([_difference_matrix(layout.size, stride) for stride in _strides(layout)])
         return lax.map(on_level, differences.astype(orders.dtype)), worst
 
-    found, worst = lax.map(jax.checkpoint(on_grid, prevent_cse=False), backgrounds)  # (face, level, 2, term)
-    found = found.transpose(2, 3, 0, 1).reshape(2, -1, found.shape[1])
+    found, worst = lax.map(jax.checkpoint(on_grid, prevent_cse=False), backgrounds)  # (face, level, 3, term)
+    found = found.transpose(2, 3, 0, 1).reshape(3, -1, found.shape[1])
     chosen = jnp.repeat(listed.table(faces.dim), len(backgrounds), axis=0)
     weights = problem.reduction.weigh(jnp.ones(len(chosen), found.dtype), *members_of(chosen, faces.dim))
     rounding = jnp.sqrt(lax.stop_gradient(found[1]))
-    sums = _on_all_levels(_less_rounding(found[0], rounding), layout)
+    sums = _on_all_levels(_less_rounding(found[0], rounding + found[2] / _IN_A_SUM), layout)
     return FaceSums(weights[:, None] * sums, weights * rounding[:, -1], worst.max(axis=0))
 
 
@@ -247,9 +250,9 @@ def _grid_sum(
         terms = _above_noise(cells, noise * 2 ** (order / 2), norm) / volume
         return terms.sum(tuple(range(1, cells.ndim)))
 
-    sums, moves = _with_moves(sums_of, values, errors)
+    sums, moves, alike = _with_moves(sums_of, values, errors)
     rounding = root_sum_of_squares(moves.reshape(len(moves), -1))
-    return _less_rounding(sums, rounding), rounding
+    return _less_rounding(sums, rounding + alike.reshape(len(sums), -1).sum(axis=1) / _IN_A_SUM), rounding
 
 
 def _unfused(table: jax.Array, axis: int) -> jax.Array:
@@ -259,11 +262,16 @@ def _unfused(table: jax.Array, axis: int) -> jax.Array:
 
 def _with_moves(
     sums_of: Callable[[jax.Array], jax.Array], values: jax.Array, errors: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """The sums, and how far each value's error moves its own. Between cells of one sign it cancels."""
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The sums, how far each value's error moves its own, and the part of that which f's cancellation causes.
+
+    Between cells of one sign an error cancels. Those from cancellation are alike at many knots, and add up.
+    """
     sums, pull_back = jax.vjp(sums_of, values)
-    (weights,) = pull_back(jnp.ones_like(sums))
-    return sums, lax.stop_gradient(jnp.where(weights == 0, 0, jnp.abs(weights) * errors))
+    weights = jnp.abs(pull_back(jnp.ones_like(sums))[0])
+    ordinary = _ORDINARY * float(jnp.finfo(values.dtype).eps) * jnp.abs(values).max()
+    moves = (jnp.where(weights == 0, 0, weights * each) for each in (errors, jax.nn.relu(errors - ordinary)))
+    return sums, *lax.stop_gradient(tuple(moves))
 
 
 def _less_rounding(sums: jax.Array, rounding: Array) -> jax.Array:

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from hkjax._jaxpr import affine, expansions
+from hkjax._jaxpr import affine, expansions, sigmoids
 from hkjax._jaxpr.affine import EPS, FUNCTION_ERROR, UNDERFLOW, Affine, Value
 from hkjax._jaxpr.expansions import Expand
 from hkjax._jaxpr.graph import Step, replace_at
@@ -249,6 +249,13 @@ def of_atanh(site: Site, x: Affine) -> Affine:
 def of_logaddexp(site: Site, operands: Sequence[Value]) -> list[Affine]:
     a, b = map(site.lift, sorted(operands, key=lambda x: not isinstance(x, Affine)))
     return [affine.add(b, _derived(site, affine.subtract(a, b), expansions.softplus))]
+
+
+@elementwise
+def of_sigmoid_derivative(site: Site, x: Affine) -> Affine:
+    value, slope, error = sigmoids.nearest_line(x.center, x.reach, **site.step.params)
+    result = Affine(value, slope * x.slopes, jnp.abs(slope) * x.radius + error + UNDERFLOW * (1 + x.reach**4))
+    return site.if_analytic(result, jnp.zeros(site.shape, bool))
 
 
 # Kinks

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 from jax.extend.core import primitives
 
-from hkjax._jaxpr import enclosing, expansions, intervals, towers
+from hkjax._jaxpr import enclosing, expansions, intervals, sigmoids, towers
 from hkjax._jaxpr.graph import Graph, Params, Step
 from hkjax._jaxpr.intervals import POSITIVE, Open, Range, RangeRule, reaches, within
 from hkjax._jaxpr.towers import Tower
@@ -49,6 +49,8 @@ class Role(enum.Enum):
     POWER = enum.auto()  # of two operands
     ROOT = enum.auto()
     LOG_OF_SUM = enum.auto()  # log(exp(a) + exp(b))
+    SIGMOID = enum.auto()
+    TANH = enum.auto()
     CONTRACT = enum.auto()
     CONVOLVE = enum.auto()
     SOLVE = enum.auto()  # a linear system, from a `FACTORISE`
@@ -141,6 +143,10 @@ def _window_size(step: Step, graph: Graph) -> int:
 
 def _its_axis(params: Params) -> Sequence[int]:
     return [params["axis"]]
+
+
+def _of_sigmoid_derivative(step: Step, ranges: Sequence[Range]) -> Range:
+    return Range() if step.params["is_silu"] or step.params["order"] > 1 else Range(0)
 
 
 def _never_cross(ranges: Sequence[Range]) -> bool:
@@ -263,6 +269,7 @@ _RECORDS = {
         _FUNCTION,
         range=within(Open(-1), Open(1)),
         lipschitz=1.0,
+        role=Role.TANH,
         tower=towers.tanh,
         enclosure=_curve(expansions.tanh),
     ),
@@ -270,10 +277,12 @@ _RECORDS = {
         _FUNCTION,
         range=within(POSITIVE, 1),
         lipschitz=0.25,
+        role=Role.SIGMOID,
         tower=towers.logistic,
         enclosure=_curve(expansions.logistic),
         label="sigmoid",
     ),
+    sigmoids.NAME: _like(_FUNCTION, range=_of_sigmoid_derivative, enclosure=enclosing.of_sigmoid_derivative),
     "erf": _like(_FUNCTION, lipschitz=1.12838, tower=towers.erf, enclosure=_curve(expansions.erf)),
     "erfc": _like(
         _FUNCTION,

@@ -12,17 +12,22 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
 from hkjax._arrays import is_concrete, stop_gradient
+from hkjax._box import Domain
 from hkjax._checks import as_real_array, require
+from hkjax._data.signs import SignsLike
 from hkjax._data.variables import Columns, Groups
 from hkjax._derivatives.kinks import autodiff_order, find_kinks
+from hkjax._jaxpr.graph import Graph
 from hkjax._networks import batch_norm
 from hkjax._penalty.matrices import Matrix, find_matrices
+from hkjax._penalty.rows import pose_on_rows
 from hkjax._penalty.saturation import Saturated
-from hkjax._penalty.variation import pose_on_rows, sum_of_terms
+from hkjax._penalty.signs import as_box_of_rows, read_signs_of_rows, sign_term
+from hkjax._penalty.sums import all_of, sum_of_terms
 from hkjax._promotion import standard_promotion
 from hkjax._stored import stored
 from hkjax._terms.plan import Options
-from hkjax._terms.problem import values_at
+from hkjax._terms.problem import Problem, values_at
 from hkjax._terms.rows import DrawnRows
 from hkjax._terms.subsets import as_orders
 from hkjax._types import Array, ArrayLike, KeyLike, Model, PyTree
@@ -48,6 +53,9 @@ class Law(NamedTuple):
 _STRENGTHS = Law(8, 0.5), Law(28, 0.5)
 _SATURATIONS = Law(5, 1), Law(0.03, 0.3)
 _DECAY = Law(1.8, 0.7)
+# In deviations of the target across the whole box. A proof needs a partial that keeps clear of zero.
+_SIGN_STRENGTH, _SIGN_MARGIN = 8.0, 0.15
+_THINNING = Law(2, 0.7)
 
 
 @stored
@@ -57,6 +65,7 @@ class PenaltyParts(NamedTuple):
     Attributes:
         variation: the sampled, saturated terms of orders 1 and 2.
         decay: the squares of the matrices.
+        signs: how far the partials fall short of their signs; 0 if none were given.
 
     Examples:
         >>> import hkjax, jax
@@ -67,11 +76,12 @@ class PenaltyParts(NamedTuple):
 
     variation: jax.Array
     decay: jax.Array
+    signs: jax.Array
 
     @property
     def total(self) -> jax.Array:
         """The term to add to the loss."""
-        return self.variation + self.decay
+        return self.variation + self.decay + self.signs
 
 
 @overload
@@ -82,6 +92,8 @@ def data_penalty(
     loss: ArrayLike,
     *,
     n: ArrayLike | None = None,
+    signs: SignsLike | None = None,
+    domain: Domain | None = None,
     categorical: Columns = (),
     groups: Groups | None = None,
     parts: Literal[False] = False,
@@ -96,6 +108,8 @@ def data_penalty(
     loss: ArrayLike,
     *,
     n: ArrayLike | None = None,
+    signs: SignsLike | None = None,
+    domain: Domain | None = None,
     categorical: Columns = (),
     groups: Groups | None = None,
     parts: Literal[True],
@@ -110,6 +124,8 @@ def data_penalty(
     loss: ArrayLike,
     *,
     n: ArrayLike | None = None,
+    signs: SignsLike | None = None,
+    domain: Domain | None = None,
     categorical: Columns = (),
     groups: Groups | None = None,
     parts: bool = False,
@@ -127,8 +143,11 @@ def data_penalty(
         key: a JAX random key. Use a new one at each step.
         loss: this step's mean squared error or mean cross-entropy. No gradient flows into it.
         n: the number of training rows. Traced rows may be a batch, so they need it.
+        signs: maps an input, or a tuple of inputs, to +1, -1 or 0, as in `certify.signs`. A further term
+            pushes f to have them, with a margin, over the whole box of the rows.
+        domain: that box, if x is only a batch: `Box.from_data(x_train)`.
         categorical, groups: as in `interactions`.
-        parts: return the variation and the decay apart, as `PenaltyParts`.
+        parts: return the terms apart, as `PenaltyParts`.
 
     Examples:
         >>> import hkjax, jax
@@ -138,7 +157,9 @@ def data_penalty(
         True
     """
     level = _as_scalar("loss", loss, "the batch's mean squared error or cross-entropy")
-    problem, numeric_part = pose_on_rows(f, x, key, categorical, groups, name="x", is_batch=True)
+    if domain is not None and signs is None:
+        raise ValueError("domain is where signs hold, and has no effect without them. Leave it out.")
+    problem, numeric_part, schema = pose_on_rows(f, x, key, categorical, groups, name="x", is_batch=True)
     program, rows = problem.program, cast(DrawnRows, problem.source).rows
     # The loss is a mean over the outputs too, while their penalties are added.
     share = 1 / (_num_rows(n, len(rows), is_concrete(x)) * program.graph.output.size)
@@ -146,27 +167,39 @@ def data_penalty(
         program = batch_norm.with_statistics_of(_some(rows, _ROWS_FOR_STATISTICS), program)
     matrices = find_matrices(program, lax.stop_gradient(_some(rows, _ROWS_FOR_STATISTICS)))
     level = _held_fixed(level, program.weights) if matrices else lax.stop_gradient(level)
+    problem = dataclasses.replace(problem, function=program)
 
-    # A likelihood below zero is a close fit. The laws hold for the target in units of its spread.
-    level = jnp.maximum(level, 0)
+    level = jnp.maximum(level, 0)  # a likelihood below zero is a close fit
     outputs = values_at(lax.stop_gradient(program), lax.stop_gradient(_some(rows, _ROWS_FOR_OUTPUTS)))
-    variance = _unit_variance(outputs.var(axis=0).mean() + level)
-    level, unit = level / variance, jnp.sqrt(variance)
-    strengths, saturations = (
-        unit
-        * jnp.array([1, *(law.at(level) for law in laws)], program.graph.output.dtype)  # indexed by order
-        for laws in (_STRENGTHS, _SATURATIONS)
-    )
-    reduction = Saturated(strengths, saturations=saturations)
-    problem, orders = (
-        dataclasses.replace(problem, function=program, reduction=reduction),
-        as_orders((1, 2), problem.dim),
-    )
-    smoothness = None if find_kinks(numeric_part, orders[-1]) else autodiff_order(numeric_part)
-    variation = sum_of_terms(problem, orders, smoothness, Options(_NUM_SAMPLES, math.inf), is_rough=True)
-    squares = _squares(matrices).astype(variation.dtype)
-    found = PenaltyParts(share * variation, share * variance * _DECAY.at(level) * squares)
+    explained = outputs.var(axis=0).mean()
+    # The laws hold for a target in units of its own spread.
+    variance = _unit_variance(explained + level)
+    variation = _variation(problem, numeric_part, level / variance, jnp.sqrt(variance))
+    decay = variance * _DECAY.at(level / variance) * _squares(matrices)
+    found = PenaltyParts(share * variation, share * decay.astype(variation.dtype), jnp.zeros_like(variation))
+    if signs is not None:
+        asked = read_signs_of_rows(signs, schema, problem.variables, categorical)
+        box = None if domain is None else as_box_of_rows(domain, rows, schema.names)
+        margin = _SIGN_MARGIN * jnp.sqrt(explained + jnp.minimum(level, 1))
+        shortfall = sign_term(problem, numeric_part, asked, box, margin)
+        # Paths that cancel are what makes a proof long, and an L1 norm of the later layers thins them out.
+        later = sum(jnp.abs(matrix.array).sum() for matrix in matrices if matrix.inputs is None)
+        thinning = share * variance * _THINNING.at(level / variance) * later
+        found = found._replace(signs=_SIGN_STRENGTH * jnp.sqrt(explained + level) * shortfall + thinning)
     return found if parts else found.total
+
+
+def _variation(problem: Problem, numeric_part: Graph, level: Array, unit: Array) -> jax.Array:
+    """That of f / unit at this loss, times the square of the unit."""
+
+    def by_order(laws: tuple[Law, Law]) -> jax.Array:
+        return unit * jnp.array([1, *(law.at(level) for law in laws)], problem.program.graph.output.dtype)
+
+    reduction = Saturated(by_order(_STRENGTHS), saturations=by_order(_SATURATIONS))
+    subsets = all_of(as_orders((1, 2), problem.dim), problem.dim)
+    smoothness = None if find_kinks(numeric_part, subsets.top) else autodiff_order(numeric_part)
+    problem = dataclasses.replace(problem, reduction=reduction)
+    return sum_of_terms(problem, subsets, smoothness, Options(_NUM_SAMPLES, math.inf), is_rough=True)
 
 
 def _as_scalar(name: str, value: ArrayLike, meaning: str) -> jax.Array:

@@ -1,11 +1,10 @@
 """The variation as a training penalty: a cheap, unbiased, differentiable estimate."""
 
 import dataclasses
-import functools
 import math
 import numbers
 import warnings
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import jax
 import numpy as np
@@ -13,7 +12,6 @@ import numpy as np
 from hkjax._box import Box, Domain, as_box, check_columns, check_inside, columns_of
 from hkjax._checks import (
     as_count,
-    as_key,
     as_non_negative,
     as_positive,
     as_real_array,
@@ -21,24 +19,16 @@ from hkjax._checks import (
     replicated,
 )
 from hkjax._data.columns import column_names
-from hkjax._data.tables import check_codes, read_table
-from hkjax._data.variables import Columns, Groups, read_variables
+from hkjax._data.signs import SignsLike, read_signs
+from hkjax._data.variables import Columns, Groups
 from hkjax._derivatives.kinks import autodiff_order, check_forward_mode, find_kinks
-from hkjax._devices import trace_inside_shard_map
-from hkjax._discrepancy.measures import as_rows
-from hkjax._jaxpr.graph import Graph
-from hkjax._jaxpr.precision import with_full_precision
-from hkjax._networks.batch_norm import BATCH
+from hkjax._penalty.rows import pose_on_rows
 from hkjax._penalty.saturation import Saturated
-from hkjax._sequences import key_words
-from hkjax._terms import levels
-from hkjax._terms.estimator import estimate_sum
+from hkjax._penalty.signs import BoxOfRows, WrongSigned, read_signs_of_rows, subsets_of
+from hkjax._penalty.sums import all_of, sum_of_terms
 from hkjax._terms.faces import DEVIATIONS_PER_SIDE, Faces, NearRows, as_faces
-from hkjax._terms.groups import Rules
-from hkjax._terms.jumps import with_gradient_of
-from hkjax._terms.plan import Options, plan_sum
-from hkjax._terms.posing import pose_on_box, read_reduction, rules_for, trace_on_rows
-from hkjax._terms.problem import Problem
+from hkjax._terms.plan import Options
+from hkjax._terms.posing import pose_on_box, read_reduction
 from hkjax._terms.reductions import Reduction
 from hkjax._terms.rows import DrawnRows
 from hkjax._terms.subsets import Orders, as_orders
@@ -60,6 +50,7 @@ def variation_penalty(
     num_samples: int = 16,
     reduction: Literal["mean", "sum"] = "mean",
     *,
+    signs: SignsLike | None = None,
     saturation: float | None = None,
     around: PyTree = None,
     radius: float = 0.0,
@@ -88,6 +79,9 @@ def variation_penalty(
         num_samples: the least number of (subset, point) pairs for each order. Unanchored orders up to 4
             share half as many points, and each point serves about as many subsets as there are inputs.
         reduction: "mean" or "sum" over the subsets of all the chosen orders.
+        signs: maps an input, or a tuple of inputs, to +1, -1 or 0, as in `certify.signs`. These subsets then
+            take the place of `orders`, and each counts only with its part of the wrong sign, which for 0 is
+            all of it. Rows stand for their whole box, and derivatives are in its unit-cube coordinates.
         saturation: a size s past which terms count less: each |∂_u f| becomes s log(1 + |∂_u f| / s),
             in unit-cube coordinates. This spares real interactions, and the result is below the variation.
         around: a batch of examples to sample at, instead of the whole domain, which still gives the scales.
@@ -109,109 +103,48 @@ def variation_penalty(
     check_choice("reduction", reduction, ("mean", "sum"))
     check_choice("method", method, get_args(Method))
     radius = as_non_negative("radius", radius)
+    if signs is not None and (anchor is not None or saturation is not None or around is not None):
+        raise ValueError(
+            "signs hold over the whole box, at any size. Leave out anchor, around and saturation."
+        )
     if isinstance(domain, Box | numbers.Integral):
         if groups is not None or np.size(np.array(categorical, object)):
             raise ValueError("categorical and groups need rows to draw from. Pass the rows as domain.")
         box = as_box(domain)
-        orders = as_orders(orders, box.dim)
-        sizes = read_reduction("l1", order_weights, input_weights, orders, box.shape, columns_of(box))
         faces = _near(around, radius, box, as_faces(box, anchor, _STEP_ON_A_BOX))
-        problem = pose_on_box(f, box, faces, _saturated(sizes, saturation, orders), key, full_precision=False)
-        numeric_part = problem.program.graph
+        problem = pose_on_box(f, box, faces, Reduction(), key, full_precision=False)
+        numeric_part, shape, names = problem.program.graph, box.shape, columns_of(box)
+        asked = () if signs is None else read_signs(signs, names or tuple(range(box.dim)))
     else:
         if anchor is not None or radius:
             raise ValueError(
                 "anchor and radius need a box. Leave them out, or pass Box.from_data(rows) as domain."
             )
-        problem, numeric_part = pose_on_rows(f, domain, key, categorical, groups, around=around)
-        orders, names = as_orders(orders, problem.dim), problem.variables.names
-        sizes = read_reduction("l1", order_weights, input_weights, orders, (problem.dim,), names)
-        problem = dataclasses.replace(problem, reduction=_saturated(sizes, saturation, orders))
-    kinks = () if method == "grid" else find_kinks(numeric_part, orders[-1])
+        problem, numeric_part, schema = pose_on_rows(f, domain, key, categorical, groups, around=around)
+        shape, names = (problem.dim,), problem.variables.names
+        asked = () if signs is None else read_signs_of_rows(signs, schema, problem.variables, categorical)
+        if asked:
+            source = BoxOfRows.around(cast(DrawnRows, problem.source), asked, None, seeks_breaches=False)
+            problem = dataclasses.replace(problem, source=source)
+
+    subsets = subsets_of(asked, problem.dim) if asked else all_of(as_orders(orders, problem.dim), problem.dim)
+    sizes = read_reduction("l1", order_weights, input_weights, subsets.orders, shape, names)
+    if asked:
+        sizes = WrongSigned(sizes.order_weights, sizes.input_weights, signs=asked, num_inputs=problem.dim)
+    problem = dataclasses.replace(problem, reduction=_saturated(sizes, saturation, subsets.orders))
+
+    # A kink spoils no first derivative, and a breach of a sign may be too narrow for differences to see.
+    is_served = bool(asked) and autodiff_order(numeric_part) >= subsets.top
+    kinks = () if method == "grid" or is_served else find_kinks(numeric_part, subsets.top)
     if kinks and method == "autodiff":
         check_forward_mode(numeric_part, 'pass method="grid"')
     takes_differences = method == "grid" or (method == "auto" and bool(kinks))
-    total = sum_of_terms(
-        problem, orders, None if takes_differences else autodiff_order(numeric_part), options
-    )
+    smoothness = None if takes_differences else autodiff_order(numeric_part)
+    total = sum_of_terms(problem, subsets, smoothness, options)
     if kinks:
         warnings.warn(f"f passes its input through {', '.join(kinks)}, {_ON_KINKS[method]}.", stacklevel=2)
-    return total / float(sum(math.comb(problem.dim, order) for order in orders) if reduction == "mean" else 1)
-
-
-def sum_of_terms(
-    problem: Problem,
-    orders: tuple[int, ...],
-    smoothness: float | None,
-    options: Options,
-    is_rough: bool = False,
-) -> jax.Array:
-    """An unbiased estimate of the sum of the terms of all the subsets of these orders.
-
-    `smoothness` is the highest order that autodiff gets right, or None to take differences. An estimate that
-    `is_rough` may take a pair as a difference of the gradient.
-    """
-    rules = rules_for(problem, 0 if smoothness is None else math.inf, trusts_gradients=True)
-    if is_rough and smoothness is not None and rules.num_gradients:
-        return _sum(problem, dataclasses.replace(rules, splits_pairs=True), orders, options)
-    total = _sum(problem, rules, orders, options)
-    if smoothness != orders[-1]:
-        return total
-
-    def by_differences(problem: Problem) -> jax.Array:
-        top = _sum(problem, dataclasses.replace(rules, autodiff_order=0), orders[-1:], options)
-        return top + _sum(problem, rules, orders[:-1], options) if orders[:-1] else top
-
-    return with_gradient_of(by_differences, total, problem, orders[-1])
-
-
-def _sum(problem: Problem, rules: Rules, orders: tuple[int, ...], options: Options) -> jax.Array:
-    # A difference of rounded values is biased away from zero. A derivative is only as rough as f itself.
-    if rules.autodiff_order == 0 or rules.splits_pairs or any(problem.variables.is_discrete):
-        problem = dataclasses.replace(problem, function=with_full_precision(problem.program))
-    return estimate_sum(problem, plan_sum(problem, rules, orders, options))
-
-
-def pose_on_rows(
-    f: Model,
-    rows: PyTree,
-    key: KeyLike,
-    categorical: Columns,
-    groups: Groups | None,
-    *,
-    around: PyTree = None,
-    name: str = "domain",
-    is_batch: bool = False,
-) -> tuple[Problem, Graph]:
-    """Check the rows, which are the argument `name`, and trace f. The graph is what numeric inputs reach.
-
-    A batch may be one row, and BatchNorm's statistics are marked for it to fill in.
-    """
-    table = as_rows(rows, name) or read_table(name, rows)
-    sampled = table if around is None else read_table("around", around, like=table.schema)
-    variables = read_variables(table.schema, categorical, groups)
-    if len(table.rows) < 2 and not is_batch:
-        raise ValueError(f"{name} has one row, which gives its columns no spread. Pass the training rows.")
-    words, dtype = key_words(as_key(key)), np.dtype(jax.dtypes.canonicalize_dtype(table.rows.dtype))
-    check_codes(name, table, dtype)
-    trace = functools.partial(
-        trace_on_rows,
-        f,
-        table.schema,
-        variables,
-        rows=table.rows,
-        origin=name,
-        full_precision=False,
-        axis=BATCH if is_batch else None,
-    )
-    traced, arrays = trace_inside_shard_map(
-        trace, table.rows.shape[1:], dtype, (table.rows, sampled.rows), words
-    )
-    levels.check_look_ups(name, traced.program, table, traced.variables)
-    if around is not None:
-        levels.check_look_ups("around", traced.program, sampled, traced.variables)
-    source = DrawnRows.of(*arrays, traced.variables, dtype)
-    return Problem(traced.program, source, Reduction(), words, traced.variables), traced.numeric_part
+    count = len(asked) or sum(math.comb(problem.dim, order) for order in subsets.orders)
+    return total / float(count if reduction == "mean" else 1)
 
 
 def _saturated(sizes: Reduction, saturation: float | None, orders: tuple[int, ...]) -> Reduction:

@@ -27,7 +27,7 @@ from hkjax._terms.problem import Problem
 from hkjax._terms.rows import DealtRows
 from hkjax._terms.sources import HostSource
 from hkjax._terms.stencils import Fan
-from hkjax._terms.subsets import Listed, Subsets
+from hkjax._terms.subsets import Subsets
 from hkjax._terms.tally import Kept
 from hkjax._types import Sampler
 
@@ -204,20 +204,22 @@ def plan_each(problem: Problem, rules: Rules, subsets: Subsets, options: Options
     return Plan(rules, subsets, options, counts, tuple(rounds), growth)
 
 
-def plan_sum(problem: Problem, rules: Rules, orders: tuple[int, ...], options: Options) -> Plan:
-    """The plan for a cheap, unbiased estimate of the sum over all the subsets of these orders."""
+def plan_sum(problem: Problem, rules: Rules, subsets: Subsets, options: Options) -> Plan:
+    """The plan for a cheap, unbiased estimate of the sum over listed subsets, or over drawn orders."""
     assert options.num_samples is not None
     rounds = []
-    for number, group in enumerate(arrange_drawn(rules, orders)):
+    groups = arrange_drawn(rules, subsets.drawn) if subsets.drawn else arrange(rules, subsets)
+    for number, group in enumerate(groups):
         is_wide = isinstance(group.stencil, Fan) and group.stencil.num_numeric > group.stencil.top
         length = math.ceil(options.num_samples / (_SAMPLES_PER_FAN if is_wide else 1))
         if length > (most := _points_at_once(problem, group, options)):
             length = math.ceil(length / most) * most
-        rounds.append(_cut_into_rounds(problem, group, number, np.array([length]), 1, Kept(), options))
+        lengths = np.full(group.num_sites, length)
+        rounds.append(_cut_into_rounds(problem, group, number, lengths, 1, Kept(), options))
     # A step's gradient takes twice as many evaluations again.
-    evaluations = 3 * sum(each.group.site_cost * each.lengths[0] for each in rounds)
+    evaluations = 3 * sum(each.group.site_cost * sum(each.lengths) for each in rounds)
     options.check_work(problem, evaluations, f"num_samples={options.num_samples}")
-    return Plan(rules, Subsets(Listed(problem.dim), orders), options, (options.num_samples,), tuple(rounds))
+    return Plan(rules, subsets, options, (options.num_samples,), tuple(rounds))
 
 
 def _takes_one_scramble(problem: Problem, subsets: Subsets, options: Options) -> bool:

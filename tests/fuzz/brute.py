@@ -101,6 +101,16 @@ def variation(g, lower, upper, anchor, subset, power, level):
     ) + 2 * level * lows.max() / size if has_settled else math.inf
 
 
+def least_slope(g, lower, upper, subset, level):
+    """The least corner sum of a grid's cells over their volume, with the box as the unit cube; its error."""
+    values = on_grid(g, _even(lower, upper, SIZES[len(lower)][level][0]))
+    noise = 2.0 ** (len(subset) - 48) * max(np.abs(values).max(), 1)
+    for axis in subset:
+        count = values.shape[axis] - 1
+        values, noise = np.diff(values, axis=axis) * count, noise * count
+    return values.min(), noise
+
+
 def star_discrepancy(points, cdfs, ends):
     """Over all corners. Each cdf gives P(X < t) and P(X ≤ t), and `ends` are the domain's upper ones."""
     # Only an open box that reaches past an end holds an atom on it.

@@ -191,6 +191,34 @@ def grid(case):
         case.compare_terms({}, (float(found.value), math.inf), case.g, point)
 
 
+def signs(case):
+    """A product of the subset's inputs tilts f until it nearly has the sign +1, or just has it."""
+    subset, width = [0, 1][: min(1 + len(case.program.steps) % 2, case.program.dim)], case.upper - case.lower
+    least, _ = brute.least_slope(case.g, case.lower, case.upper, subset, 0)
+    tilt = _exact(
+        [abs(case.scale) * (case.rng.choice([-0.2, -0.01, 0.01, 0.2]) * (abs(least) + 0.01) - least)]
+    )
+
+    def tilted(function, factor):
+        return lambda x: function(x) + factor * math.prod((x[j] - case.lower[j]) / width[j] for j in subset)
+
+    g = tilted(case.g, tilt[0] / abs(case.scale))
+    options = {"budget": 2 * case.options["budget"], "progress": False}
+    verdict = certify.signs(tilted(case.f, tilt), case.box, {tuple(subset): 1}, **options)
+    case.is_decisive = verdict.holds is not None
+    least, noise = brute.least_slope(g, case.lower, case.upper, subset, int(verdict.holds is True))
+    bound = verdict.worst_breach * width[subset].prod() / abs(case.scale)
+    assert least >= -bound - noise, f"{verdict}, but brute force finds the slope {least}"
+    if verdict.holds is False:
+        sides = zip(verdict.cell.lower, verdict.counterexample, verdict.cell.upper, strict=True)
+        total = values = brute.on_grid(
+            g, [[a, b] if j in subset else [x] for j, (a, x, b) in enumerate(sides)]
+        )
+        for axis in subset:
+            total = np.diff(total, axis=axis)
+        assert total.item() < 2.0**-46 * max(np.abs(values).max(), 1), f"{verdict}, but the sum is {total}"
+
+
 def koksma_hlawka(case):
     measure, laws = case.draw_measure(case.rng.random() < 0.5)
     points, form = case.draw_points(), case.rng.choice(["plain", "subsets", "l2", "lipschitz"])
@@ -253,6 +281,6 @@ def discrepancies(case):
     case.compare(value * (1 - 1e-7), value * (1 + 1e-7), lambda _: (1, 1), scale=truth)
 
 
-_ROUND = [uniform_mean, product_mean, maximum, variation, grid, relu_variation, discrepancies]
-# koksma_hlawka's proofs take no small budget, so it has one case in a hundred.
-KINDS = [koksma_hlawka, *14 * _ROUND, grid]
+_ROUND = [uniform_mean, product_mean, maximum, variation, grid, signs, relu_variation, discrepancies]
+# koksma_hlawka's proofs take longest, so it has one case in 25.
+KINDS = [koksma_hlawka, *3 * _ROUND]

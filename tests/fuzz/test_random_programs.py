@@ -11,11 +11,12 @@ import time
 import jax
 import pytest
 
+from hkjax._errors import TooLargeError
 from tests.fuzz.cases import KINDS, Case
 
 LONG_RUN = os.environ.get("FUZZ_SEEDS")
 SEEDS = range(*map(int, LONG_RUN.split(":"))) if LONG_RUN else (0, 1)
-NUMBERS = range(200 if LONG_RUN else 15)
+NUMBERS = range(200 if LONG_RUN else 17)
 SELECTED = os.environ.get("FUZZ_KINDS", ",".join(kind.__name__ for kind in KINDS)).split(",")
 
 
@@ -32,7 +33,8 @@ def counts():
 
 @pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")  # a lower bound has to hold all the same
 @pytest.mark.parametrize("seed", SEEDS)
-def test_no_claim_about_a_random_program_is_false(seed, counts):
+def test_no_claim_about_a_random_program_is_false(seed, counts, monkeypatch):
+    monkeypatch.setattr("hkjax._certify.interpolation.DEFAULT_BUDGET", 0.5)  # koksma_hlawka takes no less
     failures, decisive = [], 0
     numbers = [number for number in NUMBERS if KINDS[number % len(KINDS)].__name__ in SELECTED]
     for number in numbers:
@@ -40,6 +42,8 @@ def test_no_claim_about_a_random_program_is_false(seed, counts):
         count = counts[case.kind.__name__]
         try:
             case.check()
+        except TooLargeError:  # a refusal claims nothing
+            pass
         except Exception as error:
             failures.append(f"seed {seed}, case {number}: {error!r}\n  {case}")
             print("\n" + failures[-1], flush=True)
