@@ -137,7 +137,7 @@ class Forms(Domain[Value]):
             for slot, x in zip(step.inputs, operands, strict=True)
             if isinstance(x, Affine)
         }
-        if record.enclosure is enclosing.of_weighted_sum:
+        if record.enclosure in (enclosing.of_weighted_sum, enclosing.of_filled_gather):
             is_moved = (record.copies_elements and len(operands) == 1) or (
                 record.form is Form.JOIN and kinds == {"b"}
             )

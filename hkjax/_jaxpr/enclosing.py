@@ -80,6 +80,18 @@ def of_weighted_sum(site: Site, operands: Sequence[Value]) -> list[Affine]:
     return list(map(Affine, bind(*(x.center for x in forms)), slopes, bind(*radii)))
 
 
+def of_filled_gather(site: Site, operands: Sequence[Value]) -> list[Affine]:
+    """The fill value belongs to the centre alone."""
+    table, indices = affine.lift(operands[0], site.num_slopes), operands[1]
+
+    def gathered(array: Value) -> jax.Array:
+        return site.step.bind(array, indices)[0]
+
+    fills = gathered(jnp.zeros_like(table.center))
+    slopes = jax.vmap(lambda each: gathered(each) - fills)(table.slopes)
+    return [Affine(gathered(table.center), slopes, gathered(table.radius) - fills)]
+
+
 def of_sum(site: Site, operands: Sequence[Value]) -> list[Affine]:
     a, b = sorted(operands, key=lambda x: not isinstance(x, Affine))
     return [

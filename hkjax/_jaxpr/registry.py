@@ -58,6 +58,7 @@ class Role(enum.Enum):
     LOOK_UP = enum.auto()  # in its first operand, at the others
     WINDOW = enum.auto()  # a `LOOK_UP` that moves back to stay inside
     TO_INTEGER = enum.auto()
+    MATCH = enum.auto()  # whether two values are equal, or differ
     STOP_GRADIENT = enum.auto()
     CUSTOM_RULE = enum.auto()
     RANDOM = enum.auto()
@@ -220,7 +221,11 @@ _RECORDS = {
     ),
     # A gather with a fill value, which is in its result and in none of its partials.
     "gather_or_fill": _like(
-        _SMOOTH, role=Role.LOOK_UP, form=Form.PIECEWISE_LINEAR, range=intervals.of_filled_gather
+        _SMOOTH,
+        role=Role.LOOK_UP,
+        form=Form.PIECEWISE_LINEAR,
+        range=intervals.of_filled_gather,
+        enclosure=enclosing.of_filled_gather,
     ),
     # Products
     "mul": _like(
@@ -339,8 +344,8 @@ _RECORDS = {
     "le": _like(_COMPARISON, label="the comparison <="),
     "gt": _like(_COMPARISON, label="the comparison >"),
     "ge": _like(_COMPARISON, label="the comparison >="),
-    "eq": _like(_COMPARISON, label="the comparison =="),
-    "ne": _like(_COMPARISON, label="the comparison !="),
+    "eq": _like(_COMPARISON, role=Role.MATCH, label="the comparison =="),
+    "ne": _like(_COMPARISON, role=Role.MATCH, label="the comparison !="),
     "and or not": Primitive(is_elementwise=True, enclosure=enclosing.of_logic),
     "reduce_and reduce_or": Primitive(is_reduction=True, enclosure=enclosing.of_logic),
     "is_finite": Primitive(is_elementwise=True, enclosure=enclosing.of_finiteness),

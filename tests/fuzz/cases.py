@@ -281,6 +281,6 @@ def discrepancies(case):
     case.compare(value * (1 - 1e-7), value * (1 + 1e-7), lambda _: (1, 1), scale=truth)
 
 
-_ROUND = [uniform_mean, product_mean, maximum, variation, grid, signs, relu_variation, discrepancies]
-# koksma_hlawka's proofs take longest, so it has one case in 25.
-KINDS = [koksma_hlawka, *3 * _ROUND]
+_ROUND = [uniform_mean, product_mean, maximum, variation, grid, relu_variation, discrepancies]
+# The first two take ten times as long as the others, so they come less often.
+KINDS = [koksma_hlawka, signs, *3 * _ROUND]
