@@ -1,4 +1,4 @@
-"""Nets trained to signs on real tables: whether the signs are proved, and what they cost in error and time."""
+"""Nets trained to signs on real tables: whether they are proved, and what they cost in error and time."""
 
 import argparse
 import functools
@@ -78,7 +78,7 @@ _ORDERS = {
 
 
 class Data(NamedTuple):
-    """The first `_NUM_TRAIN` rows train. `numbers` has codes for the categories, and is standardised like y."""
+    """The first `_NUM_TRAIN` rows train. `numbers` has codes for categories, and is standardised like y."""
 
     frame: pd.DataFrame
     numbers: np.ndarray

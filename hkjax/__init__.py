@@ -15,6 +15,8 @@ from hkjax._discrepancy import (
     star_discrepancy,
     weighted_l2_discrepancy,
 )
+from hkjax._effects.function import effect
+from hkjax._effects.result import Effect
 from hkjax._errors import NotApplicableError, UnreliableWarning
 from hkjax._interactions.function import interactions
 from hkjax._interactions.result import Interactions
@@ -30,6 +32,7 @@ from hkjax._variation.result import Variation
 __all__ = [
     "Bins",
     "Box",
+    "Effect",
     "Interactions",
     "Kind",
     "KoksmaHlawkaBound",
@@ -43,6 +46,7 @@ __all__ = [
     "certify",
     "complexity",
     "data_penalty",
+    "effect",
     "from_flax",
     "gap_variation",
     "hardy_krause",

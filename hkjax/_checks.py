@@ -120,6 +120,21 @@ def as_weights(name: str, value: ArrayLike) -> Array:
     )
 
 
+def as_row_weights(value: ArrayLike, count: int) -> np.ndarray:
+    """The argument `sample_weight`, for so many rows."""
+    check_concrete("sample_weight", value)
+    weights = np.asarray(as_real_array("sample_weight", value), np.float64)
+    if weights.shape != (count,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}. Pass one weight for each of the {count:,} rows."
+        )
+    if (weights < 0).any():
+        raise ValueError("sample_weight has a negative entry. Use weights ≥ 0.")
+    if not weights.any():
+        raise ValueError("sample_weight is zero for every row. Give some rows a positive weight.")
+    return weights
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     """Refuse a value that is not one of the named options."""
     if not (isinstance(value, str) and value in choices):

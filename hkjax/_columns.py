@@ -6,7 +6,6 @@ Numbers are their values, even as categories. Any other level has a code only if
 from __future__ import annotations
 
 import dataclasses
-import datetime
 import decimal
 import numbers
 from collections.abc import Hashable, Sequence
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING
 import jax.numpy as jnp
 import numpy as np
 
+from hkjax import _times
 from hkjax._types import ArrayLike
 
 if TYPE_CHECKING:
@@ -23,8 +23,7 @@ if TYPE_CHECKING:
 Levels = list[Hashable]
 
 _NUMBERS = numbers.Real, decimal.Decimal, np.bool_
-_TIMES = datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64
-_LARGEST_EXACT = 2**53  # float64 holds every integer up to here
+LARGEST_EXACT = 2**53  # float64 holds every integer up to here
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -32,6 +31,7 @@ class Column:
     """One column of a table, or a whole array. `where` is what errors call it.
 
     `values` holds booleans, integers or floats, with NaN if missing; or else levels as objects, with None.
+    A column of a `time` holds seconds.
     """
 
     where: str
@@ -41,6 +41,7 @@ class Column:
     is_ordered: bool = False
     source: nw.Series | None = None
     exact: np.ndarray | None = None  # the objects that `values` was converted from
+    time: _times.Time | None = None
 
     @property
     def is_numeric(self) -> bool:
@@ -55,10 +56,10 @@ class Column:
         """Whether it is text, for whose levels nothing gives codes."""
         return not self.is_numeric and self.categories is None
 
-    def filled(self) -> np.ndarray:
-        """The values, of which none may be missing or infinite."""
+    def filled(self, allows_gaps: bool = False) -> np.ndarray:
+        """The values, of which none may be infinite, and none missing unless it `allows_gaps`."""
         is_bad = ~np.isfinite(self.values) if self.is_numeric else self.is_missing
-        if is_bad.any():
+        if (is_bad := is_bad & ~self.is_missing if allows_gaps else is_bad).any():
             first = np.argwhere(is_bad)[0].tolist()
             place = f"in row {first[0]}" if len(first) == 1 else f"at index {tuple(first)}"
             is_null = self.source is not None and self.is_missing[tuple(first)]
@@ -74,18 +75,24 @@ class Column:
             raise _unreadable(self.where, "text")
         if self.categories is None:
             raise self.undeclared_error()
+        self.filled()
         return self.codes(self.categories)
 
     def codes(self, levels: Sequence[Hashable], origin: str = "its categories") -> np.ndarray:
-        """Each value's place among the levels, which `origin` gave."""
-        code_of = {level: code for code, level in enumerate(levels)}
+        """Each value's place among the levels, which `origin` gave. A missing one is NaN."""
+        code_of: dict[Hashable, float] = {level: code for code, level in enumerate(levels)}
+        entries = np.where(self.is_missing, np.array(None), self.values).tolist()
         try:
-            return np.array([code_of[value] for value in self.filled().tolist()])
+            return np.array([np.nan if entry is None else code_of[entry] for entry in entries])
         except KeyError as error:
             raise ValueError(
                 f"{self.where} has the level {error.args[0]!r}, which is not in {origin}. Declare every "
                 "category there, or drop those rows."
             ) from None
+
+    def check_timeless(self) -> None:
+        if self.time:
+            raise _unreadable(self.where, "dates or times")
 
     def undeclared_error(self) -> TypeError:
         shown = sorted(set(self.values[~self.is_missing].tolist()))
@@ -108,8 +115,15 @@ def is_series(value: object) -> bool:
     return is_frame(value) and not hasattr(type(value), "columns")
 
 
-def read_columns(name: str, value: ArrayLike) -> list[Column]:
+def read_columns(name: str, value: ArrayLike, allows_times: bool = False) -> list[Column]:
     """A DataFrame's columns. A Series, an array or a list counts as one."""
+    columns = _read_columns(name, value)
+    for column in () if allows_times else columns:
+        column.check_timeless()
+    return columns
+
+
+def _read_columns(name: str, value: ArrayLike) -> list[Column]:
     if not is_frame(value):
         return [_read_array(name, value)]
     if is_series(value):
@@ -134,7 +148,7 @@ def rounding_of_integers(column: Column) -> int:
     if exact.dtype.kind == "f":
         return 0
     sizes = np.abs(column.values.astype(float))
-    large = exact[(sizes >= _LARGEST_EXACT) & (sizes < np.inf)].tolist()
+    large = exact[(sizes >= LARGEST_EXACT) & (sizes < np.inf)].tolist()
     return max((abs(int(float(each)) - int(each)) for each in large), default=0)
 
 
@@ -174,10 +188,12 @@ def _read_series(where: str, series: nw.Series) -> Column:
     import narwhals.stable.v2 as nw
 
     dtype, is_null = series.dtype, series.is_null().to_numpy()
-    if dtype.is_temporal():
-        raise _unreadable(where, "dates or times")
     is_plain = dtype in (nw.Boolean, nw.Array) or dtype.is_float() or dtype.is_integer()
-    if is_plain and dtype not in (nw.Int128, nw.UInt128) and not is_null.any():
+    is_plain = is_plain and dtype not in (nw.Int128, nw.UInt128) and not is_null.any()
+    is_pandas = series.implementation.is_pandas_like()
+    if is_plain or (
+        is_pandas and isinstance(native := series.to_native().dtype, np.dtype) and native.kind in "fMm"
+    ):
         values = series.to_numpy()
     else:
         # Python's objects are the one form in which all the libraries agree.
@@ -219,8 +235,11 @@ def _read_array(where: str, value: ArrayLike) -> Column:
     if values.dtype.kind in "UST":
         # From the value itself, since NumPy spells out the numbers and the NaN that it finds among text.
         values = np.asarray(value, object)
-    if values.dtype.kind in "Mmc":
-        raise _unreadable(where, "complex numbers" if values.dtype.kind == "c" else "dates or times")
+    if values.dtype.kind == "c":
+        raise _unreadable(where, "complex numbers")
+    if values.dtype.kind in "Mm":
+        time: _times.Time = "dates" if values.dtype.kind == "M" else "durations"
+        return Column(where, _times.to_seconds(values), np.isnat(values), exact=values, time=time)
     if values.dtype == object:
         return _read_objects(where, values)
     if values.dtype.kind not in "iub":
@@ -238,9 +257,12 @@ def _read_objects(where: str, values: np.ndarray) -> Column:
 
     if are_all(str) or are_all(bytes):
         return Column(where, np.where(is_missing, np.array(None), values), is_missing)
+    if are_all(*_times.DATES) or are_all(*_times.DURATIONS):
+        times = _times.from_objects(values, is_missing, "dates" if are_all(*_times.DATES) else "durations")
+        return dataclasses.replace(_read_array(where, times), exact=values)
     for kind in kinds:
-        if issubclass(kind, _TIMES):
-            raise _unreadable(where, "dates or times")
+        if issubclass(kind, (*_times.DATES, *_times.DURATIONS)):
+            raise _unreadable(where, "dates or times among other values")
         if issubclass(kind, str | bytes):
             raise _unreadable(where, "mixed text and other values")
         if issubclass(kind, complex | np.complexfloating):

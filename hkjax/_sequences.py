@@ -53,6 +53,11 @@ def seeds(key: Array, streams: Array | int, label: int = 0) -> Array:
     return seed
 
 
+def host_generator(key: Array, label: int) -> np.random.Generator:
+    """NumPy's. Without the label, the key 0 would repeat the very numbers that `default_rng(0)` put in x."""
+    return np.random.default_rng(np.random.SeedSequence(np.asarray(key).tolist(), spawn_key=(0x686B, label)))
+
+
 def words(sampler: Sampler, seed: Array, index: Array, dim: int, length: int) -> jax.Array:
     """Points as 32-bit fractions, shaped (*broadcast(seed, index), dim); every index is below `length`.
 

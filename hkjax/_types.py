@@ -39,6 +39,12 @@ class TrainState(Protocol):
     def params(self) -> PyTree: ...
 
 
+class FittedModel(Protocol):
+    """A fitted scikit-learn estimator or Pipeline, or any model like those."""
+
+    def predict(self, x: PyTree, /) -> PyTree: ...
+
+
 Function: TypeAlias = Callable[..., PyTree]  # of one example; modules are callable too
 Model: TypeAlias = Function | TrainState
 # A model, Linen's variables, or (kernel, bias) pairs.

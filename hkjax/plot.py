@@ -4,6 +4,7 @@ Each function draws on `ax`, or on a new figure if `ax` is None, and returns the
 whether the numbers are exact, estimates or one-sided bounds.
 """
 
+from hkjax._plots.effects import effect
 from hkjax._plots.functions import linear_regions, mixed_partial
 from hkjax._plots.generalization import bound_against_gap, worst_box
 from hkjax._plots.signs import counterexample
@@ -14,6 +15,7 @@ __all__ = [
     "bound_against_gap",
     "by_order",
     "counterexample",
+    "effect",
     "grid_convergence",
     "interactions",
     "linear_regions",

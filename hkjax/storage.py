@@ -20,6 +20,8 @@ _NAMES_BY_MODULE = {
     "_data.tables": "Schema _Leaf",
     "_discrepancy.measures": "Empirical HeldOut Product Unknown",
     "_discrepancy.star": "StarDiscrepancy",
+    "_effects.axes": "Axis",
+    "_effects.result": "Effect",
     "_estimators.classes": "VariationClassifier VariationRegressor",
     "_estimators.nets": "Members",
     "_interactions.result": "Interactions",

@@ -15,7 +15,7 @@ from hkjax._jaxpr.registry import PRIMITIVES
 PACKAGE = Path(importlib.util.find_spec("hkjax").origin).parent
 # A part may import from its own layer and the earlier ones.
 LAYERS = [
-    {"storage", "_stored", "_types", "_errors", "_promotion", "_columns", "_checks", "_arrays"},
+    {"storage", "_stored", "_types", "_errors", "_promotion", "_times", "_columns", "_checks", "_arrays"},
     {"_html", "_claims", "_cost", "_progress", "_budget", "_devices", "_differences"},
     {"_data", "_box", "_bins", "_weights", "_chart", "_roots", "_sequences", "qmc"},
     {"_losses"},
@@ -26,7 +26,7 @@ LAYERS = [
     {"_discrepancy", "measures"},
     {"_terms"},
     {"_grids"},
-    {"_variation", "_penalty", "_interactions", "_certify", "certify"},
+    {"_variation", "_penalty", "_effects", "_interactions", "_certify", "certify"},
     {"_complexity", "complexity", "_relu", "relu", "_spectral", "spectral", "_kernels", "kernels"},
     {"bounds", "_koksma_hlawka"},
     {"_report", "_plots", "plot", "_estimators", "estimators"},
@@ -40,7 +40,6 @@ ONLY_IN = {
     "_progress": {"tqdm"},
     "_columns": {"narwhals"},
     "_data": {"narwhals"},
-    "_interactions": {"narwhals"},
     "_networks": {"flax"},
     "_plots": {"matplotlib"},
     "_estimators": {"flax", "pandas", "sklearn"},

@@ -18,6 +18,7 @@ from hkjax._box import Box, Domain, as_box, columns_of, flat_corners, working_dt
 from hkjax._checks import as_count, check_concrete, is_too_fine, require
 from hkjax._columns import is_frame, is_series
 from hkjax._data.columns import Names, check_same_order
+from hkjax._data.discreteness import unordered_columns
 from hkjax._data.tables import Schema, Table, check_codes, is_pytree, read_table
 from hkjax._data.variables import Columns, positions
 from hkjax._promotion import standard_promotion
@@ -54,6 +55,7 @@ class Bins:
         """Bins of about equal mass, each represented by its median.
 
         Equal values share a bin, so a column may get fewer than `num_bins`, and a constant one gets one.
+        Missing values get a further bin. Dates and durations are cut as seconds.
 
         Args:
             x: rows that the bound will not be computed on: an array, a DataFrame, or a tuple or mapping
@@ -63,31 +65,42 @@ class Bins:
                 categories get a bin for each level. Integers and ordered categories count as numbers.
         """
         check_concrete("x", x)
-        rows, schema = read_table("x", x)
+        rows, schema = read_table("x", x, as_is=True)
         dtype = np.dtype(jax.dtypes.canonicalize_dtype(rows.dtype))
-        check_codes("x", Table(rows, schema.without_frames()), dtype)
+        marked = positions("categorical", categorical, schema.titles)
+        # Other integers are quantities, which may be rounded like floats.
+        is_code = schema.is_whole | np.isin(np.arange(rows.shape[1]), [*marked, *unordered_columns(schema)])
+        check_codes("x", Table(rows, schema.without_frames()), dtype, is_code)
         if len(rows) < 2:
             raise ValueError("x has one row, which gives nothing to cut. Put the rows along the first axis.")
-        if np.abs(rows).max() > np.finfo(dtype).max:
+        is_missing = np.isnan(rows)
+        if is_missing.all(axis=0).any():
+            title = schema.titles[is_missing.all(axis=0).argmax()]
+            raise ValueError(f"x's column {title!r} is missing in every row. Drop it, or pass other rows.")
+        if np.nanmax(np.abs(rows)) > np.finfo(dtype).max:
             raise ValueError(f"x has values beyond the range of {dtype}. Rescale it, or use x64 mode.")
         for title, values in zip(schema.titles, np.asarray(rows).T, strict=True):
-            if values.dtype != dtype and is_too_fine(values, dtype):
+            if values.dtype != dtype and is_too_fine(values[~np.isnan(values)], dtype):
                 warnings.warn(
                     f"x's column {title!r} varies too little for its size to be cut in {dtype}. Subtract a "
                     "typical value from it, or use x64 mode.",
                     stacklevel=2,
                 )
         rows = np.asarray(rows, dtype)
-        levels = _unordered_levels(rows, schema, positions("categorical", categorical, schema.titles))
+        levels = _unordered_levels(rows, schema, marked)
         for column, own in levels.items():
             if len(own) > _MOST_BINS:
                 raise ValueError(
                     f"x's column {schema.titles[column]!r} has {len(own):,} levels, above the limit of "
                     f"{_MOST_BINS:,}. Merge the rare ones, or drop the column."
                 )
+        present = [values[~np.isnan(values)] for values in rows.T]
         cuts = tuple(
-            cut_by_level(rows[:, j], levels[j]) if j in levels else cut_by_mass(rows[:, j], most)
+            cut_by_level(present[j], levels[j]) if j in levels else cut_by_mass(present[j], most)
             for j, most in enumerate(_as_counts(num_bins, rows.shape[1]))
+        )
+        cuts = tuple(
+            cut.with_gaps() if gaps else cut for cut, gaps in zip(cuts, is_missing.any(axis=0), strict=True)
         )
         reference = np.asarray(_locate(cuts, _spread_out(rows)), np.int16)
         return cls(cuts, schema.without_frames(), reference, overlap.fingerprints(rows))
@@ -133,16 +146,20 @@ class Bins:
         rows = read_rows("x", x, self)
         snapped = representatives_of(self, locate(self, rows))
         if is_concrete(rows):
+            check_no_missing_codes("x", Table(snapped, self._schema))
             return self._schema.example(snapped)
         return _as_traced_example(jnp.where(jnp.isnan(rows), np.nan, snapped), x, self)
 
     @standard_promotion()
     def ranks(self, x: PyTree) -> Array:
-        """Each value's bin as a number from −1 to 1, a vector for each row: good inputs for a net."""
+        """Each value's bin as a number from −1 to 1, a vector for each row: good inputs for a net.
+
+        The bin of missing values is the last. Under `jit` they give NaN.
+        """
         rows = read_rows("x", x, self)
         last = np.array(self.shape, rows.dtype) - 1
         ranks = (2 * locate(self, rows).astype(rows.dtype) - last) / np.maximum(last, 1)
-        return array_library(rows).where(rows == rows, ranks, np.nan)
+        return ranks if is_concrete(rows) else jnp.where(jnp.isnan(rows), np.nan, ranks)
 
     def __repr__(self) -> str:
         shown = [f"{name}: {count}" for name, count in zip(self.names[:12], self.shape, strict=False)]
@@ -173,9 +190,22 @@ def dtype_of(bins: Bins) -> np.dtype:
     """The precision in which values are compared with the edges, in NumPy and in JAX alike."""
     own = bins._cuts[0].edges.dtype
     dtype = np.dtype(jax.dtypes.canonicalize_dtype(own))
-    if dtype != own and any(is_too_fine(cut.representatives, dtype) for cut in bins._cuts):
+    if dtype != own and any(
+        is_too_fine(cut.representatives[: len(cut) - cut.has_gaps], dtype) for cut in bins._cuts
+    ):
         raise ValueError(f"bins were made in {own}, and {dtype} cannot tell them apart. Use x64 mode.")
     return dtype
+
+
+def check_no_missing_codes(name: str, table: Table) -> None:
+    """Refuse a gap in a column that a JAX function would read as integers or as codes."""
+    rows, schema = table
+    for column in np.flatnonzero(np.isnan(rows).reshape(-1, rows.shape[-1]).any(axis=0)).tolist():
+        if schema.is_whole[column] or schema.header_of(column).levels:
+            raise ValueError(
+                f"{name}'s column {schema.titles[column]!r} has missing values, for which a JAX function "
+                "has no code. Make them a level of their own."
+            )
 
 
 def read_rows(name: str, x: PyTree, bins: Bins) -> Array:
@@ -192,10 +222,16 @@ def read_rows(name: str, x: PyTree, bins: Bins) -> Array:
         x = jax.tree.map(
             functools.partial(_with_one_leading_axis, len(leading)), x, is_leaf=_is_not_container
         )
-    rows, given = read_table(name, x, like=schema, origin="bins")
+    rows, given = read_table(name, x, like=schema, origin="bins", as_is=True)
     check_same_order(name, given.names, "bins", schema.names)
     with np.errstate(over="ignore"):  # An infinite value is in an outer bin too.
         rows = rows.astype(dtype_of(bins))
+    has_no_bin = np.array([[not cut.has_gaps for cut in bins._cuts]])
+    if is_concrete(rows) and len(gaps := np.argwhere(np.isnan(rows) & has_no_bin)):
+        raise ValueError(
+            f"{name}'s column {bins.names[gaps[0, 1]]!r} has a missing value (NaN or null), first in row "
+            f"{gaps[0, 0]}, and bins have none for it. Fit them to rows that have one, or drop those rows."
+        )
     return _with_known_levels(name, rows, bins).reshape(*leading, -1)
 
 
@@ -265,7 +301,7 @@ def _as_counts(num_bins: int | Iterable[int], dim: int) -> list[int]:
 
 def _unordered_levels(rows: np.ndarray, schema: Schema, marked: list[int]) -> dict[int, np.ndarray]:
     """The levels of each column that has them in no order, by its table's word or by the caller's."""
-    levels, start = {j: np.unique(rows[:, j]) for j in marked}, 0
+    levels, start = {j: np.unique(rows[~np.isnan(rows[:, j]), j]) for j in marked}, 0
     for leaf in schema.leaves:
         if frame := leaf.frame:
             for j, column in enumerate(frame.columns):
@@ -281,7 +317,9 @@ def _with_known_levels(name: str, rows: Array, bins: Bins) -> Array:
     if all(cut.is_ordered for cut in bins._cuts):
         return rows
     is_ordered = np.array([[cut.is_ordered for cut in bins._cuts]])
-    is_known = is_ordered | (rows == representatives_of(bins, locate(bins, rows)))
+    is_known = (
+        is_ordered | array_library(rows).isnan(rows) | (rows == representatives_of(bins, locate(bins, rows)))
+    )
 
     def refusal() -> str:
         row, column = np.argwhere(~np.asarray(is_known))[0]
@@ -296,7 +334,7 @@ def _with_known_levels(name: str, rows: Array, bins: Bins) -> Array:
 def _as_traced_example(snapped: Array, x: PyTree, bins: Bins) -> PyTree:
     """Integers cannot be NaN, so a row's floats stand in for them. Without any, they become floats."""
     schema = bins._schema
-    is_whole = np.array([leaf.dtype is not None for leaf in schema.leaves for _ in range(leaf.size)])
+    is_whole = schema.is_whole
     if is_whole.all():
         has_floats = any(jnp.issubdtype(jnp.result_type(leaf), jnp.floating) for leaf in jax.tree.leaves(x))
         may_fail = has_floats or not all(cut.is_ordered for cut in bins._cuts)

@@ -13,6 +13,7 @@ class Cut:
     """A value's bin is the number of `edges` below it.
 
     The bins form a tree whose root is the `anchor`: two chains if they have an order, and else a star.
+    Any bin of missing values comes last, past an edge at ∞. NaN represents it, and it hangs from the anchor.
     """
 
     edges: np.ndarray
@@ -24,10 +25,23 @@ class Cut:
         return len(self.representatives)
 
     @property
+    def has_gaps(self) -> bool:
+        return bool(np.isnan(self.representatives[-1]))
+
+    def with_gaps(self) -> "Cut":
+        """The same, with a bin for missing values."""
+        edges, values = (
+            np.append(each, each.dtype.type(last))
+            for each, last in ((self.edges, np.inf), (self.representatives, np.nan))
+        )
+        return dataclasses.replace(self, edges=edges, representatives=values)
+
+    @property
     def parents(self) -> np.ndarray:
         """The next bin on each one's way to the anchor, which is its own parent."""
         bins = np.arange(len(self))
-        return bins - np.sign(bins - self.anchor) if self.is_ordered else np.full(len(self), self.anchor)
+        is_in_chain = self.is_ordered & ~np.isnan(self.representatives)
+        return np.where(is_in_chain, bins - np.sign(bins - self.anchor), self.anchor)
 
     def totals_beyond(self, counts: np.ndarray, axis: int) -> np.ndarray:
         """Along one axis, each bin's count plus those of the bins beyond it, seen from the anchor."""
@@ -35,7 +49,8 @@ class Cut:
         totals = counts.copy()
         if self.is_ordered:
             totals[: self.anchor] = counts[: self.anchor].cumsum(axis=0)
-            totals[: self.anchor : -1] = counts[: self.anchor : -1].cumsum(axis=0)
+            downwards = slice(len(self) - 1 - self.has_gaps, self.anchor, -1)
+            totals[downwards] = counts[downwards].cumsum(axis=0)
         totals[self.anchor] = counts.sum(axis=0)
         return np.moveaxis(totals, 0, axis)
 

@@ -18,6 +18,7 @@ def fingerprints(rows: np.ndarray, dtype: str = "<f4") -> np.ndarray:
     with np.errstate(over="ignore"):
         parts = np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1)
         narrow = (np.ascontiguousarray(part, dtype) + np.float32(0) for part in parts)  # +0 turns -0 into 0.
+        narrow = (np.where(np.isnan(part), np.nan, part) for part in narrow)  # NaN has many spellings.
         hashes = (hashlib.blake2b(bytes(row), digest_size=8) for part in narrow for row in part)
         digests = b"".join(each.digest() for each in hashes)
     return np.frombuffer(digests, "<u8")
@@ -54,9 +55,9 @@ def count_shared(first: np.ndarray, second: np.ndarray) -> int:
 
 def are_same_sequence(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether two tables are equal row for row, and vary too much for that to be chance."""
-    if not np.array_equal(first, second):
+    if not np.array_equal(first, second, equal_nan=True):
         return False
-    _, counts = np.unique(first, axis=0, return_counts=True)
+    _, counts = np.unique(np.nan_to_num(first, nan=np.inf), axis=0, return_counts=True)
     log_orderings = scipy.special.gammaln(len(first) + 1) - scipy.special.gammaln(counts + 1).sum()
     return bool(log_orderings > -np.log(_CHANCE_OF_FALSE_ALARM))
 

@@ -1,8 +1,11 @@
 """Column names, which are compared so that two tables are never paired in different orders."""
 
-from collections.abc import Hashable
+import itertools
+from collections.abc import Hashable, Iterable
 
 Names = tuple[Hashable, ...]
+
+MOST_NAMED = 6
 
 
 def column_names(table: object) -> Names:
@@ -33,6 +36,12 @@ def check_same_order(name: str, names: Names, other: str, other_names: Names) ->
 def label(names: Names) -> str:
     """A subset of named inputs, in words."""
     return " × ".join(map(str, names))
+
+
+def some_of(names: Iterable[Hashable]) -> str:
+    """The first few, in words."""
+    first = list(itertools.islice(names, MOST_NAMED + 1))
+    return ", ".join(map(str, first[:MOST_NAMED])) + " and others" * (len(first) > MOST_NAMED)
 
 
 def _listed(names: Names) -> str:

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Hashable
 from typing import NamedTuple
 
@@ -9,18 +10,35 @@ import numpy as np
 
 from hkjax._columns import Column, Levels, is_frame, is_series, read_columns
 from hkjax._data.columns import Names, column_names
+from hkjax._data.rebuilding import Rebuilder
 from hkjax._stored import stored
-from hkjax._types import ArrayLike
+from hkjax._times import Time
+from hkjax._types import ArrayLike, PyTree
 
 _NO_NAME = (None,), (0,), ("",)  # what the libraries call a lone column that was given none
 
 
 @stored
 class Header(NamedTuple):
-    """What a second table has to share with a first: the names, and the levels that are held as codes."""
+    """What a second table has to share with a first: the names, the levels behind codes, and the times."""
 
     names: Names
     levels: dict[Hashable, Levels]
+    times: tuple[tuple[Hashable, Time], ...] = ()
+
+    def numbers_of(self, title: Hashable, column: Column, origin: str) -> np.ndarray:
+        """A second table's column, as the first one's of this title was read."""
+        time = dict(self.times).get(title)
+        if column.time != time and not column.is_missing.all():
+            held, expected = column.time or "no dates or durations", time or "neither"
+            raise TypeError(
+                f"{column.where} holds {held}, but in {origin} it has {expected}. Encode both alike."
+            )
+        if title in self.levels:
+            return column.codes(self.levels[title], origin)
+        if not column.is_numeric:
+            raise TypeError(f"{column.where} holds text, but numbers in {origin}. Encode both alike.")
+        return column.values
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -36,7 +54,8 @@ class Frame:
 
     @property
     def header(self) -> Header:
-        return Header(self.names, self.levels)
+        named = zip(self.names, self.columns, strict=True)
+        return Header(self.names, self.levels, tuple((name, each.time) for name, each in named if each.time))
 
     @property
     def is_discrete(self) -> tuple[bool, ...]:
@@ -59,31 +78,36 @@ class Frame:
         if self.undeclared:
             raise self.undeclared[0].undeclared_error()
 
+    def check_plain(self) -> None:
+        """Refuse what a function of arrays would take for numbers: times, and gaps among codes."""
+        for name, column in zip(self.names, self.columns, strict=True):
+            column.check_timeless()
+            column.filled(allows_gaps=name not in self.levels)
+
     def with_numbers(self, numbers: np.ndarray) -> object:
-        """A table like the source, with these rows. A discrete column's values must be among its own."""
+        """A table like the source, with these rows."""
         import narwhals.stable.v2 as nw
 
-        series: dict[str, nw.Series] = {}
-        for j, (name, column) in enumerate(zip(self.names, self.columns, strict=True)):
-            if column.source is None:
-                return column.values[self._rows_with(j, numbers[:, j])]
-            if column.is_discrete:
-                # Taking rows of the source keeps its dtype, whatever that is.
-                made = nw.maybe_reset_index(column.source[self._rows_with(j, numbers[:, j])])
-            else:
-                floats = numbers[:, j].astype(column.values.dtype)
-                made = nw.new_series(column.source.name, floats, backend=column.source.implementation)
-            series[name] = made  # type: ignore[index]
-        return (made if self.is_series else nw.from_dict(series)).to_native()
+        if self.columns[0].source is None:
+            return self._rebuilders[0].array(numbers[:, 0])
+        series = [each.series(own) for each, own in zip(self._rebuilders, numbers.T, strict=True)]
+        by_name = dict(zip(self.names, series, strict=True))
+        return (series[0] if self.is_series else nw.from_dict(by_name)).to_native()  # type: ignore[arg-type]
 
-    def _rows_with(self, position: int, numbers: np.ndarray) -> np.ndarray:
-        values, rows = np.unique(self.numbers[:, position], return_index=True)
-        return rows[np.searchsorted(values, numbers)]
+    @functools.cached_property
+    def _rebuilders(self) -> list[Rebuilder]:
+        parts = zip(self.names, self.columns, self.numbers.T, strict=True)
+        return [Rebuilder(column, numbers, self.levels.get(name)) for name, column, numbers in parts]
 
 
-def read_frame(name: str, native: ArrayLike, like: Header | None = None, origin: str = "domain") -> Frame:
-    """A DataFrame or one column, coded `like` any table that the argument `origin` gave."""
-    columns, is_lone = read_columns(name, native), is_series(native) or not is_frame(native)
+def read_frame(
+    name: str, native: ArrayLike, like: Header | None = None, origin: str = "domain", as_is: bool = False
+) -> Frame:
+    """A DataFrame or one column, coded `like` any table that the argument `origin` gave.
+
+    A table that is taken `as_is` may have missing values, dates and durations.
+    """
+    columns, is_lone = read_columns(name, native, as_is), is_series(native) or not is_frame(native)
     names = (getattr(native, "name", None) or None,) if is_lone else column_names(native)
     if like is not None:
         is_nameless = is_lone and len(like.names) == 1 and (names in _NO_NAME or like.names in _NO_NAME)
@@ -91,22 +115,28 @@ def read_frame(name: str, native: ArrayLike, like: Header | None = None, origin:
         check_same_columns(name, names, origin, like.names)
     if not (columns and columns[0].values.size):
         raise ValueError(f"{name} is empty. Pass at least one row and one column.")
-    parts, levels, undeclared = [], {}, []
+    parts, undeclared, levels = [], [], {} if like is None else like.levels
     for title, column in zip(names, columns, strict=True):
-        values = column.filled()
+        values = column.filled(allows_gaps=as_is)
         if values.ndim != 1:
             raise TypeError(f"{column.where} holds arrays. Pass its to_numpy(), with a row for each.")
-        if like is not None and title in like.levels:
-            levels[title] = like.levels[title]
-        elif like is not None and not column.is_numeric:
-            raise TypeError(f"{column.where} holds text, but numbers in {origin}. Encode both alike.")
+        if like is not None:
+            values = like.numbers_of(title, column, origin)
         elif not column.is_numeric:
-            levels[title] = column.categories or sorted(set(values.tolist()))
+            levels[title] = column.categories or sorted(set(values[~column.is_missing].tolist()))
             undeclared += [column] * column.is_undeclared
-        parts.append(column.codes(levels[title], origin) if title in levels else values)
+            values = column.codes(levels[title])
+        parts.append(values)
     check_distinct(name, tuple(title for title in names if title in levels))
     dtype = np.float32 if all(part.dtype == np.float32 for part in parts) else np.float64
     return Frame(names, columns, np.stack(parts, axis=1, dtype=dtype), levels, undeclared, is_lone)
+
+
+def as_frame(columns: dict[str, object], library: str | None) -> PyTree:
+    """A DataFrame of the library that the caller's rows came in, or else of pandas."""
+    import narwhals.stable.v2 as nw
+
+    return nw.from_dict(columns, backend=library or "pandas").to_native()  # type: ignore[arg-type]
 
 
 def check_distinct(name: str, names: Names) -> None:

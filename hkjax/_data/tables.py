@@ -11,11 +11,12 @@ import numpy as np
 
 from hkjax._arrays import is_concrete
 from hkjax._checks import as_examples, replicated
-from hkjax._columns import is_frame, read_columns
+from hkjax._columns import Column, is_frame, read_columns
 from hkjax._data.columns import Names
 from hkjax._data.frames import Frame, Header, check_distinct, read_frame
 from hkjax._errors import NotApplicableError
 from hkjax._stored import stored
+from hkjax._times import Time
 from hkjax._types import Array, PyTree, Shape
 
 _LARGEST_CODE = 2**24  # float32 holds every integer up to here
@@ -29,6 +30,7 @@ class _Leaf(NamedTuple):
     dtype: np.dtype | None  # for integers and booleans; floats take the precision of the matrix
     header: Header | None = None
     frame: Frame | None = None
+    floats: np.dtype | None = None  # of an array of them, which a black box gets back
 
     @property
     def size(self) -> int:
@@ -63,9 +65,17 @@ class Schema:
         """The same, holding none of the caller's rows. Its levels count as declared from here on."""
         return dataclasses.replace(self, leaves=tuple(leaf._replace(frame=None) for leaf in self.leaves))
 
-    def in_floats(self) -> "Schema":
-        """The same, with examples that hold no integers."""
-        return dataclasses.replace(self, leaves=tuple(leaf._replace(dtype=None) for leaf in self.leaves))
+    def in_floats(self, only: int | None = None) -> "Schema":
+        """The same, with examples that hold no integers, or none in the leaf with this number."""
+        leaves = (
+            leaf._replace(dtype=None) if only in (None, i) else leaf for i, leaf in enumerate(self.leaves)
+        )
+        return dataclasses.replace(self, leaves=tuple(leaves))
+
+    @property
+    def is_whole(self) -> np.ndarray:
+        """Whether each column reaches a JAX function as integers or booleans."""
+        return np.array([leaf.dtype is not None for leaf in self.leaves for _ in range(leaf.size)])
 
     @property
     def library(self) -> str | None:
@@ -76,6 +86,20 @@ class Schema:
         """Refuse text whose codes nothing declares, before a function reads them."""
         for frame in (leaf.frame for leaf in self.leaves if leaf.frame):
             frame.check_declared()
+
+    def check_plain(self) -> None:
+        """Refuse all that a function of arrays would misread."""
+        self.check_declared()
+        for frame in (leaf.frame for leaf in self.leaves if leaf.frame):
+            frame.check_plain()
+
+    def named_columns(self) -> dict[int, Column]:
+        """The columns of its DataFrames, by their places in the matrix."""
+        return {
+            start + j: column
+            for leaf, start in zip(self.leaves, self._edges, strict=False)
+            for j, column in enumerate(leaf.frame.columns if leaf.frame else ())
+        }
 
     def example(self, row: Array) -> PyTree:
         """A row of the matrix as a JAX function takes it, keeping any leading axes."""
@@ -88,27 +112,39 @@ class Schema:
 
     def batch(self, rows: np.ndarray, as_frames: bool) -> PyTree:
         """Rows of the matrix in NumPy arrays, or in the DataFrames that they came in."""
-        if not as_frames:
-            self.check_declared()
         leaves = []
         for leaf, part in self._parts(rows):
             if as_frames and leaf.frame:
                 leaves.append(leaf.frame.with_numbers(np.asarray(part)))
             else:
-                leaves.append(part.reshape(-1, *leaf.shape).astype(leaf.dtype or rows.dtype))
+                leaves.append(part.reshape(-1, *leaf.shape).astype(leaf.dtype or leaf.floats or rows.dtype))
         return jax.tree.unflatten(self.structure, leaves)
 
+    def header_of(self, column: int) -> Header:
+        """That of one column alone, under its title."""
+        title, number = self.titles[column], int(np.searchsorted(self._edges, column, side="right")) - 1
+        if (header := self.leaves[number].header) is None:
+            return Header((title,), {})
+        name = header.names[column - self._edges[number]]
+        levels = {title: header.levels[name]} if name in header.levels else {}
+        return Header((title,), levels, tuple((title, time) for own, time in header.times if own == name))
+
+    def time_of(self, column: int) -> Time | None:
+        return next((time for _, time in self.header_of(column).times), None)
+
     def level(self, column: int, value: float) -> Hashable:
-        """What the caller knows a discrete column's value as."""
-        for leaf in self.leaves:
-            if column < leaf.size:
-                levels = leaf.header.levels.get(leaf.header.names[column]) if leaf.header else None
-                return levels[int(value)] if levels else int(value) if value.is_integer() else value
-            column -= leaf.size
-        raise IndexError(column)
+        """What the caller knows a discrete column's value as; None if it is missing."""
+        if math.isnan(value):
+            return None
+        levels = self.header_of(column).levels.get(self.titles[column])
+        return levels[int(value)] if levels else int(value) if value.is_integer() else value
+
+    @property
+    def _edges(self) -> list[int]:
+        return np.cumsum([0, *(leaf.size for leaf in self.leaves)]).tolist()
 
     def _parts(self, rows: Array) -> list[tuple[_Leaf, Array]]:
-        edges = np.cumsum([0, *(leaf.size for leaf in self.leaves)]).tolist()
+        edges = self._edges
         return [(leaf, rows[..., a:b]) for leaf, a, b in zip(self.leaves, edges, edges[1:], strict=False)]
 
 
@@ -117,8 +153,13 @@ class Table(NamedTuple):
     schema: Schema
 
 
-def read_table(name: str, x: PyTree, like: Schema | None = None, origin: str = "domain") -> Table:
-    """An array, a DataFrame, or a tuple or mapping of those, `like` any that the argument `origin` gave."""
+def read_table(
+    name: str, x: PyTree, like: Schema | None = None, origin: str = "domain", *, as_is: bool = False
+) -> Table:
+    """An array, a DataFrame, or a tuple or mapping of those, `like` any that the argument `origin` gave.
+
+    In a table that is taken `as_is`, a missing value is NaN, and dates and durations are seconds.
+    """
     is_tree = is_pytree(x)
     paths, structure = jax.tree.flatten_with_path(x, lambda node: not is_tree or isinstance(node, list))
     if not paths:
@@ -132,7 +173,7 @@ def read_table(name: str, x: PyTree, like: Schema | None = None, origin: str = "
     for number, (path, value) in enumerate(paths):
         label = name + jax.tree_util.keystr(path)
         expected = None if like is None else like.leaves[number]
-        part, leaf = _read_leaf(label, value, is_tree, expected.header if expected else None, origin)
+        part, leaf = _read_leaf(label, value, is_tree, expected.header if expected else None, origin, as_is)
         if expected and leaf.shape != expected.shape:
             raise ValueError(
                 f"{label} has examples of shape {leaf.shape}. Shape them as in {origin}: {expected.shape}."
@@ -154,12 +195,12 @@ def read_table(name: str, x: PyTree, like: Schema | None = None, origin: str = "
     return Table(_join(parts, leaves), Schema(filled, tuple(is_discrete), tuple(leaves), nesting))
 
 
-def check_codes(name: str, table: Table, dtype: np.dtype) -> None:
+def check_codes(name: str, table: Table, dtype: np.dtype, is_code: np.ndarray | bool = True) -> None:
     """Refuse codes that a function must not get: undeclared ones, and those that `dtype` would round."""
     table.schema.check_declared()
     if dtype == np.float64 or not is_concrete(table.rows):
         return
-    is_lost = (np.abs(table.rows).max(axis=0) > _LARGEST_CODE) & table.schema.is_discrete
+    is_lost = (np.abs(table.rows).max(axis=0) > _LARGEST_CODE) & table.schema.is_discrete & is_code
     if is_lost.any():
         column = int(is_lost.argmax())
         raise NotApplicableError(
@@ -179,24 +220,29 @@ def _is_plain(value: object) -> bool:
 
 
 def _read_leaf(
-    label: str, value: PyTree, is_in_tree: bool, like: Header | None, origin: str
+    label: str, value: PyTree, is_in_tree: bool, like: Header | None, origin: str, as_is: bool
 ) -> tuple[Array, _Leaf]:
     if isinstance(value, list) and len({getattr(each, "shape", None) for each in value}) > 1:
         raise ValueError(f"{label} is a list of arrays that differ in shape. Pass several inputs as a tuple.")
-    if not is_frame(value):
-        value = read_columns(label, value)[0].values if is_concrete(value) else jnp.asarray(value)
-    if is_frame(value) or (value.dtype == object and value.ndim == 1):
-        frame = read_frame(label, value, like, origin)
+    column = read_columns(label, value, as_is)[0] if is_concrete(value) and not is_frame(value) else None
+    if is_frame(value) or (column and (column.time or (not column.is_numeric and column.values.ndim == 1))):
+        frame = read_frame(label, value, like, origin, as_is)
         check_distinct(label, frame.names)
         shape: Shape = () if frame.is_series and is_in_tree else (len(frame.names),)
         # Alone, a table's row is a float vector. Beside others, one of codes goes to an embedding as it is.
         return frame.numbers, _Leaf(shape, _whole_dtype(frame) if is_in_tree else None, frame.header, frame)
-    examples = replicated(as_examples(label, value))
-    given = np.dtype(value.dtype)
-    is_discrete = given.kind in "iub"
+    array = jnp.asarray(value) if column is None else column.values
+    if as_is and column and column.is_numeric and column.is_missing.any():
+        examples = np.where(
+            column.is_missing, np.nan, as_examples(label, np.where(column.is_missing, 0, array))
+        )
+    else:
+        examples = replicated(as_examples(label, array))
+    given = np.dtype(array.dtype)
     # Alone, a vector of rows is one column.
     shape = examples.shape[1:] or (() if is_in_tree else (1,))
-    return examples.reshape(len(examples), -1), _Leaf(shape, given if is_discrete else None)
+    leaf = _Leaf(shape, given) if given.kind in "iub" else _Leaf(shape, None, floats=given)
+    return examples.reshape(len(examples), -1), leaf
 
 
 def _whole_dtype(frame: Frame) -> np.dtype | None:

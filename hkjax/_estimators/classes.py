@@ -13,13 +13,13 @@ from scipy import special
 from sklearn import base, preprocessing, utils
 from sklearn.utils import multiclass, validation
 
-from hkjax._checks import as_count
+from hkjax._checks import as_count, as_row_weights
 from hkjax._claims import warn_unreliable
 from hkjax._columns import Column, Levels, is_frame, is_series, read_columns, rounding_of_integers
 from hkjax._data.columns import column_names
 from hkjax._data.frames import check_same_columns
 from hkjax._data.signs import Sign, SignsLike, read_signs
-from hkjax._estimators import inputs, nets, signed, training
+from hkjax._estimators import inputs, named, nets, signed, training
 from hkjax._interactions.function import interactions
 from hkjax._interactions.result import Interactions
 from hkjax._stored import stored
@@ -32,6 +32,7 @@ class _VariationEstimator(base.BaseEstimator, abc.ABC):
     # Estimators that were stored in formats 1 and 2 lack these.
     signs: SignsLike | None = None
     _ranked: Mapping[int, Levels] | None = None
+    _offsets: Mapping[int, int] | None = None
 
     def __init__(
         self,
@@ -53,23 +54,30 @@ class _VariationEstimator(base.BaseEstimator, abc.ABC):
         tags.input_tags.allow_nan = True
         return tags
 
-    def fit(self, X: PyTree, y: ArrayLike) -> Self:
-        """Train on the rows. If that fails, any earlier fit stays."""
+    def fit(self, X: PyTree, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        """Train on the rows. If that fails, any earlier fit stays.
+
+        `sample_weight` multiplies each row's loss. Only the weights' ratios matter.
+        """
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         trial = copy.copy(self)
-        frame = trial._read(X, reset=True)
+        frame, labels = trial._read(X, reset=True), inputs.as_targets(y)
+        weights = np.ones(len(frame)) if sample_weight is None else as_row_weights(sample_weight, len(frame))
+        if not weights.all():
+            utils.check_consistent_length(frame, labels)
+            frame, labels, weights = frame[weights > 0], np.asarray(labels)[weights > 0], weights[weights > 0]
         if len(frame) < 2:
             raise ValueError("X has 1 sample, which leaves none to validate on. Pass more rows.")
         with sklearn.config_context(transform_output="default"):
-            trial._fit_labels(frame, inputs.as_targets(y))
+            trial._fit_labels(frame, labels, weights / weights.mean())
         if trial.signs is not None and not trial.verdict_:
             warn_unreliable(f"The fitted model's signs are not proved. Its verdict_ is {trial.verdict_!r}")
         self.__dict__ = trial.__dict__
         return self
 
     @abc.abstractmethod
-    def _fit_labels(self, frame: pd.DataFrame, y: ArrayLike) -> None:
+    def _fit_labels(self, frame: pd.DataFrame, y: ArrayLike, weights: np.ndarray) -> None:
         """Turn the labels into targets for `_fit`."""
 
     @property
@@ -89,18 +97,9 @@ class _VariationEstimator(base.BaseEstimator, abc.ABC):
 
         A number counts by a standard deviation of its transformed column, and a category as one input.
         """
-        rows, levels = self.transform_inputs(X), inputs.categorical_columns(self.preprocessor_)
-        titles: dict[int, Hashable] = {}
-        groups: dict[Hashable, list[Hashable]] = {}
-        for column, own in inputs.outputs_of(self.preprocessor_).items():
-            name = self._names[column]
-            if column in levels:
-                groups[name] = [f"{name}: level {k}" for k in range(len(own))]
-            titles |= zip(own, groups.get(name, [name]), strict=True)
-        # The result lists the inputs as the table does, so the model gets them back in its own order.
-        frame = pd.DataFrame(rows[:, list(titles)], columns=list(titles.values()))
-        model, order = self.model_, np.argsort(list(titles))
-        return interactions(lambda row: model(row[order]), frame, key, orders, groups=groups)
+        frame, groups, to_inputs = named.by_columns(self.preprocessor_, self.transform_inputs(X), self._names)
+        model = nets.Ensemble(self._members._replace(layers=nets.without_offset(self._members)[0]))
+        return interactions(lambda row: model(to_inputs(row)), frame, key, orders, groups=groups)
 
     @property
     def _names(self) -> list[Hashable]:
@@ -111,14 +110,17 @@ class _VariationEstimator(base.BaseEstimator, abc.ABC):
         if is_frame(X) and not is_series(X):
             validation.validate_data(self, X, reset=reset, skip_check_array=True)
         else:
-            X = validation.validate_data(self, X, reset=reset, dtype=float, ensure_all_finite="allow-nan")
+            X = validation.validate_data(
+                self, X, reset=reset, dtype=(np.float64, np.int64), ensure_all_finite="allow-nan"
+            )
         # scikit-learn keeps and compares only names that are text.
         if reset:
             self._columns = columns
-            self._read_signs(inputs.read(X))
+            self._read_signs(read := inputs.read(X))
+            self._offsets = inputs.find_offsets(read)
         elif columns and self._columns:
             check_same_columns("X", columns, "fit's X", self._columns)
-        return inputs.as_pandas(X, self._ranked)
+        return inputs.as_pandas(X, self._ranked or {}, self._offsets or {})
 
     def _read_signs(self, columns: list[Column]) -> None:
         """An ordered category that has a sign is read as its levels' places from here on."""
@@ -133,7 +135,7 @@ class _VariationEstimator(base.BaseEstimator, abc.ABC):
         ranked = categories.intersection(j for sign in self._asked if sign.value for j in sign.subset)
         self._ranked = {j: list(columns[j].categories or ()) for j in ranked}
 
-    def _fit(self, frame: pd.DataFrame, targets: np.ndarray) -> None:
+    def _fit(self, frame: pd.DataFrame, targets: np.ndarray, weights: np.ndarray) -> None:
         utils.check_consistent_length(frame, targets)
         widths = [as_count("hidden_layer_sizes", each) for each in np.ravel(self.hidden_layer_sizes).tolist()]
         num_folds = min(as_count("num_folds", self.num_folds, 2), len(frame))
@@ -145,11 +147,13 @@ class _VariationEstimator(base.BaseEstimator, abc.ABC):
         x = preprocessor.fit_transform(frame)
         plan = training.Plan((x.shape[1], *widths, targets.shape[1]), steps, base.is_classifier(self))
         self._members, losses, shares = training.fit(
-            x, targets, plan, list(self._candidates.values()), num_folds, rng
+            x, targets, weights, plan, list(self._candidates.values()), num_folds, rng
         )
         if self._asked:
             columns = inputs.outputs_of(preprocessor), inputs.levels_of(preprocessor, x), tuple(self._names)
-            task = signed.Task(self._members, x, *columns, self._asked, tuple(widths), plan.is_classifier)
+            task = signed.Task(
+                self._members, x, weights, *columns, self._asked, tuple(widths), plan.is_classifier
+            )
             self._members, self.verdict_ = signed.fit(task, rng)
         self.preprocessor_ = preprocessor
         self.candidates_ = pd.DataFrame({"held_out_loss": losses, "share": shares}, list(self._candidates))
@@ -179,10 +183,11 @@ def _as_quantities(y: ArrayLike) -> np.ndarray:
 class VariationRegressor(base.MultiOutputMixin, base.RegressorMixin, _VariationEstimator):
     """An average of small SiLU nets, regularised by `data_penalty`, for one target or several.
 
-    It takes an array or a raw DataFrame. Numbers are filled in by their median, clipped to the training
-    range and standardised, after a power transform if they are skewed. Text and categories become
-    indicators. A few strengths of the penalty, none among them, are trained on every fold at once. Each
-    keeps its best checkpoint, and the held-out rows decide the mixture.
+    It takes an array or a raw DataFrame. Numbers are clipped to the training range and standardised, after
+    a power transform if they are skewed. Wild cells, such as −9999, are moved to just beyond the others.
+    Text and categories become indicators, and so does being missing. A few strengths of the penalty, none
+    among them, are trained on every fold at once. Each keeps its best checkpoint, and the held-out rows
+    decide the mixture.
 
     Args:
         hidden_layer_sizes: the widths of each net.
@@ -207,11 +212,11 @@ class VariationRegressor(base.MultiOutputMixin, base.RegressorMixin, _VariationE
         [(0, 2)]
     """
 
-    def _fit_labels(self, frame: pd.DataFrame, y: ArrayLike) -> None:
+    def _fit_labels(self, frame: pd.DataFrame, y: ArrayLike, weights: np.ndarray) -> None:
         targets = _as_quantities(y)
         # Less one of them first, since the scaler takes a small spread about a large mean for none.
         columns, scaler = targets.reshape(len(targets), -1), preprocessing.StandardScaler()
-        self._fit(frame, scaler.fit_transform(columns - columns[0]))
+        self._fit(frame, scaler.fit_transform(columns - columns[0]), weights)
         # The target's scale goes into the last layer, so that `model_` predicts in its units.
         kernel, bias = self._members.layers[-1]
         # With 24 bits, its product with the kernel is exact, so proved signs stay proved.
@@ -247,15 +252,20 @@ class VariationClassifier(base.ClassifierMixin, _VariationEstimator):
         ['short', 'tall']
     """
 
-    def _fit_labels(self, frame: pd.DataFrame, y: ArrayLike) -> None:
+    def _fit_labels(self, frame: pd.DataFrame, y: ArrayLike, weights: np.ndarray) -> None:
         labels = utils.column_or_1d(np.asarray(y), warn=True)
         utils.assert_all_finite(labels, input_name="y")
         multiclass.check_classification_targets(labels)
         classes, indices = np.unique(labels, return_inverse=True)
         if len(classes) < 2:
             raise ValueError(f"y has 1 class, {classes.tolist()[0]!r}. Pass rows of at least two.")
-        self._fit(frame, (indices[:, None] == np.arange(len(classes))) * 1.0)
+        self._fit(frame, (indices[:, None] == np.arange(len(classes))) * 1.0, weights)
         self.classes_ = classes
+
+    def decision_function(self, X: PyTree) -> np.ndarray:
+        """The logits; for two classes, the log-odds of the second."""
+        logits = self._outputs(X)
+        return logits[:, 1] - logits[:, 0] if logits.shape[1] == 2 else logits
 
     def predict_proba(self, X: PyTree) -> np.ndarray:
         """Each class's probability."""

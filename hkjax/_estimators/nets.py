@@ -10,11 +10,14 @@ import numpy as np
 from flax import nnx
 from scipy import special
 
+from hkjax._arrays import is_concrete
 from hkjax._promotion import standard_promotion
 from hkjax._stored import stored
 from hkjax._types import Array
 
 Layers: TypeAlias = list[tuple[Array, Array]]  # (kernel, bias)
+
+_LARGEST_BIAS = 2**10  # of the last layer, in units of its largest weight
 
 
 def as_key(words: Array) -> jax.Array:
@@ -56,16 +59,32 @@ class Members(NamedTuple):
 
 
 class Ensemble(nnx.Module):
-    """The mean of the members' outputs, for one transformed row or a batch."""
+    """The mean of the members' outputs, for one transformed row or a batch.
+
+    An offset that would drown the outputs in float32 is kept apart. Outside `jit` it is added in float64.
+    """
 
     def __init__(self, members: Members) -> None:
-        self.kernels = nnx.List([nnx.Param(jnp.asarray(kernel)) for kernel, _ in members.layers])
-        self.biases = nnx.List([nnx.Param(jnp.asarray(bias)) for _, bias in members.layers])
+        layers, offset = without_offset(members)
+        self.kernels = nnx.List([nnx.Param(jnp.asarray(kernel)) for kernel, _ in layers])
+        self.biases = nnx.List([nnx.Param(jnp.asarray(bias)) for _, bias in layers])
         self.shares = nnx.Variable(jnp.asarray(members.shares))
+        self.offset = tuple(offset.tolist())
 
     @standard_promotion()
     def __call__(self, x: Array) -> Array:
         layers: Layers = [
             (kernel[...], bias[...]) for kernel, bias in zip(self.kernels, self.biases, strict=True)
         ]
-        return Members(layers, self.shares[...])(x)
+        outputs = Members(layers, self.shares[...])(x)
+        if not any(self.offset):
+            return outputs
+        return (np.asarray(outputs, np.float64) if is_concrete(outputs) else outputs) + np.array(self.offset)
+
+
+def without_offset(members: Members) -> tuple[Layers, np.ndarray]:
+    """The layers, and for each output what was taken from them: its constant, if that dwarfs the rest."""
+    *hidden, (kernel, bias) = members.layers
+    typical = np.asarray(bias[0], np.float64)
+    offset = np.where(np.abs(typical) > _LARGEST_BIAS * np.abs(kernel).max(axis=(0, 1)), typical, 0)
+    return [*hidden, (kernel, bias - offset)], offset

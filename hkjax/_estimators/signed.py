@@ -6,6 +6,7 @@ of that subset's inputs.
 
 import dataclasses
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -30,9 +31,11 @@ from hkjax._promotion import standard_promotion
 from hkjax._types import Array, PyTree
 
 _NUM_ROWS, _BATCH, _STEPS, _LEARNING_RATE = 4096, 128, 4000, 0.02
+_NUM_POINTS, _STRENGTH = 128, 4.0  # of the sign term
 _JITTER = 0.25  # of the rows that the average is imitated on, in standard deviations
+_THINNING = 3.0
 _MOST_PARTS = 16
-_MOST_ROWS_FOR_LEVELS = 128
+_MOST_ROWS_FOR_LEVELS, _NUM_STAND_INS = 128, 17
 _NUM_BREACHES = 64  # the most that training is pointed at
 _PADDING = 1e-9  # of the box, for the rounding in the preprocessing
 
@@ -53,12 +56,14 @@ class Task(NamedTuple):
 
     Attributes:
         x: the training rows, as the average gets them.
+        weights: of those rows, with a mean of 1.
         inputs_of: for each column of the table, its inputs among those.
         levels: for each unordered category, the inputs of every level that `predict` can meet.
     """
 
     average: Members
     x: np.ndarray
+    weights: np.ndarray
     inputs_of: dict[int, list[int]]
     levels: dict[int, np.ndarray]
     names: Names
@@ -130,28 +135,45 @@ def _parts(task: Task) -> np.ndarray:
 
 
 def _projection(task: Task) -> np.ndarray:
-    """From the inputs to one number for each column. A level's is its mean effect on the average."""
-    projection, some = (
-        np.zeros((task.x.shape[1], len(task.names))),
-        task.x[:: -(-len(task.x) // _MOST_ROWS_FOR_LEVELS)],
-    )
+    """From the inputs to one number for each column.
+
+    A level's is its mean effect on the average. A missing value's is the value whose effect is nearest.
+    """
+    projection = np.zeros((task.x.shape[1], len(task.names)))
+    some = task.x[:: math.ceil(len(task.x) / _MOST_ROWS_FOR_LEVELS)]
+
+    def mean_scores(inputs: list[int], levels: np.ndarray) -> np.ndarray:
+        changed, means = some.copy(), []
+        for level in levels:
+            changed[:, inputs] = level
+            means.append(_score(task, changed).mean())
+        return np.array(means)
+
     for column, inputs in task.inputs_of.items():
         projection[inputs, column] = 1
-        if len(inputs) > 1:
-            levels, effects = np.unique(task.x[:, inputs], axis=0), []
-            for level in levels:
-                changed = some.copy()
-                changed[:, inputs] = level
-                effects.append(_score(task, changed).mean())
-            scores = np.linalg.lstsq(levels, effects - np.mean(effects), rcond=1e-8)[0]
+        if len(inputs) > 1 and column in task.levels:
+            levels = np.unique(task.x[:, inputs], axis=0)
+            effects = mean_scores(inputs, levels)
+            scores = np.linalg.lstsq(levels, effects - effects.mean(), rcond=1e-8)[0]
             projection[inputs, column] = scores / (np.ptp(levels @ scores) / 2 or 1)
+        elif len(inputs) > 1:
+            missing = task.x[task.x[:, inputs[1]].argmax(), inputs]
+            values = np.quantile(task.x[:, inputs[0]], np.linspace(0, 1, _NUM_STAND_INS))
+            distances = np.abs(
+                mean_scores(inputs, np.outer(values, [1, 0])) - mean_scores(inputs, missing[None])
+            )
+            projection[inputs[1], column] = values[distances.argmin()] - missing[0]
     # With 24 bits here and in the kernel, their product is exact, so the proof is about what `predict` runs.
     return projection.astype(np.float32).astype(np.float64)
 
 
 def _around_the_rows(task: Task, rng: np.random.Generator) -> np.ndarray:
-    x = task.x[rng.integers(len(task.x), size=_NUM_ROWS)]
-    numeric = [inputs[0] for column, inputs in task.inputs_of.items() if column not in task.levels]
+    x = task.x[rng.choice(len(task.x), _NUM_ROWS, p=task.weights / len(task.x))]
+    numeric = [
+        inputs[0]
+        for column, inputs in task.inputs_of.items()
+        if len(inputs) == 1 and column not in task.levels
+    ]
     x[:, numeric] += _JITTER * rng.normal(size=(_NUM_ROWS, len(numeric))) * rng.random((_NUM_ROWS, 1))
     return x.clip(task.x.min(axis=0), task.x.max(axis=0))
 
@@ -192,11 +214,13 @@ def _train(
         if is_classifier:
             losses = optax.sigmoid_binary_cross_entropy(outputs, jax.nn.sigmoid(targets))
         total = losses.mean() + decay * sum(jnp.sum(kernel**2) for kernel, _ in net.layers)
+        # Paths that cancel are what makes a proof long, and an L1 norm of the later layers thins them out.
+        total += decay * _THINNING * sum(jnp.abs(kernel).sum() for kernel, _ in net.layers[1:])
         if not strict:
             return total
         near = jnp.concatenate([rows, data.breaches])
         posed = pose_on_rows(net, near, jax.random.fold_in(key, step), (), None)
-        return total + sign_term(posed.problem, posed.numeric_part, strict, Box(*data.corners), margin)
+        return total + _STRENGTH * sign_term(posed.problem, posed.numeric_part, strict, Box(*data.corners), margin, _NUM_POINTS)
 
     def advance(step: jax.Array, state: PyTree) -> PyTree:
         updates, moments = optimizer.update(jax.grad(objective)(state[0], step), state[1])

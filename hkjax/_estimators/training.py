@@ -70,22 +70,23 @@ class _Fold(NamedTuple):
 def fit(
     x: np.ndarray,
     y: np.ndarray,
+    weights: np.ndarray,
     plan: Plan,
     candidates: Sequence[Candidate],
     num_folds: int,
     rng: np.random.Generator,
 ) -> Fitted:
-    """y is shaped (row, output): standardised values, or the classes' indicators."""
+    """y is shaped (row, output): standardised values, or the classes' indicators. The mean weight is 1."""
     folds = _deal(y, num_folds, rng)
     rows = _repeated(np.arange(len(x)), _round_up(len(x)))
     stacked = Candidate(*np.array(candidates, np.float32).T)
-    layers, outputs = jax.device_get(
-        _train(x[rows].astype(np.float32), y[rows].astype(np.float32), folds, stacked, plan)
-    )
-    outputs, targets = outputs[:, folds.is_counted].astype(float), y[folds.held_out[folds.is_counted]]
+    data = (each[rows].astype(np.float32) for each in (x, y, weights))
+    worth = np.float32(1 / np.mean(weights**2))
+    layers, outputs = jax.device_get(_train(*data, worth, folds, stacked, plan))
+    outputs, held_out = outputs[:, folds.is_counted].astype(float), folds.held_out[folds.is_counted]
 
     def held_out_loss(mixed: np.ndarray) -> float:
-        return float(_losses(mixed, targets, plan.is_classifier).mean())
+        return float(np.average(_losses(mixed, y[held_out], plan.is_classifier), weights=weights[held_out]))
 
     # Greedy selection with replacement: close candidates get averaged, and a clear winner stands alone.
     counts = np.zeros(len(candidates))
@@ -129,23 +130,32 @@ def _losses(outputs: Array, y: Array, is_classifier: bool) -> Array:
 
 @functools.partial(jax.jit, static_argnames="plan")
 def _train(
-    x: jax.Array, y: jax.Array, folds: _Fold, candidates: Candidate, plan: Plan
+    x: jax.Array,
+    y: jax.Array,
+    weights: jax.Array,
+    worth: Array,
+    folds: _Fold,
+    candidates: Candidate,
+    plan: Plan,
 ) -> tuple[Layers, Array]:
-    """The nets and their held-out outputs, along the axes (candidate, fold)."""
+    """The nets and their held-out outputs, along the axes (candidate, fold).
+
+    Uneven weights make a row `worth` less than one, as in Kish's effective sample size.
+    """
     steps_per_check = -(-plan.steps // _NUM_CHECKS)
     rate = _LEARNING_RATE * min(_BASE_WIDTH / max(plan.sizes[1:-1], default=1), 1) ** 0.5
     optimizer = optax.adam(optax.cosine_decay_schedule(rate, steps_per_check * _NUM_CHECKS))
 
     def objective(layers: Layers, candidate: Candidate, fold: _Fold, step: jax.Array) -> jax.Array:
         rows = fold.train[(step * _BATCH + jnp.arange(_BATCH, dtype=np.int32)) % fold.num_train]
-        loss = _losses(nets.apply(layers, x[rows]), y[rows], plan.is_classifier).mean()
+        loss = (weights[rows] * _losses(nets.apply(layers, x[rows]), y[rows], plan.is_classifier)).mean()
         key = nets.as_key(fold.key + step.astype(np.uint32))
         # A small fold fills its batch with repeats, which do not count as further rows.
-        n = jnp.maximum(fold.num_train, _BATCH)
+        n, count = jnp.maximum(fold.num_train, _BATCH), worth * fold.num_train
         parts = data_penalty(functools.partial(nets.apply, layers), x[rows], key, loss, n=n, parts=True)
-        variation, decay = (part * n / fold.num_train for part in (parts.variation, parts.decay))
+        variation, decay = (part * n / count for part in (parts.variation, parts.decay))
         norms = jnp.sqrt((layers[0][0] ** 2).sum(axis=1) + 1e-12).sum()
-        lasso = _LASSO.at(jax.lax.stop_gradient(loss)) / fold.num_train * norms
+        lasso = _LASSO.at(jax.lax.stop_gradient(loss)) / count * norms
         return loss + candidate.variation * variation + candidate.decay * decay + candidate.lasso * lasso
 
     def advance(state: PyTree, candidate: Candidate, fold: _Fold, check: jax.Array) -> tuple[PyTree, Array]:
@@ -163,7 +173,8 @@ def _train(
         def stretch(carry: PyTree, check: jax.Array) -> tuple[PyTree, None]:
             states, least, best = carry
             states, outputs = jax.vmap(advance, (0, None, 0, None))(states, candidate, folds, check)
-            loss = _losses(outputs, y[folds.held_out], plan.is_classifier).mean(where=folds.is_counted)
+            losses = weights[folds.held_out] * _losses(outputs, y[folds.held_out], plan.is_classifier)
+            loss = losses.mean(where=folds.is_counted)
             best = jax.tree.map(functools.partial(jnp.where, loss < least), (states[0], outputs), best)
             return (states, jnp.fmin(loss, least), best), None
 

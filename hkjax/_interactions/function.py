@@ -3,27 +3,25 @@
 from collections.abc import Iterable
 from typing import get_args
 
-import numpy as np
 from jax.sharding import Mesh
 
 from hkjax import _cost
-from hkjax._checks import as_key, as_positive, check_choice
+from hkjax._checks import as_positive, check_choice
 from hkjax._claims import warn_unreliable
 from hkjax._data.variables import Columns, Groups, Variables, positions
 from hkjax._derivatives.partials import MAX_ORDER
 from hkjax._interactions import study
 from hkjax._interactions.result import Interactions
-from hkjax._interactions.subject import Method, Takes, read_inputs, traced_subject, untraced_subject
-from hkjax._sequences import key_words
 from hkjax._terms.plan import Options
 from hkjax._terms.posing import read_reduction
 from hkjax._terms.sources import DEFAULT_STEP
+from hkjax._terms.subject import Method, Takes, read_inputs, read_subject
 from hkjax._terms.subsets import Listed, Orders, as_orders
-from hkjax._types import KeyLike, Model, Norm, PyTree
+from hkjax._types import ArrayLike, FittedModel, KeyLike, Model, Norm, PyTree
 
 
 def interactions(
-    f: Model,
+    f: Model | FittedModel,
     x: PyTree,
     key: KeyLike = None,
     orders: Orders = (1, 2),
@@ -31,6 +29,7 @@ def interactions(
     subsets: Iterable[Columns] | None = None,
     categorical: Columns = (),
     groups: Groups | None = None,
+    sample_weight: ArrayLike | None = None,
     norm: Norm = "l1",
     method: Method = "auto",
     step: float = DEFAULT_STEP,
@@ -43,12 +42,15 @@ def interactions(
     """Which inputs of f interact: for each subset u, the mean of |∂_u f| times its inputs' scales.
 
     A scale is the column's standard deviation, or on a `Box` its side, which gives the unanchored variation's
-    term. For a categorical, boolean or integer input, and for a group, the difference between two
-    independent draws takes the place of derivative × scale. It runs outside `jit`.
+    term. For a category, a column of few values and a group, the difference between two independent
+    draws takes the place of derivative × scale. The strongest inputs and pairs also get the share of f's
+    variance that their `effect` holds. It runs outside `jit`.
 
     Args:
         f: maps one example to a scalar, or to an array whose entries' values are added; or an NNX module.
-            A DataFrame's row reaches it as a float vector, with each category or text as its code.
+            A DataFrame's row reaches it as a float vector, with each category as its code. It may also be a
+            fitted scikit-learn estimator or Pipeline, which gets tables like x. A classifier is read by its
+            score.
         x: rows (an array, a DataFrame, or a tuple or mapping of those), a `Box`, an integer d for the unit
             cube, or a measure. A tuple or mapping is spread over f's arguments if it has several.
         key: a JAX random key; None is a fixed one.
@@ -58,14 +60,17 @@ def interactions(
         categorical: further columns that hold codes, by name or index.
         groups: columns that count as one input, such as a one-hot block or a patch of pixels: a mapping
             from a name to its columns, or lists of columns.
+        sample_weight: a weight for each row.
         norm: "l2" gives the root of the mean square.
         method: "autodiff", "differences", or "auto" for autodiff up to the order that f's kinks allow.
-        step: the width of a numeric input's differences, in standard deviations.
+        step: the width of a numeric input's differences, in standard deviations. Where that would blur a
+            smooth f, a sixteenth of it is taken, and a note says so.
         black_box: for an f that JAX cannot trace, what it takes: "batch" for many rows in the form of x,
             as a model's `predict` does, or "example" for one in NumPy arrays. It implies differences.
         num_samples: the points to average over. None takes what a second or so allows.
         mesh: a device mesh to spread the work over.
-        budget: the most work to start, roughly in seconds, judged from f's operations. More is refused.
+        budget: the most work to start, roughly in seconds, judged from f's operations or from a
+            black box's first calls. More is refused.
         progress: whether a long run shows a progress bar, in a terminal or a notebook.
 
     Examples:
@@ -78,18 +83,10 @@ def interactions(
     """
     check_choice("method", method, get_args(Method))
     reduction, options = read_reduction(norm), Options(num_samples, budget, mesh, progress=progress)
-    words = key_words(as_key(key))
-    if not isinstance(words, np.ndarray):
-        raise TypeError(
-            "interactions cannot be traced. Call it outside jit, or train with variation_penalty."
-        )
-    inputs = read_inputs(x, categorical, groups, as_positive("step", step), words)
+    inputs = read_inputs(x, key, categorical, groups, sample_weight, as_positive("step", step), method)
     listed = None if subsets is None else _read_subsets(subsets, inputs.variables)
     orders = as_orders(orders, len(inputs.variables)) if listed is None else ()
-    if black_box is None:
-        subject = traced_subject(f, inputs, reduction, method)
-    else:
-        subject = untraced_subject(f, inputs, reduction, method, mesh, black_box)
+    subject = read_subject(f, inputs, reduction, method, black_box, options)
     if listed is None:
         result = study.of_orders(subject, orders, options, may_split_pairs=method == "auto")
     else:

@@ -1,27 +1,24 @@
 """What a result has to say of how it was taken, and of why it may be in doubt."""
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
-from hkjax._data.columns import Names, label
-from hkjax._data.tables import Schema
+from hkjax._data.columns import MOST_NAMED, Names, label, some_of
 from hkjax._data.variables import Variables
+from hkjax._terms.dealt_rows import DealtRows
 from hkjax._terms.doubts import EXPLANATIONS, Doubt, Doubts
 from hkjax._terms.faces import Faces
 from hkjax._terms.plan import Plan
-from hkjax._terms.rows import DealtRows
 from hkjax._terms.sources import Source
-
-_MOST_NAMED = 6
 
 
 def on_method(source: Source, plans: list[Plan], why_differences: str) -> Iterator[str]:
     """Which inputs are discrete, where differences were taken, and which rows were used."""
     rules, variables = plans[0].rules, plans[0].rules.variables
     if discrete := [name for name, flag in zip(variables.names, variables.is_discrete, strict=True) if flag]:
-        yield f"differences between two draws stand in for the derivatives of {_some(discrete)}"
+        yield f"differences between two draws stand in for the derivatives of {some_of(discrete)}"
     if any(rules.takes_steps(plan.subsets.listed) for plan in plans):
         lowest = int(rules.autodiff_order) + 1
         which = "numeric inputs" if lowest == 1 else f"subsets of {lowest} or more numeric inputs"
@@ -33,17 +30,10 @@ def on_method(source: Source, plans: list[Plan], why_differences: str) -> Iterat
     if isinstance(source, DealtRows):
         if (used := min(plan.num_samples for plan in plans)) < len(source.table):
             yield f"{used:,} rows were drawn at random; raise num_samples to use more"
+        if gaps := [variables.names[j] for j in source.inputs_with_gaps]:
+            yield f"a missing value counts as a state of its own in {some_of(gaps)}"
         if block := _one_hot_block(source, variables):
-            yield f"{_some(block)} look like the one-hot columns of one input; join them with groups"
-
-
-def on_codes(schema: Schema) -> Iterator[str]:
-    """Which code stands for which level, since f may have been fitted to another coding."""
-    for frame in (leaf.frame for leaf in schema.leaves if leaf.frame):
-        for name, levels in frame.levels.items():
-            if levels != list(range(len(levels))):
-                codes = [f"{level} = {code}" for code, level in enumerate(levels[: _MOST_NAMED + 1])]
-                yield f"f gets {name} as codes: {_some(codes)}"
+            yield f"{some_of(block)} look like the one-hot columns of one input; join them with groups"
 
 
 def on_screening(dim: int, order: int, count: int, bound: float) -> str:
@@ -57,9 +47,9 @@ def on_doubts(names: Names, subsets: np.ndarray, doubts: Doubts, is_shown: np.nd
     """Why the values that are shown may be wrong by more than their errors. `subsets` has a row for each."""
     for doubt in sorted(doubts, key=lambda doubt: doubt is not Doubt.NOT_FINITE):
         if (holds := doubts[doubt] & is_shown).any():
-            rows = subsets[holds][: _MOST_NAMED + 1].tolist()
+            rows = subsets[holds][: MOST_NAMED + 1].tolist()
             labels = [label(tuple(names[j] for j in row if j < len(names))) for row in rows]
-            yield f"unreliable: {EXPLANATIONS[doubt]}" + f" ({_some(labels)})" * np.ndim(doubts[doubt])
+            yield f"unreliable: {EXPLANATIONS[doubt]}" + f" ({some_of(labels)})" * np.ndim(doubts[doubt])
 
 
 def _one_hot_block(source: DealtRows, variables: Variables) -> list[Hashable]:
@@ -82,7 +72,3 @@ def _one_hot_block(source: DealtRows, variables: Variables) -> list[Hashable]:
         # Rare flags exclude each other by chance, so the run has to cover a good share of the rows.
         found = len(run) > 1 and total.mean() > 0.5
     return [variables.names[variables.of_column[j]] for j in run] if found else []
-
-
-def _some(names: Sequence[Hashable]) -> str:
-    return ", ".join(map(str, names[:_MOST_NAMED])) + " and others" * (len(names) > _MOST_NAMED)

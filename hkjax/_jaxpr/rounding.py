@@ -19,6 +19,7 @@ from hkjax._types import Array
 
 # In units of eps times the result. XLA's elementary functions are not rounded correctly.
 _OF_ARITHMETIC, _OF_FUNCTIONS = 0.25, 0.75
+_REACH = 4  # of rounding, in typical errors
 
 
 class _Rounded(NamedTuple):
@@ -71,8 +72,11 @@ class _Rounding(Domain[_Rounded]):
     ) -> Array | None:
         """That of the step's result with this number."""
         values = [x.value for x in operands]
-        if not _has_slopes(record):
-            return _of_copies(operands, result)
+        if record.role is Role.EXTREME_ALONG_AXES:
+            error = operands[0].error
+            return None if error is None else jnp.max(error, step.params["axes"])
+        if record.role is Role.EXTREME or not _has_slopes(record):
+            return _of_copies(operands, result, is_exact=record.role is Role.EXTREME)
         parts: list[Array | None] = []
         is_sum = record.form in (Form.SUM, Form.LINEAR, Form.BILINEAR) and not record.is_elementwise
         for position, (slot, (value, error)) in enumerate(zip(step.inputs, operands, strict=True)):
@@ -136,12 +140,14 @@ def _has_slopes(record: Primitive) -> bool:
     return is_known and record.derivative is Derivative.TRUE and record.role is not Role.SOLVE
 
 
-def _of_copies(operands: Sequence[_Rounded], result: Array) -> Array:
-    """A step that cannot be read is most often a copy in disguise, which keeps its operand's error."""
-    error = _ulps(_OF_ARITHMETIC, result)
+def _of_copies(operands: Sequence[_Rounded], result: Array, is_exact: bool) -> Array:
+    """A result keeps the error of an operand that it equals. A step that cannot be read is often a copy."""
+    error = _ulps(0 if is_exact else _OF_ARITHMETIC, result)
     for x in operands:
-        if x.error is not None and (x.value.shape, x.value.dtype) == (result.shape, result.dtype):
-            error = jnp.maximum(error, jnp.where(x.value == result, x.error, 0))
+        if x.error is not None and x.value.dtype == result.dtype and (is_exact or x.value.shape == result.shape):
+            # XLA may compute an operand twice and round it otherwise, so a test for equality can fail.
+            is_same = jnp.abs(x.value - result) <= _REACH * x.error
+            error = jnp.maximum(error, jnp.where(is_same, x.error, 0))
     return error
 
 

@@ -66,7 +66,7 @@ def _largest(order: int, is_silu: bool) -> float:
 
 
 def nearest_line(c: jax.Array, reach: jax.Array, order: int, is_silu: bool) -> tuple[jax.Array, ...]:
-    """A line's value at c and its slope, and how far the derivative is from it at real points within reach."""
+    """A line's value at c and its slope, and how far the derivative is from it at any point within reach."""
     value, slope, second, third = _derivatives(c, order, 4, is_silu)
     nearest = jnp.maximum(jnp.abs(c) - reach, 0)
     fourth = jnp.minimum(_envelope(nearest, order + 4, is_silu), _largest(order + 4, is_silu))

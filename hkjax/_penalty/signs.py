@@ -12,6 +12,7 @@ import numpy as np
 from hkjax._arrays import stop_gradient
 from hkjax._box import Box, Domain, as_box, check_columns
 from hkjax._data.columns import Names
+from hkjax._data.discreteness import unordered_columns
 from hkjax._data.signs import Sign, SignsLike, read_signs
 from hkjax._data.tables import Schema
 from hkjax._data.variables import Columns, Variables, positions
@@ -119,12 +120,7 @@ def read_signs_of_rows(
     signs: SignsLike, schema: Schema, variables: Variables, categorical: Columns
 ) -> tuple[Sign, ...]:
     """A discrete input may have a sign if its levels are in order, one apart: integers, or ordered text."""
-    unordered = set(positions("categorical", categorical, schema.titles))
-    start = 0
-    for leaf in schema.leaves:
-        columns = enumerate(leaf.frame.columns if leaf.frame else (), start)
-        unordered |= {j for j, column in columns if column.categories is not None and not column.is_ordered}
-        start += leaf.size
+    unordered = unordered_columns(schema).union(positions("categorical", categorical, schema.titles))
     of_column = variables.of_column
     groups = {variable for variable in of_column if of_column.count(variable) > 1}
     return read_signs(signs, variables.names, groups | {of_column[j] for j in unordered})
@@ -143,7 +139,7 @@ def as_box_of_rows(domain: Domain, rows: Array, names: Names) -> Box:
 
 
 def sign_term(
-    problem: Problem, numeric_part: Graph, signs: tuple[Sign, ...], box: Box | None, margin: Numeric
+    problem: Problem, numeric_part: Graph, signs: tuple[Sign, ...], box: Box | None, margin: Numeric, num_points: int = _NUM_POINTS
 ) -> jax.Array:
     """The sum over the signs of their mean shortfalls, at points that seek out breaches."""
     if (count := problem.program.graph.output.size) > 1:
@@ -155,5 +151,5 @@ def sign_term(
     subsets, smoothness = subsets_of(signs, problem.dim), autodiff_order(numeric_part)
     problem = dataclasses.replace(problem, source=source, reduction=reduction)
     return sum_of_terms(
-        problem, subsets, smoothness if smoothness >= subsets.top else None, Options(_NUM_POINTS, math.inf)
+        problem, subsets, smoothness if smoothness >= subsets.top else None, Options(num_points, math.inf)
     )

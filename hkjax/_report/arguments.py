@@ -26,7 +26,7 @@ from hkjax._discrepancy.measures import (
 from hkjax._errors import NotApplicableError
 from hkjax._jaxpr.compiling import jit_by_graph
 from hkjax._jaxpr.interpreter import Program
-from hkjax._jaxpr.tracing import trace
+from hkjax._jaxpr.tracing import precision_notes, trace
 from hkjax._losses.named import CLASS_LOSSES
 from hkjax._networks.layers import network_function
 from hkjax._networks.parameters import is_weights_only, other_state, read_pairs, split_parameters
@@ -83,7 +83,7 @@ class Columns(NamedTuple):
     """Inputs as they were read. `header` is None for an array."""
 
     numbers: np.ndarray
-    is_discrete: tuple[bool, ...]
+    is_category: tuple[bool, ...]
     header: Header | None
 
 
@@ -98,25 +98,40 @@ class Split:
 
 
 @dataclasses.dataclass(frozen=True)
-class Setting:
-    """Everything that the sections of a report share."""
+class Examples:
+    """What the sections share that need only the model's outputs."""
 
-    model: Model
-    teacher: Model | None
-    initial: Network | None
     task: Task
     train: Split
     test: Split | None
-    names: tuple[str, ...]
-    is_discrete: tuple[bool, ...]  # by input
-    box: Box
-    is_box_given: bool
-    measure: Measure | None
     loss_range: tuple[float, float] | None
     delta: float
     key: jax.Array
     num_samples: int | None
     budget: float  # in seconds or so
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What any bound assumes of how the model is run."""
+        return ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Setting(Examples):
+    """Everything that the sections of a report on a JAX model share."""
+
+    model: Model
+    teacher: Model | None
+    initial: Network | None
+    names: tuple[str, ...]
+    is_category: tuple[bool, ...]  # by input
+    box: Box
+    is_box_given: bool
+    measure: Measure | None
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        return precision_notes(self.model.program.graph)
 
     @functools.cached_property
     def regions(self) -> LinearRegions | str:
@@ -152,10 +167,10 @@ def read_columns(name: str, x: ArrayLike, like: Columns | None = None) -> Column
     check_concrete(name, x)
     if not is_frame(x):
         numbers = as_numbers(name, x)
-        return Columns(numbers, (numbers.dtype.kind in "iub",) * math.prod(numbers.shape[1:]), None)
+        return Columns(numbers, (False,) * math.prod(numbers.shape[1:]), None)
     frame = read_frame(name, x, like.header if like else None, "x")
     frame.check_declared()
-    return Columns(frame.numbers, frame.is_discrete, frame.header)
+    return Columns(frame.numbers, tuple(each.categories is not None for each in frame.columns), frame.header)
 
 
 def read_inputs(
@@ -211,13 +226,17 @@ def make_split(task: Task, x: np.ndarray, outputs: np.ndarray, name: str, y: np.
     return Split(x, outputs, targets, classes)
 
 
+def as_test_pair(test_data: tuple[ArrayLike, ArrayLike]) -> tuple[ArrayLike, ArrayLike]:
+    if not (isinstance(test_data, tuple | list) and len(test_data) == 2):
+        raise TypeError(f"test_data must be a pair, got {type(test_data).__name__}. Pass (x_test, y_test).")
+    return test_data
+
+
 def read_test(
     test_data: tuple[ArrayLike, ArrayLike], model: Model, task: Task, x: ArrayLike, like: Columns
 ) -> Split:
     """The test examples, checked against the training inputs `x` as the caller gave them."""
-    if not (isinstance(test_data, tuple | list) and len(test_data) == 2):
-        raise TypeError(f"test_data must be a pair, got {type(test_data).__name__}. Pass (x_test, y_test).")
-    x_test, y_test = test_data
+    x_test, y_test = as_test_pair(test_data)
     columns, expected = _columns(x_test), _columns(x)
     if columns and expected and columns != expected:
         raise ValueError("test_data's columns differ from x's, in name or order. Pass x_test[x.columns].")

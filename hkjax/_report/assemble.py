@@ -4,33 +4,42 @@ import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from typing import cast
 
 from hkjax._box import Domain
 from hkjax._checks import as_count, as_key, as_positive, as_probability, check_choice
 from hkjax._complexity.norms import distance_to_init
+from hkjax._data.tables import Schema, Table
+from hkjax._derivatives.kinks import find_kinks
 from hkjax._discrepancy.measures import Measure
 from hkjax._errors import UnreliableWarning
+from hkjax._networks.fitted import is_fitted_model, read_fitted
 from hkjax._progress import ProgressBar
 from hkjax._promotion import standard_promotion
+from hkjax._relu.variation import ExactVariation
 from hkjax._report import arguments as reading
-from hkjax._report.arguments import Setting
-from hkjax._report.classical import classical_findings
+from hkjax._report import fitted
+from hkjax._report.arguments import Examples, Setting
+from hkjax._report.classical import classical_findings, held_out_findings
 from hkjax._report.guarantee import guarantee_findings
-from hkjax._report.interactions import find_interactions, interaction_findings
+from hkjax._report.interactions import Explained, explain, explanation_findings
 from hkjax._report.koksma_hlawka import FORMS, Forms
 from hkjax._report.lines import Finding, Line, Omission
-from hkjax._report.measures import complexity_findings
+from hkjax._report.measures import complexity_findings, margin_findings
 from hkjax._report.result import Report
-from hkjax._report.risks import fit_findings, measure_risks
+from hkjax._report.risks import Risks, fit_findings, measure_risks
 from hkjax._report.task import infer_task
 from hkjax._report.variation import compute_variation, variation_findings
-from hkjax._types import ActivationLike, Anchor, ArrayLike, KeyLike, LossLike, Network
+from hkjax._types import ActivationLike, Anchor, ArrayLike, FittedModel, KeyLike, LossLike, Network
+from hkjax._variation.result import Variation
 from hkjax.bounds._arguments import as_loss_range
+
+_MOST_INPUTS_FOR_TRIPLES = 20
 
 
 @standard_promotion()
 def report(
-    model: Network,
+    model: Network | FittedModel,
     x: ArrayLike,
     y: ArrayLike,
     *,
@@ -59,6 +68,8 @@ def report(
 
     Args:
         model: a function of one example or a network (see `hkjax.complexity`, also for `activation`).
+            A fitted scikit-learn estimator or Pipeline gets x as it is, and the sections that need no more
+            than its predictions.
         x: the training inputs, along the first axis. A DataFrame's columns name the inputs, and
             its text reaches the model as codes, as in `interactions`.
         y: their labels. One-hot rows, and classes as in `complexity.margins`, mean a classifier.
@@ -90,7 +101,28 @@ def report(
         >>> found.to_dict()["complexity"]["Lipschitz constant"]
         {'value': 2.0, 'kind': 'exact', 'stderr': None, 'note': 'on the box'}
     """
-    forms = None if forms is None else _as_forms(forms)
+    options = (
+        None if loss_range is None else _as_ends(loss_range),
+        as_probability("delta", delta, 0.05),
+        as_key(key),
+        None if num_samples is None else as_count("num_samples", num_samples),
+        as_positive("budget", budget),
+    )
+    if is_fitted_model(model):
+        fitted.check_unused(
+            teacher=teacher,
+            initial=initial,
+            domain=domain,
+            measure=measure,
+            anchor=anchor,
+            orders=orders,
+            activation=activation,
+            forms=forms,
+        )
+        table, scores = fitted.read_rows("x", model, x), read_fitted(model)
+        examples = Examples(*fitted.read_splits(model, scores, table, y, test_data, loss), *options)
+        return _of_fitted(cast(FittedModel, model), scores.score, table, examples)
+    model, forms = cast(Network, model), None if forms is None else _as_forms(forms)
     frame = reading.read_columns("x", x)
     inputs = reading.read_inputs("x", x, frame, measure, domain)
     traced = reading.read_model("model", model, activation, inputs)
@@ -109,27 +141,36 @@ def report(
     if teacher is not None:
         traced_teacher = reading.read_teacher(teacher, activation, inputs, task.num_outputs)
     setting = Setting(
+        task,
+        train,
+        test,
+        *options,
         model=traced,
         teacher=traced_teacher,
         initial=initial,
-        task=task,
-        train=train,
-        test=test,
         names=reading.input_names(x, inputs.shape[1:]),
-        is_discrete=() if frame is None else frame.is_discrete,
+        is_category=frame.is_category,
         box=reading.read_domain(domain, train, test),
         is_box_given=domain is not None,
         measure=measure,
-        loss_range=None if loss_range is None else _as_ends(loss_range),
-        delta=as_probability("delta", delta, 0.05),
-        key=as_key(key),
-        num_samples=None if num_samples is None else as_count("num_samples", num_samples),
-        budget=as_positive("budget", budget),
     )
-    with warnings.catch_warnings():
-        # The lines say so themselves.
-        warnings.simplefilter("ignore", UnreliableWarning)
+    # The lines say what is unreliable.
+    with warnings.catch_warnings(action="ignore", category=UnreliableWarning):
         return _build(setting, anchor, orders, forms, progress)
+
+
+def _of_fitted(model: FittedModel, score: str, table: Table, examples: Examples) -> Report:
+    with warnings.catch_warnings(action="ignore", category=UnreliableWarning):
+        risks, explained = measure_risks(examples), explain(examples, model, table)
+    findings = [
+        *fit_findings(risks),
+        *explanation_findings(explained),
+        *held_out_findings(examples, risks),
+        *margin_findings(examples),
+        *fitted.omissions(),
+    ]
+    summary = _summary(examples, {"input": table.rows.shape[1]}, f" The model is read by {score}.")
+    return _as_report(summary, tuple(map(str, table.schema.titles)), None, risks, findings, explained)
 
 
 def _as_forms(forms: Sequence[str]) -> tuple[str, ...]:
@@ -154,10 +195,10 @@ def _build(
     risks = measure_risks(setting)
     # Each is computed within its step, so that the progress bar covers it, and kept for the result.
     variation = functools.cache(lambda: compute_variation(setting, anchor, orders))
-    pairs = functools.cache(lambda: find_interactions(setting))
+    explained = functools.cache(lambda: _explain(setting))
     steps: dict[str, Callable[[], Iterable[Finding]]] = {
         "variation": lambda: variation_findings(setting, variation(), anchor),
-        "interactions": lambda: interaction_findings(pairs()),
+        "interactions": lambda: explanation_findings(explained()),
     }
     koksma_hlawka = Forms(setting, risks.teacher or risks.loss, may_skip=forms is None)
     for form, name in FORMS.items():
@@ -173,23 +214,38 @@ def _build(
             bar.show(name)
             findings += step()
             bar.advance()
-    findings += guarantee_findings(risks, [finding for finding in findings if isinstance(finding, Line)])
+    sizes = {"input": setting.box.dim, "weight": sum(array.size for array in setting.model.arrays())}
+    summary = _summary(setting, sizes, setting.model.assumption())
+    return _as_report(summary, setting.names, variation(), risks, findings, explained())
+
+
+def _explain(setting: Setting) -> Explained:
+    """Single inputs and pairs, and for a small smooth model triples."""
+    names, rows = setting.names, setting.train.x
+    has_triples = len(names) <= _MOST_INPUTS_FOR_TRIPLES and not find_kinks(setting.model.program.graph)
+    table = Table(rows.reshape(len(rows), -1), Schema.of_array(rows.shape[1:], names, setting.is_category))
+    return explain(setting, setting.model.function, table, (1, 2, 3) if has_triples else (1, 2))
+
+
+def _as_report(
+    summary: str,
+    names: tuple[str, ...],
+    variation: Variation | ExactVariation | None,
+    risks: Risks,
+    findings: list[Finding],
+    explained: Explained,
+) -> Report:
+    findings = [*findings, *guarantee_findings(risks, [each for each in findings if isinstance(each, Line)])]
     lines = tuple(finding for finding in findings if isinstance(finding, Line))
     omissions = tuple(finding for finding in findings if isinstance(finding, Omission))
-    found = pairs()
-    named = None if isinstance(found, Omission) else found
-    return Report(_summary(setting), setting.names, variation(), lines, omissions, named)
+    found = None if isinstance(explained.interactions, Omission) else explained.interactions
+    return Report(summary, names, variation, lines, omissions, found, explained.effects)
 
 
-def _summary(setting: Setting) -> str:
-    sizes = {
-        "input": setting.box.dim,
-        "weight": sum(array.size for array in setting.model.arrays()),
-        "training example": len(setting.train.x),
-    }
+def _summary(examples: Examples, sizes: dict[str, int], remark: str) -> str:
+    sizes, task = sizes | {"training example": len(examples.train.x)}, examples.task
     counts = ", ".join(_counted(count, noun) for noun, count in sizes.items() if count)
-    remarks = setting.task.class_order() + setting.task.caveat + setting.model.assumption()
-    return f"{setting.task.describe()}: {counts}.{remarks}"
+    return f"{task.describe()}: {counts}.{task.class_order()}{task.caveat}{remark}"
 
 
 def _counted(count: int, noun: str) -> str:

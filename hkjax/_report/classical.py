@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import jax.numpy as jnp
 import numpy as np
@@ -11,9 +11,9 @@ from hkjax import bounds
 from hkjax._claims import Kind
 from hkjax._complexity.norms import distance_to_init
 from hkjax._jaxpr.bits import count_bits
-from hkjax._jaxpr.tracing import in_one_program, precision_notes
+from hkjax._jaxpr.tracing import in_one_program
 from hkjax._networks.layers import read_layers
-from hkjax._report.arguments import Setting
+from hkjax._report.arguments import Examples, Setting
 from hkjax._report.lines import Finding, Line, Omission, attempt, join_notes
 from hkjax._report.risks import ERROR_RATE, Risk, Risks
 from hkjax.bounds._fitted import count_standardised
@@ -32,13 +32,8 @@ _NEEDS_MORE_THAN_A_MODEL = {
 
 def classical_findings(setting: Setting, risks: Risks) -> Iterator[Finding]:
     """The bounds that need a bounded loss: the error rate, or a loss with a `loss_range`."""
-    bounded = [risk for risk in (risks.error, risks.loss) if risk and risk.loss_range]
-    for theorem, compute in (("test set", _test_set), ("finite class", _finite_class)):
-        if not bounded:
-            yield Omission(theorem, "the loss has to be bounded; pass loss_range if it is")
-        for risk in bounded:
-            name = theorem if risk is bounded[0] else f"{theorem} ({risk.name})"
-            yield from attempt(name, functools.partial(compute, name, setting, risk))
+    yield from held_out_findings(setting, risks)
+    yield from _for_each_risk("finite class", functools.partial(_finite_class, setting), risks)
     for name, compute in (("VC", _vc), ("spectral margin", _spectral_margin)):
         if risks.error is None:
             yield Omission(name, "for classifiers only")
@@ -47,7 +42,23 @@ def classical_findings(setting: Setting, risks: Risks) -> Iterator[Finding]:
     yield from (Omission(name, reason) for name, reason in _NEEDS_MORE_THAN_A_MODEL.items())
 
 
-def _test_set(name: str, setting: Setting, risk: Risk) -> Iterator[Finding]:
+def held_out_findings(examples: Examples, risks: Risks) -> Iterator[Finding]:
+    """The test-set bounds, which hold for any model."""
+    return _for_each_risk("test set", functools.partial(_test_set, examples), risks)
+
+
+def _for_each_risk(
+    theorem: str, compute: Callable[[str, Risk], Iterator[Finding]], risks: Risks
+) -> Iterator[Finding]:
+    bounded = [risk for risk in (risks.error, risks.loss) if risk and risk.loss_range]
+    if not bounded:
+        yield Omission(theorem, "the loss has to be bounded; pass loss_range if it is")
+    for risk in bounded:
+        name = theorem if risk is bounded[0] else f"{theorem} ({risk.name})"
+        yield from attempt(name, functools.partial(compute, name, risk))
+
+
+def _test_set(setting: Examples, name: str, risk: Risk) -> Iterator[Finding]:
     if risk.fresh is None or risk.gap is None:
         yield Omission(name, "needs test_data" if setting.test is None else risk.lack)
         return
@@ -67,7 +78,7 @@ def _test_set(name: str, setting: Setting, risk: Risk) -> Iterator[Finding]:
     )
 
 
-def _finite_class(name: str, setting: Setting, risk: Risk) -> Iterator[Finding]:
+def _finite_class(setting: Setting, name: str, risk: Risk) -> Iterator[Finding]:
     train = setting.train
     # One more bit says whether a single output is positive above 0 or above ½.
     bits = count_bits(setting.model.program, "model") + 1
@@ -129,12 +140,12 @@ def _spectral_margin(name: str, setting: Setting, risk: Risk) -> Iterator[Findin
         yield line
 
 
-def _classical(name: str, setting: Setting, risk: Risk, quantity: str, value: float, assumes: str) -> Line:
+def _classical(name: str, setting: Examples, risk: Risk, quantity: str, value: float, assumes: str) -> Line:
     assert risk.loss_range is not None
     low, high = risk.loss_range
     # The true risk lies in the loss's range, which bounds the gap without any theorem.
     trivial = high - risk.train if quantity == "gap" else max(high - risk.train, risk.train - low)
-    assumptions = join_notes(f"assumes {assumes}", *precision_notes(setting.model.program.graph))
+    assumptions = join_notes(f"assumes {assumes}", *setting.assumptions)
     note = join_notes(risk.describe_bound(quantity, 1 - setting.delta), assumptions)
     line = Line(
         "bounds",

@@ -12,7 +12,7 @@ from hkjax._errors import NotApplicableError
 from hkjax._jaxpr.tracing import in_one_program
 from hkjax._networks.layers import read_layers
 from hkjax._networks.parameters import is_weights_only, read_pairs
-from hkjax._report.arguments import Setting
+from hkjax._report.arguments import Examples, Setting
 from hkjax._report.lines import Finding, Line, Omission, attempt, cause
 from hkjax._types import ArrayLike
 
@@ -34,7 +34,7 @@ def complexity_findings(setting: Setting) -> Iterator[Finding]:
         yield from _measure("distance to initial", lambda: distance, note="squared")
     yield from _of_layers(setting)
     yield from attempt("Fisher–Rao norm", lambda: [_fisher_rao(setting)])
-    yield from _margins(setting)
+    yield from margin_findings(setting)
     regions = setting.regions
     if isinstance(regions, str):
         yield Omission("linear regions", regions)
@@ -109,7 +109,7 @@ def _fisher_rao(setting: Setting) -> Line:
     return Line("complexity", "Fisher–Rao norm", float(value), kind, note=note)
 
 
-def _margins(setting: Setting) -> Iterator[Finding]:
+def margin_findings(setting: Examples) -> Iterator[Finding]:
     if setting.train.classes is None:
         yield Omission("margins", "for classifiers only")
         return

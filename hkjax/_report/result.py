@@ -6,6 +6,7 @@ from typing import Any
 
 from hkjax import _html
 from hkjax._claims import Statement, in_words
+from hkjax._effects.result import Effect
 from hkjax._interactions.result import Interactions
 from hkjax._relu.variation import ExactVariation
 from hkjax._report.guarantee import GUARANTEE
@@ -15,6 +16,7 @@ from hkjax._variation.result import Variation
 
 _HEADINGS = {
     "fit": "Fit",
+    "effects": "Effects that matter most, as shares of the model's variance",
     "interactions": "Strongest interactions",
     GUARANTEE: "Best guarantee",
     "bounds": "Bounds on the gap",
@@ -36,8 +38,10 @@ class Report:
     Attributes:
         summary: the task, the loss and the sizes, in one sentence.
         input_names: a name for each coordinate of the flattened input.
-        variation: the model's `Variation` or `relu.ExactVariation`, with every term.
+        variation: the model's `Variation` or `relu.ExactVariation`, with every term; None for a
+            scikit-learn model.
         interactions: the model's `Interactions` at the training rows, or None if there are none.
+        effects: the `Effect`s of the inputs and pairs with the largest shares, largest first.
 
     Examples:
         >>> import hkjax
@@ -48,23 +52,25 @@ class Report:
 
     summary: str
     input_names: tuple[str, ...]
-    variation: Variation | ExactVariation
+    variation: Variation | ExactVariation | None
     _lines: tuple[Line, ...]
     _omissions: tuple[Omission, ...]
     interactions: Interactions | None = None
+    effects: tuple[Effect, ...] = ()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        lines = (upgraded(line, not state["variation"].rigorous) for line in state["_lines"])
+        may_be_sampled = state["variation"] is not None and not state["variation"].rigorous
+        lines = (upgraded(line, may_be_sampled) for line in state["_lines"])
         vars(self).update(state, _lines=tuple(lines))
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain data, ready for JSON.
 
-        "fit", "interactions", "guarantee", "bounds", "variation", "first_order", "inputs" and "complexity"
-        each map a line's name to its "value", "kind", "stderr" and "note"; a bound also has the measured
-        "gap". "not_applicable" maps names to reasons, and "summary" is the first line. "skipped" maps a
-        vacuous bound that was not computed to the option that computes it. Its "value" is None, and its
-        "floor" is the least that it can be.
+        "fit", "effects", "interactions", "guarantee", "bounds", "variation", "first_order", "inputs" and
+        "complexity" each map a line's name to its "value", "kind", "stderr" and "note"; a bound also has the
+        measured "gap". "not_applicable" maps names to reasons, and "summary" is the first line. "skipped"
+        maps a vacuous bound that was not computed to the option that computes it. Its "value" is None, and
+        its "floor" is the least that it can be.
         """
         sections: dict[str, dict[str, object]] = {section: {} for section in _HEADINGS}
         for line in self._lines:

@@ -13,7 +13,7 @@ from hkjax._box import Box
 from hkjax._checks import flat_examples
 from hkjax._claims import Kind
 from hkjax._losses.named import CLASS_LOSSES
-from hkjax._report.arguments import Model, Setting, Split
+from hkjax._report.arguments import Examples, Model, Setting, Split
 from hkjax._report.lines import Finding, Line, Omission
 from hkjax._report.task import Task
 
@@ -51,7 +51,7 @@ class Risks(NamedTuple):
     teacher: Risk | None
 
 
-def measure_risks(setting: Setting) -> Risks:
+def measure_risks(setting: Examples) -> Risks:
     """Every risk that a bound can be compared with."""
     task = setting.task
     if lack := _why_untested(setting):
@@ -67,7 +67,9 @@ def measure_risks(setting: Setting) -> Risks:
     return Risks(
         _on_splits(setting, task.loss_name, losses, setting.loss_range, lack),
         _on_splits(setting, ERROR_RATE, errors, (0.0, 1.0), lack) if task.is_classifier else None,
-        None if setting.teacher is None else _against_teacher(setting, setting.teacher, lack),
+        _against_teacher(setting, setting.teacher, lack)
+        if isinstance(setting, Setting) and setting.teacher
+        else None,
     )
 
 
@@ -89,7 +91,7 @@ def fit_findings(risks: Risks) -> Iterator[Finding]:
         yield Line("fit", f"gap in {risk.name}", risk.gap, Kind.ESTIMATE, stderr)
 
 
-def _why_untested(setting: Setting) -> str:
+def _why_untested(setting: Examples) -> str:
     """Why there are no fresh examples, if there are none."""
     train, test = setting.train, setting.test
     if test is None:
@@ -104,7 +106,7 @@ def _why_untested(setting: Setting) -> str:
 
 
 def _on_splits(
-    setting: Setting,
+    setting: Examples,
     name: str,
     losses: Callable[[Split], np.ndarray],
     loss_range: tuple[float, float] | None,

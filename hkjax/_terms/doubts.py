@@ -42,6 +42,7 @@ class Doubt(enum.IntFlag):
     RARE = enum.auto()
     NOT_FINITE = enum.auto()
     MISLED = enum.auto()
+    BLURRED = enum.auto()
 
 
 # Whether each holds: for each term, or for all of them together.
@@ -64,6 +65,7 @@ EXPLANATIONS = {
     ),
     Doubt.NOT_FINITE: "f or a derivative of it is NaN or infinite at some points",
     Doubt.MISLED: "autodiff was forced on a function whose derivative rules are not its own",
+    Doubt.BLURRED: "f's slopes are far larger than its differences, which blur them; lower step",
 }
 
 

@@ -113,15 +113,15 @@ def _on_items(recipe: Recipe, work: Work, items: Items) -> tuple[Tally, tuple[Ar
     slots, given = items.slots.repeat(shape[1], axis=0), jax.tree.map(by_point, work.sequences)
     slots, counts, fractions, draws = _draw(stencil, work, slots, given)
     moved, along = slots[:, : stencil.num_moved], slots[:, stencil.num_moved :]
-    corners, factors = _cells(work.axes, draws, moved)
+    corners, factors = cells_of(work.axes, draws, moved)
     run = shape[1] if work.pools is None else 1
     tables = stencil.tables(At(work.function, work.axes, corners, along, fractions, recipe.platform, run))
 
     tallies = []
     for table, terms, rounding in _signed_terms(tables, moved, factors, draws.points.dtype):
-        samples = _counted(work.reduction(terms), table.counts, counts, draws.is_real)
+        samples = _counted(work.reduction(terms), table.counts, counts, draws.weights)
         signed = signed_total(terms.values.swapaxes(-1, -2)) if kept.signs else None
-        noise = _counted(work.reduction(rounding), draws.is_real) if kept.rounding else None
+        noise = _counted(work.reduction(rounding), draws.weights) if kept.rounding else None
         tally = Tally.of(kept.spread, *jax.tree.map(by_item, (samples, signed, noise)))
         # Flattening the table any earlier would keep XLA from vectorising the totals.
         tallies.append(jax.tree.map(functools.partial(_picked, table.picks), tally))
@@ -155,7 +155,7 @@ def _resolve(stencil: Stencil, pools: Pools, slots: Array, fractions: Array) -> 
     return jnp.concatenate([moved, along], axis=1), np.full(1, float(count))
 
 
-def _cells(axes: Axes, draws: Draws, moved: Array) -> tuple[Array, Array | None]:
+def cells_of(axes: Axes, draws: Draws, moved: Array) -> tuple[Array, Array | None]:
     """The corners of the differenced inputs, and what each point's corner sum is multiplied by."""
     if draws.ends is None:
         return draws.points[None], None

@@ -1,4 +1,4 @@
-"""Finding the level of a discrete column that a function has no entry for."""
+"""Finding the level or the missing value that a function has no entry for."""
 
 from collections.abc import Callable
 
@@ -56,6 +56,32 @@ def check_accepted(name: str, function: BlackBox, table: Table, variables: Varia
     firsts = [np.unique(column, return_index=True)[1] for column in rows.T[variables.discrete_columns]]
     if firsts and fails(rows[np.unique(np.concatenate(firsts))[:_MOST_FIRST_ROWS]]):
         _blame_level(name, Table(rows, table.schema), variables, fails)
+
+
+def check_gaps(name: str, values_at: Callable[[np.ndarray], np.ndarray], table: Table) -> None:
+    """Refuse a missing value on which f raises an error, or gives no number."""
+    rows = np.asarray(table.rows, np.float64)
+    is_missing = np.isnan(rows)
+    if not len(columns := np.flatnonzero(is_missing.any(axis=0))):
+        return
+
+    def fails(some: np.ndarray) -> bool:
+        try:
+            return not np.isfinite(values_at(some)).all()
+        except (ValueError, TypeError, LookupError):
+            return True
+
+    whole = rows[is_missing.argmin(axis=0), np.arange(rows.shape[1])]
+    gaps = np.where(columns[:, None] == np.arange(len(whole)), np.nan, whole)
+    if not fails(gaps):
+        return
+    for column, gap in zip(columns.tolist(), gaps, strict=True):
+        if fails(gap[None]) and (is_missing[:, column].all() or not fails(whole[None])):
+            raise ValueError(
+                f"{name}'s column {table.schema.titles[column]!r} has a missing value (NaN or null), "
+                f"first in row {is_missing[:, column].argmax()}, which f does not accept. "
+                "Drop or fill them."
+            )
 
 
 @jit_by_graph

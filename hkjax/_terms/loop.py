@@ -99,7 +99,7 @@ def _on_runs(problem: Problem, plan: Plan, rounds: Rounds, finds: AllFinds, runs
     if isinstance(source, HostSource):
         given = _drawn_ahead(source, plan, rounds, np.asarray(given), int(runs.numbers[0]))
     traced_source = source if isinstance(source, TracedSource) else None
-    work = Work(problem.function, _axes(problem), problem.reduction, traced_source, given, pools)
+    work = Work(problem.function, Axes.of(problem), problem.reduction, traced_source, given, pools)
 
     shape = rounds.capacity, sequences.num_replicates, len(slots) // group.num_sites
     run, replicate, slot = np.indices(shape, np.int32).reshape(3, -1)
@@ -108,19 +108,14 @@ def _on_runs(problem: Problem, plan: Plan, rounds: Rounds, finds: AllFinds, runs
     return evaluate(work, items, rounds.recipe, shape[:2])
 
 
-def _axes(problem: Problem) -> Axes:
-    variables, source = problem.variables, problem.source
-    inputs = np.array(variables.of_column, np.int32)
-    return Axes(inputs, source.scales, ~variables.discrete_columns, source.lower, source.upper, problem.dim)
-
-
 def _drawn_ahead(source: HostSource, plan: Plan, rounds: Rounds, fractions: np.ndarray, number: int) -> Draws:
     shape = fractions.shape[:2]
     replicate, index = np.indices(shape).reshape(2, -1)
     places = np.stack([replicate, number * shape[1] + index])
     has_cells = rounds.group.stencil.num_moved > 0
     draws = source.draw(fractions.reshape(len(index), -1), places, plan.num_samples, has_cells)
-    draws = draws._replace(is_real=places[1] < np.array(plan.counts)[replicate])
+    is_real = (places[1] < np.array(plan.counts)[replicate]).astype(draws.points.dtype)
+    draws = draws._replace(weights=is_real if draws.weights is None else is_real * draws.weights)
     return jax.tree.map(lambda array: array.reshape(*shape, *array.shape[1:]), draws)
 
 

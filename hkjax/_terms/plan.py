@@ -20,11 +20,11 @@ from hkjax._errors import TooLargeError
 from hkjax._terms import search
 from hkjax._terms.allotting import allot
 from hkjax._terms.black_box import BlackBox
+from hkjax._terms.dealt_rows import DealtRows
 from hkjax._terms.evaluate import Recipe
 from hkjax._terms.faces import Faces
 from hkjax._terms.groups import Group, Rules, arrange, arrange_drawn, evaluations_of, share_programs
 from hkjax._terms.problem import Problem
-from hkjax._terms.rows import DealtRows
 from hkjax._terms.sources import HostSource
 from hkjax._terms.stencils import Fan
 from hkjax._terms.subsets import Subsets
@@ -47,6 +47,8 @@ _SAMPLES_PER_FAN = 2
 # In fewer dimensions one long scramble is so much better than its blocks that they would overstate its error
 # many times over.
 _FEWEST_ON_FACES, _FEWEST_ON_A_BOX = 4, 8
+_MARGIN = 2  # on a black box's time, for the checks and the shares that follow its terms
+_FEWEST_IN_A_BUDGET = 32
 _LABEL = 200  # keeps these random numbers apart from the search's
 
 
@@ -92,6 +94,7 @@ class Options:
         platform = "cpu" if isinstance(problem.function, BlackBox) else self.platform
         operations = evaluations * problem.footprint.work
         seconds = _cost.seconds_for(operations, platform, _devices.count_devices(self.mesh))
+        seconds = max(seconds, _MARGIN * evaluations * problem.measured_seconds)
         work = f"With {asked} and these subsets, {evaluations:.1e} evaluations of f"
         way_out = f"Lower {asked.partition('=')[0]}, choose lower orders or fewer subsets"
         _cost.check_budget(seconds, self.budget, work, way_out)
@@ -245,7 +248,11 @@ def _default_samples(problem: Problem, groups: Sequence[Group], options: Options
         max(count, FEWEST_SAMPLES if groups[-1].shares_points else 64), 2**14 if is_on_host else 2**16
     )
     num_rows = len(problem.source.table) if isinstance(problem.source, DealtRows) else 0
-    return num_rows if count < num_rows <= SECONDS_FOR_AN_ORDER * affordable else count
+    count = num_rows if count < num_rows <= SECONDS_FOR_AN_ORDER * affordable else count
+    seconds = _MARGIN * evaluations_of(groups) * problem.measured_seconds
+    if count * seconds > options.budget:
+        return max(_cost.power_of_two_below(int(options.budget / seconds)), _FEWEST_IN_A_BUDGET)
+    return count
 
 
 def _points_at_once(problem: Problem, group: Group, options: Options) -> int:

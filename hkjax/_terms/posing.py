@@ -91,7 +91,7 @@ def trace_on_rows(
     full_precision: bool = True,
     axis: str | None = None,
 ) -> OnRows:
-    """Trace f. Among any `rows`, a column of whole numbers that f casts to integers is taken for codes."""
+    """Trace f. Among any `rows`, a column of whole numbers that f reads as codes is taken for them."""
     function = as_function(f)
     program = trace(
         lambda row: call_with(function, schema.example(row)),
@@ -104,14 +104,19 @@ def trace_on_rows(
         return OnRows(program, variables, program.graph)
     is_numeric = ~variables.discrete_columns
     numeric_part = reached_by(program, is_numeric)
-    if _casts_to_integers(numeric_part) and rows is not None and is_concrete(rows):
+    if _reads_codes(numeric_part) and rows is not None and is_concrete(rows):
         whole = np.flatnonzero(is_numeric & (rows == np.round(rows)).all(axis=0))
-        codes = [j for j in whole if _casts_to_integers(reached_by(program, np.arange(len(is_numeric)) == j))]
+        codes = [j for j in whole if _reads_codes(reached_by(program, np.arange(len(is_numeric)) == j))]
         variables = variables.with_discrete(variables.of_column[j] for j in codes)
         numeric_part = reached_by(program, ~variables.discrete_columns)
     return OnRows(program, variables, numeric_part)
 
 
-def _casts_to_integers(graph: Graph) -> bool:
-    casts = (step for step in graph.main.all_steps() if role_of(step) is Role.TO_INTEGER)
-    return any(graph.varying.intersection(step.inputs) for step in casts)
+def _reads_codes(graph: Graph) -> bool:
+    """Whether it casts its input to integers, or matches it with a list of numbers as `one_hot` does."""
+    for step in graph.main.all_steps():
+        fixed = [graph.slots[slot] for slot in step.inputs if slot not in graph.varying]
+        is_one_hot = role_of(step) is Role.MATCH and any(slot.size > 1 for slot in fixed)
+        if len(fixed) < len(step.inputs) and (is_one_hot or role_of(step) is Role.TO_INTEGER):
+            return True
+    return False

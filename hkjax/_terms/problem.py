@@ -59,6 +59,11 @@ class Problem:
         )
 
     @property
+    def measured_seconds(self) -> float:
+        """What one evaluation of a black box took. A program is never timed."""
+        return self.function.seconds_per_row if isinstance(self.function, BlackBox) else 0.0
+
+    @property
     def sum_dtype(self) -> np.dtype:
         """The precision in which samples are added up."""
         dtype = self.source.scales.dtype

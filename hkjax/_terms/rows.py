@@ -1,7 +1,6 @@
-"""A table as a source. A discrete input's two ends are the levels of two random rows."""
+"""A table as a source inside a training step. A discrete input's ends are two random rows' levels."""
 
 import dataclasses
-import functools
 
 import jax
 import numpy as np
@@ -10,7 +9,7 @@ from hkjax._arrays import array_library, stop_gradient, take_rows
 from hkjax._data.variables import Variables
 from hkjax._differences import Ends
 from hkjax._terms.draws import to_index
-from hkjax._terms.sources import DEFAULT_STEP, Draws, HostSource, TracedSource, cells_around, with_cells
+from hkjax._terms.sources import DEFAULT_STEP, Draws, TracedSource, cells_around, with_cells
 from hkjax._types import Array
 
 
@@ -54,63 +53,6 @@ class DrawnRows(TracedSource):
         cells = cells_around(points, self.lower, self.upper, self.step * self.deviations)
         ends = _with_levels(cells, self.levels, fractions[:, 1:], self.variables)
         return with_cells(points, ends, self.scales, self.variables.discrete_columns)
-
-
-class DealtRows(HostSource):
-    """Rows shuffled and dealt out to the replicates, so that none is used more often than another."""
-
-    def __init__(
-        self, table: np.ndarray, variables: Variables, dtype: np.dtype, step: float, seed: np.ndarray
-    ) -> None:
-        self.table, self.variables, self.step = np.asarray(table, np.float64), variables, step
-        self.lower, self.upper, self._deviations = _spread_of(self.table)
-        self._scales = self._deviations.astype(dtype)
-        self._order = np.random.default_rng(seed).permutation(len(table))
-
-    @property
-    def scales(self) -> Array:
-        return self._scales
-
-    def num_coordinates(self, order: int, has_cells: bool) -> int:
-        return max(has_cells * 2 * sum(self.variables.is_discrete), 1)
-
-    def counts(self, asked: int, num_replicates: int) -> np.ndarray:
-        num_rows = min(max(asked, 2), len(self.table))
-        # Only the levels of discrete inputs differ from one use of a row to the next.
-        uses = -(-asked // num_rows) if any(self.variables.is_discrete) else 1
-        return np.bincount(np.arange(num_rows) % num_replicates) << (uses - 1).bit_length()
-
-    def draw(self, fractions: np.ndarray, places: np.ndarray, count: int, has_cells: bool) -> Draws:
-        replicate, index = places
-        uses = max(count // len(self.table), 1)
-        turn = index // uses * (replicate.max() + 1) + replicate
-        points = self.table[self._order.take(turn, mode="wrap")]
-        if not has_cells:
-            return Draws(points.astype(self.scales.dtype))
-        ends = _with_levels(self._cells(points), self._levels, fractions, self.variables)
-        return with_cells(points, ends, self.scales, self.variables.discrete_columns)
-
-    def _cells(self, points: np.ndarray) -> Ends:
-        """Widened to values that the column takes, since a tree is flat between those of a 0/1 column."""
-        low, high = map(np.array, cells_around(points, self.lower, self.upper, self.step * self._deviations))
-        for j, values in enumerate(self._ascending):
-            low[:, j] = values[np.searchsorted(values, low[:, j], "right") - 1]
-            high[:, j] = values[np.searchsorted(values, high[:, j])]
-        return Ends(low, high)
-
-    @functools.cached_property
-    def _ascending(self) -> np.ndarray:
-        return np.sort(self.table.T)
-
-    @functools.cached_property
-    def _levels(self) -> np.ndarray:
-        """Equal levels side by side, which stratifies the draws, in an order that no relabelling changes."""
-        levels, owners = self.table[:, self.variables.discrete_columns], _owners(self.variables)
-        for owner in np.unique(owners):
-            own = levels[:, owners == owner]
-            _, firsts, codes = np.unique(own, axis=0, return_index=True, return_inverse=True)
-            levels[:, owners == owner] = own[np.argsort(firsts[codes.ravel()], kind="stable")]
-        return levels
 
 
 def _spread_of(table: Array) -> tuple[Array, Array, Array]:

@@ -1,8 +1,9 @@
 """Where points come from. A source turns the sampler's fractions into points, and into cells around them."""
 
 import abc
+import copy
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -19,13 +20,13 @@ class Draws(NamedTuple):
     Attributes:
         ends: each point's cell; None where no input is differenced.
         factors: what a column's difference is multiplied by: its scale over its step, or 1 if it is discrete.
-        is_real: shaped (point,), and false where a point only fills its run; None if all are real.
+        weights: shaped (point,), with a mean of 1, and 0 where a point only fills its run; None if all are 1.
     """
 
     points: Array
     ends: Ends | None = None
     factors: Array | None = None
-    is_real: Array | None = None
+    weights: Array | None = None
 
 
 class Source(abc.ABC):
@@ -59,6 +60,12 @@ class Source(abc.ABC):
         # Sobol points are balanced in runs of a power of two.
         return np.full(num_replicates, 1 << (math.ceil(asked / num_replicates) - 1).bit_length())
 
+    def with_step(self, step: float) -> Self:
+        """The same points, with other cells."""
+        other = copy.copy(self)
+        vars(other)["step"] = step
+        return other
+
     def spacing(self) -> Array:
         """About the distance between floating-point numbers in each column, as a share of its scale."""
         xp, scales = array_library(self.lower, self.upper, self.scales), self.scales
@@ -75,7 +82,12 @@ class TracedSource(Source):
 
 
 class HostSource(Source):
-    """One that needs NumPy or SciPy. It draws ahead of the program, the same points for every subset."""
+    """One that needs NumPy or SciPy. It draws ahead of the program, the same points for every subset.
+
+    The reduction raises a term to `power`, so a weight that is put among its factors is that root.
+    """
+
+    power: int
 
     @abc.abstractmethod
     def draw(self, fractions: np.ndarray, places: np.ndarray, count: int, has_cells: bool) -> Draws:

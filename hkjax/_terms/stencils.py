@@ -20,7 +20,7 @@ from hkjax._differences import corners_of
 from hkjax._jaxpr.graph import Graph
 from hkjax._jaxpr.interpreter import Program
 from hkjax._terms.draws import to_index
-from hkjax._terms.problem import Evaluable, values_at
+from hkjax._terms.problem import Evaluable, Problem, values_at
 from hkjax._terms.reductions import members_of
 from hkjax._terms.sources import cells_around, with_cells
 from hkjax._terms.subsets import Listed
@@ -40,6 +40,14 @@ class Axes:
     lower: Array
     upper: Array
     num_inputs: int = jax.tree.static()
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Axes":
+        variables, source = problem.variables, problem.source
+        inputs = np.array(variables.of_column, np.int32)
+        return cls(
+            inputs, source.scales, ~variables.discrete_columns, source.lower, source.upper, problem.dim
+        )
 
     def selects(self, inputs: Array) -> Array:
         """For each of these inputs, which columns are its own."""

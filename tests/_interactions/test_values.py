@@ -40,10 +40,14 @@ def test_rows_give_the_mean_of_nested_jacfwd_times_the_deviations(norm):
     assert (found.num_samples, found.rigorous) == (512, False)
 
 
-def test_the_error_on_rows_is_that_of_a_sample_mean():
-    found = interactions(lambda x: x[0] ** 2 * x[1], ROWS)
-    terms = 2 * np.abs(ROWS[:, 0]) * ROWS[:, 0].std() * ROWS[:, 1].std()
-    assert 0.5 < found.stderr_by_subset[0, 1] / stats.sem(terms) < 2
+@pytest.mark.parametrize(
+    ("f", "truth"), [(lambda x: x[0] * x[1], 1), (lambda x: x[0] ** 2 * x[1], (8 / np.pi) ** 0.5)]
+)
+def test_the_error_on_rows_allows_for_the_scales(f, truth):
+    runs = [interactions(f, np.random.default_rng(seed).normal(size=(200, 2))) for seed in range(30)]
+    scores = np.abs([(run.by_subset[0, 1] - truth) / run.stderr_by_subset[0, 1] for run in runs])
+    assert np.mean(scores < 2) >= 0.9
+    assert np.median(scores) > 0.25
 
 
 def test_units_do_not_matter():

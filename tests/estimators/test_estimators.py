@@ -153,7 +153,9 @@ def test_bad_input_names_its_cause(options, x, error, message):
 
 @pytest.mark.parametrize("kind", [VariationRegressor, VariationClassifier])
 def test_scikit_learns_own_checks(kind):
-    results = estimator_checks.check_estimator(kind(**QUICK), on_skip=None)
+    # Repeated rows would fall into different folds, and a weighted row falls into one.
+    unmet = {"check_sample_weight_equivalence_on_dense_data": "a weight is no repeat"}
+    results = estimator_checks.check_estimator(kind(**QUICK), on_skip=None, expected_failed_checks=unmet)
     assert sum(each["status"] == "passed" for each in results) > 40
 
 

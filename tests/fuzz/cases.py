@@ -253,9 +253,9 @@ def relu_variation(case):
     last = _exact(case.scale * last)
 
     def net(x):
-        hidden = np.maximum(
-            sum(each[..., None] * row for each, row in zip(x, first, strict=True)) + biases[0], 0
-        )
+        # From the lower corner, or a box far from zero would round the brute force itself.
+        parts = [(each - low)[..., None] * row for each, low, row in zip(x, case.lower, first, strict=True)]
+        hidden = np.maximum(sum(parts) + (case.lower @ first + biases[0]), 0)
         return (np.maximum(hidden @ second + biases[1], 0) @ last)[..., 0] / abs(case.scale)
 
     layers = [(first, biases[0]), (second, biases[1]), (last, np.array([case.offset]))]

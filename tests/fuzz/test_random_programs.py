@@ -55,3 +55,11 @@ def test_no_claim_about_a_random_program_is_false(seed, counts, monkeypatch):
         jax.clear_caches()  # each compiled program holds memory
     assert not failures
     assert decisive > len(numbers) / 4
+
+
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
+def test_a_minimum_passes_on_the_rounding_of_its_operand():
+    case = Case(7, 13)
+    assert case.kind.__name__ == "grid"
+    case.check()
+    assert case.is_decisive

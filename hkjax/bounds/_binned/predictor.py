@@ -9,9 +9,17 @@ import numpy as np
 
 from hkjax import _cost
 from hkjax._arrays import is_concrete, take_rows
-from hkjax._bins.bins import Bins, locate, read_rows, reference_of, representatives_of, schema_of
+from hkjax._bins.bins import (
+    Bins,
+    check_no_missing_codes,
+    locate,
+    read_rows,
+    reference_of,
+    representatives_of,
+    schema_of,
+)
 from hkjax._checks import is_too_fine
-from hkjax._data.tables import Table
+from hkjax._data.tables import Table, read_table
 from hkjax._data.variables import read_variables
 from hkjax._jaxpr.compiling import jit_by_graph
 from hkjax._jaxpr.footprint import footprint
@@ -20,9 +28,12 @@ from hkjax._jaxpr.tracing import trace
 from hkjax._losses.bounded import check_scores
 from hkjax._networks.adapters import as_function
 from hkjax._networks.calling import call_with
+from hkjax._networks.fitted import Fitted
 from hkjax._promotion import standard_promotion
 from hkjax._stored import stored
-from hkjax._terms.levels import check_look_ups
+from hkjax._terms.black_box import MOST_TRIED, BlackBox
+from hkjax._terms.levels import check_gaps, check_look_ups
+from hkjax._terms.problem import Evaluable
 from hkjax._types import Array, Model, PyTree, Shape
 from hkjax.bounds._binned.cells import Block, Grid
 
@@ -114,14 +125,38 @@ def trace_on_bins(f: Model, bins: Bins, example: Array | jax.ShapeDtypeStruct) -
     check_scores("f", program.graph.output.shape)
     every_bin = np.minimum(np.arange(max(bins.shape))[:, None], np.array(bins.shape) - 1)
     rows = representatives_of(bins, np.concatenate([reference_of(bins)[:1], every_bin]))
+    check_no_missing_codes("bins", Table(rows, schema))
     check_look_ups("bins", program, Table(rows, schema), read_variables(schema, (), None))
     return program
 
 
-def tabulate(program: Program, grid: Grid) -> list[np.ndarray]:
+def fitted_on_bins(fitted: Fitted, x: PyTree, bins: Bins, is_for_classes: bool, budget: float) -> BlackBox:
+    """A scikit-learn model as a function of the bins' flat rows, which it gets in tables like x."""
+    if is_for_classes != (fitted.classes is not None):
+        model, way_out = (
+            ("regressor", '"absolute" or "squared"') if is_for_classes else ("classifier", '"zero_one"')
+        )
+        raise ValueError(f"f is a {model}, which this loss does not suit. Pass loss={way_out}.")
+    table = read_table("x", x, schema_of(bins), "bins", as_is=True)
+    centre = 0.5 * (fitted.is_probability and len(fitted.classes or ()) == 2)  # The sign gives the class.
+    function = BlackBox(lambda rows: fitted.function(rows) - centre, table.schema, is_batched=True)
+    check_gaps("x", function.values, table)
+    function.try_out(np.asarray(table.rows[:MOST_TRIED]), budget)
+    return function
+
+
+def output_shape(function: Evaluable, rows: np.ndarray) -> Shape:
+    """That of f's result for one of these rows."""
+    if isinstance(function, Program):
+        return function.graph.output.shape
+    count = function.values(rows[:2]).shape[1]
+    return (count,) * (count > 1)
+
+
+def tabulate(function: Evaluable, grid: Grid) -> list[np.ndarray]:
     """f's values in each block, in float64, with the outputs along a last axis."""
     blocks = list(grid.blocks())
-    size = _chunk_size(program, grid.num_values)
+    size = _chunk_size(function, grid.num_values)
     # Blocks are packed into chunks of one size, so that f compiles once.
     chunks, pending = [], np.zeros((0, len(grid.anchors)), np.int32)
     for block in blocks:
@@ -130,21 +165,24 @@ def tabulate(program: Program, grid: Grid) -> list[np.ndarray]:
                 [pending, _cells(grid, block, np.arange(start, min(start + size, count)))]
             )
             if len(pending) >= size:
-                chunks.append(evaluate(program, representatives_of(grid.bins, pending[:size]), size))
+                chunks.append(evaluate(function, representatives_of(grid.bins, pending[:size]), size))
                 pending = pending[size:]
     if len(pending):
-        chunks.append(evaluate(program, representatives_of(grid.bins, pending), size))
+        chunks.append(evaluate(function, representatives_of(grid.bins, pending), size))
     ends = np.cumsum([math.prod(block.shape) for block in blocks])
     parts = np.split(np.concatenate(chunks), ends[:-1])
     return [part.reshape(*block.shape, -1) for block, part in zip(blocks, parts, strict=True)]
 
 
-def evaluate(program: Program, rows: Array, size: int | None = None) -> np.ndarray:
+def evaluate(function: Evaluable, rows: Array, size: int | None = None) -> np.ndarray:
     """f's finite values at the rows, (row, output)."""
-    size = size or _chunk_size(program, len(rows))
-    padded = np.pad(rows, [(0, -len(rows) % size), (0, 0)], mode="edge")
-    chunks = [np.asarray(_on_batch(program, chunk)) for chunk in np.split(padded, len(padded) // size)]
-    values = np.concatenate(chunks, dtype=np.float64)[: len(rows)].reshape(len(rows), -1)
+    if isinstance(function, BlackBox):
+        values = function.values(np.asarray(rows, np.float64)).astype(np.float64)
+    else:
+        size = size or _chunk_size(function, len(rows))
+        padded = np.pad(rows, [(0, -len(rows) % size), (0, 0)], mode="edge")
+        chunks = [np.asarray(_on_batch(function, chunk)) for chunk in np.split(padded, len(padded) // size)]
+        values = np.concatenate(chunks, dtype=np.float64)[: len(rows)].reshape(len(rows), -1)
     if not (is_finite := np.isfinite(values).all(axis=1)).all():
         shown = np.array2string(np.asarray(rows[is_finite.argmin()]), threshold=20)
         raise ValueError(
@@ -161,8 +199,10 @@ def _cells(grid: Grid, block: Block, entries: np.ndarray) -> np.ndarray:
     return located
 
 
-def _chunk_size(program: Program, count: int) -> int:
-    width = max(footprint(program.graph).width, program.graph.input.size)
+def _chunk_size(function: Evaluable, count: int) -> int:
+    if isinstance(function, BlackBox):
+        return function.rows_at_once
+    width = max(footprint(function.graph).width, function.graph.input.size)
     return _cost.power_of_two_below(min(_VALUES_AT_ONCE // width, 2 * count - 1))
 
 

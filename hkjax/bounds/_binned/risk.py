@@ -3,26 +3,29 @@
 import dataclasses
 import math
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
 
 from hkjax import _cost
 from hkjax._bins import overlap
-from hkjax._bins.bins import Bins, as_bins, check_independent, dtype_of, locate, read_rows
+from hkjax._bins.bins import Bins, as_bins, check_independent, dtype_of, locate, read_rows, schema_of
 from hkjax._checks import as_labels, as_probability, check_concrete
 from hkjax._claims import show, upper_kind
-from hkjax._data.classes import as_class_indices
+from hkjax._data.classes import Classes, as_class_indices
+from hkjax._data.tables import read_table
 from hkjax._devices import platform_of
 from hkjax._errors import TooLargeError
 from hkjax._jaxpr.footprint import footprint
 from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.tracing import precision_notes
 from hkjax._losses.bounded import BoundedLoss, BoundedLossName, as_bounded_loss, check_scores
+from hkjax._networks.fitted import check_fitted_columns, is_fitted_model, read_fitted
 from hkjax._promotion import standard_promotion
 from hkjax._stored import stored
-from hkjax._types import ArrayLike, Model, Numeric, PyTree
+from hkjax._terms.problem import Evaluable
+from hkjax._types import ArrayLike, FittedModel, Model, Numeric, PyTree
 from hkjax.bounds._arguments import IID
 from hkjax.bounds._binary_kl import kl_inverse_gap
 from hkjax.bounds._binned import deviations, sketches
@@ -30,8 +33,10 @@ from hkjax.bounds._binned.cells import MOST_VALUES, Grid, as_grid
 from hkjax.bounds._binned.predictor import (
     BinnedModel,
     evaluate,
+    fitted_on_bins,
     from_tables,
     look_up,
+    output_shape,
     tabulate,
     trace_on_bins,
 )
@@ -143,7 +148,7 @@ class _Choice(NamedTuple):
 
 @standard_promotion()
 def variation_risk(
-    f: Model,
+    f: Model | FittedModel,
     x: PyTree,
     y: ArrayLike,
     bins: Bins,
@@ -162,7 +167,8 @@ def variation_risk(
 
     Args:
         f: a JAX function of one example, or a Flax model. For "zero_one" it returns a score whose sign
-            gives the class, or a score for each class; otherwise one number.
+            gives the class, or a score for each class; otherwise one number. It may also be a fitted
+            scikit-learn estimator or Pipeline, which gets the bins' representatives in tables like x.
         x: an iid sample, which bins were not fitted to.
         y: the labels. Classes are as in `complexity.margins`.
         bins: where f is evaluated.
@@ -190,17 +196,30 @@ def variation_risk(
     rows = _read_sample("x", x, bins)
     fresh = None if unlabelled is None else _read_fresh(unlabelled, rows, bins)
     check_concrete("y", y)
-    program = trace_on_bins(f, bins, jax.ShapeDtypeStruct((len(bins.shape),), dtype_of(bins)))
-    check_concrete("f", program)
-    output = program.graph.output
-    check_scores("f", output.shape, bounded)
-    _check_work(program, grid, len(rows) + (0 if fresh is None else len(fresh)), _cost.as_budget(budget))
+    fitted, budget = read_fitted(f) if is_fitted_model(f) else None, _cost.as_budget(budget)
+    function: Evaluable
+    if fitted:
+        check_fitted_columns(schema_of(bins).names, f)
+        function = fitted_on_bins(fitted, x, bins, bounded.is_for_classes, budget)
+        remarks: tuple[str, ...] = (f"the model is read by {fitted.score}",)
+    else:
+        function = trace_on_bins(
+            cast(Model, f), bins, jax.ShapeDtypeStruct((len(bins.shape),), dtype_of(bins))
+        )
+        check_concrete("f", function)
+        remarks = precision_notes(function.graph)
+    shape = output_shape(function, rows)
+    check_scores("f", shape, bounded)
+    _check_work(function, grid, math.prod(shape), len(rows) + (0 if fresh is None else len(fresh)), budget)
 
-    tables = tabulate(program, grid)
-    predictor = from_tables(grid, tables, output.shape)
+    tables = tabulate(function, grid)
+    predictor = from_tables(grid, tables, shape)
     located = np.asarray(locate(bins, rows))
     outputs = look_up(predictor, located).reshape(len(rows), -1)
-    indices = as_class_indices("y", y, outputs) if bounded.is_for_classes else y
+    if fitted and fitted.classes:
+        indices: ArrayLike = Classes(fitted.classes).indices("y", y)
+    else:
+        indices = as_class_indices("y", y, outputs) if bounded.is_for_classes else y
     fit = _Fit(bounded, outputs, np.asarray(as_labels("y", indices, len(rows)), np.float64))
     cells = _decompose(grid, tables, located, _FOR_MASSES * delta)
     share = 1 - _FOR_MASSES - (0 if fresh is None else _FOR_UNLABELLED)
@@ -211,11 +230,14 @@ def variation_risk(
     doubts = scaling_notes(y=fit.labels)  # The cap is then in units that the sample chose.
     unbinned = None
     if fresh is not None:
-        extra = _distance(program, predictor, bounded, fresh, _FOR_UNLABELLED * delta)
+        if fitted:  # It gets these rows as they are, with every digit.
+            function = fitted_on_bins(fitted, unlabelled, bins, bounded.is_for_classes, budget)
+        exact = read_table("unlabelled", unlabelled, schema_of(bins), as_is=True).rows if fitted else fresh
+        extra = _distance(evaluate(function, exact), predictor, bounded, fresh, _FOR_UNLABELLED * delta)
         assumed = (*assumptions, _FRESH)
         total = min(value + extra, bounded.cap)
         terms: dict[str, Numeric] = {"binned": value, "distance": extra}
-        kind = upper_kind(not (program.graph.is_widened or doubts))
+        kind = upper_kind(not (doubts or (isinstance(function, Program) and function.graph.is_widened)))
         unbinned = Bound(total, 1 - delta, bounded.cap, "variation bound for f", "risk", assumed, kind, terms)
     subject = f"f's truncation to order {grid.order}" if grid.is_truncated else "f on bins"
     by_order, by_input = _shares(cells, grid)
@@ -232,7 +254,7 @@ def variation_risk(
         _by_order=by_order,
         _by_input=by_input,
         unbinned=unbinned,
-        notes=(*doubts, *bounded.notes(outputs), *_notes(grid), *precision_notes(program.graph)),
+        notes=(*doubts, *bounded.notes(outputs), *_notes(grid), *remarks),
     )
 
 
@@ -256,17 +278,20 @@ def _read_fresh(unlabelled: PyTree, sample: np.ndarray, bins: Bins) -> np.ndarra
     return rows
 
 
-def _check_work(program: Program, grid: Grid, num_rows: int, budget: float) -> None:
-    num_values = grid.num_values * program.graph.output.size
+def _check_work(function: Evaluable, grid: Grid, num_outputs: int, num_rows: int, budget: float) -> None:
+    num_values = grid.num_values * num_outputs
     way_out = "Use fewer bins, or lower orders"
     if num_values > 2 * MOST_VALUES:
         raise TooLargeError(
             f"The grid of bins holds {num_values:,} outputs of f, above the limit of {2 * MOST_VALUES:,}. "
             f"{way_out}."
         )
-    on_device = _cost.seconds_for(grid.num_values * footprint(program.graph).work, platform_of())
+    if isinstance(function, Program):
+        in_f = _cost.seconds_for(grid.num_values * footprint(function.graph).work, platform_of())
+    else:
+        in_f = grid.num_values * function.seconds_per_row
     on_host = num_values * _OPERATIONS_PER_VALUE + num_rows * grid.num_blocks * _OPERATIONS_PER_LOOK_UP
-    seconds = on_device + _cost.seconds_for(on_host, "cpu")
+    seconds = in_f + _cost.seconds_for(on_host, "cpu")
     _cost.check_budget(seconds, budget, f"Tabulating f on {grid.num_values:,} cells", way_out)
 
 
@@ -346,11 +371,11 @@ def _shares(cells: _Cells, grid: Grid) -> tuple[tuple[float, ...], tuple[tuple[H
 
 
 def _distance(
-    program: Program, predictor: BinnedModel, loss: BoundedLoss, rows: np.ndarray, delta: float
+    outputs: np.ndarray, predictor: BinnedModel, loss: BoundedLoss, rows: np.ndarray, delta: float
 ) -> float:
     """A bound on how much more f loses than the predictor, by Chernoff's inequality on fresh rows."""
     binned = look_up(predictor, np.asarray(locate(predictor.bins, rows))).reshape(len(rows), -1)
-    mean = float(loss.differences(evaluate(program, rows), binned).mean())
+    mean = float(loss.differences(outputs, binned).mean())
     return loss.cap * float(mean + kl_inverse_gap(mean, -math.log(delta) / len(rows)))
 
 

@@ -1,0 +1,1 @@
+"""Accumulated local effects: the signed terms, averaged in bins and added up."""
