@@ -48,7 +48,14 @@ class _Round(NamedTuple):
     budget: float
 
 
-_ROUNDS = _Round(0.03, 1e-5, 15), _Round(0.06, 3e-5, 15), _Round(0.1, 1e-4, 30), _Round(0.15, 5e-4, 60)
+_ROUNDS = (
+    _Round(0.05, 3e-5, 3),
+    _Round(0.1, 1e-4, 5),
+    _Round(0.3, 5e-4, 10),
+    _Round(0.4, 1e-3, 20),
+    _Round(0.5, 2e-3, 30),
+    _Round(0.5, 5e-3, 60),
+)
 
 
 class Task(NamedTuple):
@@ -220,7 +227,9 @@ def _train(
             return total
         near = jnp.concatenate([rows, data.breaches])
         posed = pose_on_rows(net, near, jax.random.fold_in(key, step), (), None)
-        return total + _STRENGTH * sign_term(posed.problem, posed.numeric_part, strict, Box(*data.corners), margin, _NUM_POINTS)
+        return total + _STRENGTH * sign_term(
+            posed.problem, posed.numeric_part, strict, Box(*data.corners), margin, _NUM_POINTS
+        )
 
     def advance(step: jax.Array, state: PyTree) -> PyTree:
         updates, moments = optimizer.update(jax.grad(objective)(state[0], step), state[1])

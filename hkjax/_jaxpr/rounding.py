@@ -144,7 +144,11 @@ def _of_copies(operands: Sequence[_Rounded], result: Array, is_exact: bool) -> A
     """A result keeps the error of an operand that it equals. A step that cannot be read is often a copy."""
     error = _ulps(0 if is_exact else _OF_ARITHMETIC, result)
     for x in operands:
-        if x.error is not None and x.value.dtype == result.dtype and (is_exact or x.value.shape == result.shape):
+        if (
+            x.error is not None
+            and x.value.dtype == result.dtype
+            and (is_exact or x.value.shape == result.shape)
+        ):
             # XLA may compute an operand twice and round it otherwise, so a test for equality can fail.
             is_same = jnp.abs(x.value - result) <= _REACH * x.error
             error = jnp.maximum(error, jnp.where(is_same, x.error, 0))

@@ -139,7 +139,12 @@ def as_box_of_rows(domain: Domain, rows: Array, names: Names) -> Box:
 
 
 def sign_term(
-    problem: Problem, numeric_part: Graph, signs: tuple[Sign, ...], box: Box | None, margin: Numeric, num_points: int = _NUM_POINTS
+    problem: Problem,
+    numeric_part: Graph,
+    signs: tuple[Sign, ...],
+    box: Box | None,
+    margin: Numeric,
+    num_points: int = _NUM_POINTS,
 ) -> jax.Array:
     """The sum over the signs of their mean shortfalls, at points that seek out breaches."""
     if (count := problem.program.graph.output.size) > 1:

@@ -70,7 +70,9 @@ def test_a_pipeline_gets_the_table_as_it_is(regressor):
 
 def test_effects_are_in_the_columns_own_terms(regressor):
     by_day = hkjax.effect(regressor, X, "day")
-    np.testing.assert_allclose(by_day(X), (X.day.dt.day_of_year - X.day.dt.day_of_year.mean()) / 200, atol=0.2)
+    np.testing.assert_allclose(
+        by_day(X), (X.day.dt.day_of_year - X.day.dt.day_of_year.mean()) / 200, atol=0.2
+    )
     assert by_day.to_frame().day.dtype.kind == "M"
     assert "at day = 20" in str(by_day)
     by_dose = hkjax.effect(regressor, X, "dose")
