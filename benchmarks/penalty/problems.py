@@ -135,7 +135,16 @@ def data_set(name: str, folder: Path) -> tuple[np.ndarray, np.ndarray]:
         return arrays["x"], arrays["y"]
 
 
-def split(name: str, seed: int, folder: Path) -> Split:
+def with_all_rows(data: Split) -> Split:
+    """The same, with the validation rows among the training rows."""
+    x, y = (
+        np.concatenate([data.x_train, data.x_validation]),
+        np.concatenate([data.y_train, data.y_validation]),
+    )
+    return data._replace(x_train=x, y_train=y)
+
+
+def split(name: str, seed: int, folder: Path, noise: float = NOISE) -> Split:
     """One random split. Inputs and regression targets are standardised by the training rows."""
     problem, rng = PROBLEMS[name], np.random.default_rng([seed, *name.encode()])
     train, seen = problem.train_rows, problem.train_rows + problem.validation_rows
@@ -146,7 +155,7 @@ def split(name: str, seed: int, folder: Path) -> Split:
     else:
         x = rng.uniform(size=(seen + _MAX_TEST_ROWS, problem.dim))
         y = problem.function(x)
-        y[:seen] += NOISE * y[:train].std() * rng.normal(size=seen)
+        y[:seen] += noise * y[:train].std() * rng.normal(size=seen)
     spread = x[:train].std(axis=0)
     # Pixels share a unit, and one that is nearly always blank would otherwise be blown up.
     spread = np.full_like(spread, spread.max()) if name == "digits" else np.where(spread > 0, spread, 1)

@@ -48,6 +48,7 @@ class Setting(NamedTuple):
     l2: Any = 0.0
     lasso: Any = 0.0
     learning_rate: Any = 0.01
+    checkpoint: Any = -1  # the one to keep; by default the best on validation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,8 +80,8 @@ class Trainer:
             loss += setting.strength * self.term(hkjax.from_flax(self.model, params), box, x, key)
         return loss
 
-    def train(self, data: Split, setting: Setting, key: jax.Array) -> tuple[Any, jax.Array]:
-        """Adam with a cosine decay. Returns the checkpoint of least validation loss, and that loss."""
+    def train(self, data: Split, setting: Setting, key: jax.Array) -> tuple[Any, jax.Array, jax.Array]:
+        """Adam with a cosine decay. Returns a checkpoint, its validation loss and its number."""
         problem, box = self.problem, hkjax.Box.from_data(data.x_train)
         optimiser = optax.adam(optax.cosine_decay_schedule(setting.learning_rate, problem.steps))
         start_key, batch_key, step_key = jax.random.split(key, 3)
@@ -96,18 +97,18 @@ class Trainer:
 
         descent = Descent(objective, optimiser)
 
-        def stretch(carry: Any, drawn: Any) -> tuple[Any, None]:
+        def stretch(carry: Any, inputs: Any) -> tuple[Any, None]:
+            number, drawn = inputs
             state, best = descent.steps(carry[0], drawn), carry[1]
             outputs: Any = self.model.apply(state[0], data.x_validation)
-            latest = state[0], self.data_loss(outputs, data.y_validation)
-            return (
-                state,
-                jax.tree.map(functools.partial(jnp.where, latest[1] < best[1]), latest, best),
-            ), None
+            latest = state[0], self.data_loss(outputs, data.y_validation), number
+            is_kept = jnp.where(setting.checkpoint < 0, latest[1] < best[1], number == setting.checkpoint)
+            return (state, jax.tree.map(functools.partial(jnp.where, is_kept), latest, best)), None
 
         params = self.model.init(start_key, data.x_train[:1])
-        carry = descent.start(params), (params, jnp.float32(jnp.inf))
-        return jax.lax.scan(stretch, carry, (jax.random.split(step_key, shape), batches))[0][1]
+        carry = descent.start(params), (params, jnp.float32(jnp.inf), jnp.int32(0))
+        inputs = jnp.arange(shape[0], dtype=np.int32), (jax.random.split(step_key, shape), batches)
+        return jax.lax.scan(stretch, carry, inputs)[0][1]
 
     @functools.partial(jax.jit, static_argnums=0)
     def test(self, params: Any, x: Any, y: Any) -> dict[str, jax.Array]:
@@ -133,7 +134,8 @@ def scores(trainer: Trainer, splits: dict[int, Split], settings: Sequence[Settin
     with jax.default_matmul_precision("highest"):
         compiled = _for_many_runs(trainer).lower(*arguments).compile()
         start = time.perf_counter()
-        params, validation = jax.block_until_ready(compiled(*arguments))
+        params, validation, checkpoint = jax.block_until_ready(compiled(*arguments))
         seconds = (time.perf_counter() - start) / len(runs)
-        found = {"validation": validation} | jax.vmap(trainer.test)(params, data.x_test, data.y_test)
+        found = {"validation": validation, "checkpoint": checkpoint}
+        found |= jax.vmap(trainer.test)(params, data.x_test, data.y_test)
     return {name: x.reshape(len(splits), -1).tolist() for name, x in found.items()} | {"seconds": seconds}

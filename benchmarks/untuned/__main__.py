@@ -14,7 +14,7 @@ from benchmarks.untuned.problems import GROUPS, draw
 _FIRST_REPORTED_SEED = 100  # the constants and the candidates were chosen on seeds below 10
 
 
-def scores(name: str, seed: int, methods: list[str], folder: Path) -> dict[str, list[float]]:
+def scores(name: str, seed: int, methods: list[str], folder: Path) -> dict[str, float]:
     """Each method's score, from the folder if an earlier run left it there."""
     path = folder / f"{name}-{seed}.json"
     found = json.loads(path.read_text()) if path.exists() else {}
@@ -40,7 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--seeds", type=int, default=5, help="how many, at least 2")
+    parser.add_argument("--seeds", type=int, default=4, help="how many, at least 2")
     parser.add_argument("--first-seed", type=int, default=_FIRST_REPORTED_SEED)
     parser.add_argument(
         "--output", type=Path, default=Path("benchmarks/output/untuned"), help="empty it to start anew"
@@ -53,7 +53,7 @@ def main() -> None:
         losses = []
         for name in tqdm(GROUPS[group], group, disable=None):
             found = [scores(name, seed, methods, arguments.output) for seed in seeds]
-            losses.append([[each[method][0] for method in methods] for each in found])
+            losses.append([[each[method] for method in methods] for each in found])
             jax.clear_caches()
         print(f"\n{table(GROUPS[group], methods, np.array(losses))}", flush=True)
 

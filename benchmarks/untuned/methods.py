@@ -1,9 +1,8 @@
-"""Each method's test loss. All get the estimators' input transform, and the same 192 rows."""
+"""Each method's test loss. All get the estimators' input transform, and train on the same 192 rows."""
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -11,7 +10,7 @@ from sklearn import metrics
 
 import hkjax
 from benchmarks.penalty import references, training
-from benchmarks.penalty.problems import Problem, Split
+from benchmarks.penalty.problems import Problem, Split, with_all_rows
 from benchmarks.penalty.training import Setting
 from benchmarks.untuned.problems import NUM_SEEN, NUM_TRAIN, Data
 from hkjax._estimators import inputs
@@ -19,13 +18,6 @@ from hkjax._estimators.training import CANDIDATES, Candidate
 from hkjax.estimators import VariationClassifier, VariationRegressor
 
 BASELINE = "tuned weight decay"
-
-
-class Score(NamedTuple):
-    """The test MSE or cross-entropy, and one fit's time after compiling where it is measured."""
-
-    loss: float
-    seconds: float = np.nan
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,41 +35,41 @@ class _Penalised(training.Trainer):
 
 
 def _transformed(data: Data) -> tuple[Problem, Split]:
-    frame = inputs.as_pandas(data.x)
+    frame = inputs.as_pandas(data.x, {}, {})
     x = inputs.transformer_for(frame[:NUM_SEEN]).fit(frame[:NUM_SEEN]).transform(frame).astype(np.float32)
     pairs = zip(np.split(x, [NUM_TRAIN, NUM_SEEN]), np.split(data.y, [NUM_TRAIN, NUM_SEEN]), strict=True)
     return Problem(x.shape[1], classes=data.num_classes), Split(*(each for pair in pairs for each in pair))
 
 
-def _chosen(found: dict) -> Score:
-    return Score(found["test"][0][int(np.argmin(found["validation"][0]))], found["seconds"])
-
-
-def _net(trainer: Callable[..., training.Trainer], settings: list[Setting], data: Data, seed: int) -> Score:
+def _net(trainer: Callable[..., training.Trainer], settings: list[Setting], data: Data, seed: int) -> float:
+    """Validation picks the setting and the checkpoint, and then those rows train too."""
     problem, split = _transformed(data)
-    return _chosen(training.scores(trainer(problem, "silu"), {seed: split}, settings))
+    found = training.scores(trainer(problem, "silu"), {seed: split}, settings)
+    best = int(np.argmin(found["validation"][0]))
+    chosen = settings[best]._replace(checkpoint=found["checkpoint"][0][best])
+    whole = dataclasses.replace(problem, train_rows=NUM_SEEN, batch_size=NUM_SEEN)
+    return training.scores(trainer(whole, "silu"), {seed: with_all_rows(split)}, [chosen])["test"][0][0]
 
 
-def _reference(name: str, data: Data, seed: int) -> Score:
-    problem, split = _transformed(data)
-    return Score(_chosen(references.scores(name, problem, {seed: split})).loss)
+def _reference(name: str, data: Data, seed: int) -> float:
+    return references.refitted_loss(name, *_transformed(data))
 
 
-def estimator(candidates: dict[str, Candidate], data: Data, seed: int) -> Score:
+def estimator(candidates: dict[str, Candidate], data: Data, seed: int) -> float:
     model = (VariationClassifier if data.num_classes else VariationRegressor)(random_state=seed)
     model._candidates = candidates
     model.fit(data.x[:NUM_SEEN], data.y[:NUM_SEEN])
     x, y = data.x[NUM_SEEN:], data.y[NUM_SEEN:]
     if data.num_classes:
-        return Score(metrics.log_loss(y, model.predict_proba(x), labels=model.classes_))
-    return Score(metrics.mean_squared_error(y, model.predict(x)))
+        return metrics.log_loss(y, model.predict_proba(x), labels=model.classes_)
+    return metrics.mean_squared_error(y, model.predict(x))
 
 
 _L2 = [Setting(l2=each) for each in np.geomspace(1e-4, 3e-2, 6).tolist()]
 _DECAYS = {str(each): Candidate(0, each) for each in np.geomspace(0.1, 5, len(CANDIDATES)).tolist()}
 _WITHOUT_VARIATION = {name: each._replace(variation=0) for name, each in CANDIDATES.items()}
 
-METHODS: dict[str, Callable[[Data, int], Score]] = {
+METHODS: dict[str, Callable[[Data, int], float]] = {
     BASELINE: functools.partial(_net, training.Trainer, _L2),
     "data_penalty": functools.partial(_net, _Penalised, [Setting()]),
     "data_penalty, variation off": functools.partial(

@@ -23,6 +23,7 @@ class Table(NamedTuple):
 
 
 FUNCTIONS = ("friedman", "piston", "genz", "borehole", "ridges")
+NOISE_FREE = ("exact friedman", "exact borehole")
 DEVELOPED_ON = {
     "concrete": Table("modeldata", "concrete", "compressive_strength"),
     "auto": Table("ISLR", "Auto", "mpg", "name"),
@@ -54,6 +55,7 @@ CLASSES = {
 }
 GROUPS = {
     "functions": FUNCTIONS,
+    "exact": NOISE_FREE,
     "developed": tuple(DEVELOPED_ON),
     "unseen": tuple(UNSEEN),
     "classes": tuple(CLASSES),
@@ -70,8 +72,10 @@ class Data(NamedTuple):
 
 def draw(name: str, seed: int) -> Data:
     """Rows in random order: for training, for validation, then for testing."""
-    if name in FUNCTIONS:
-        split = problems.split(name, seed, Path())
+    if name in FUNCTIONS + NOISE_FREE:
+        split = problems.split(
+            name.removeprefix("exact "), seed, Path(), problems.NOISE * (name in FUNCTIONS)
+        )
         return Data(pd.DataFrame(np.concatenate(split[::2])), np.concatenate(split[1::2]), 0)
     x, y = _read(name)
     rows = np.random.default_rng([seed, *name.encode()]).permutation(len(x))[: NUM_SEEN + _MOST_TEST_ROWS]

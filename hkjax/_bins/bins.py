@@ -99,9 +99,7 @@ class Bins:
             cut_by_level(present[j], levels[j]) if j in levels else cut_by_mass(present[j], most)
             for j, most in enumerate(_as_counts(num_bins, rows.shape[1]))
         )
-        cuts = tuple(
-            cut.with_gaps() if gaps else cut for cut, gaps in zip(cuts, is_missing.any(axis=0), strict=True)
-        )
+        cuts = tuple(cut.with_gaps() if is_missing[:, j].any() else cut for j, cut in enumerate(cuts))
         reference = np.asarray(_locate(cuts, _spread_out(rows)), np.int16)
         return cls(cuts, schema.without_frames(), reference, overlap.fingerprints(rows))
 

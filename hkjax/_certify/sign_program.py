@@ -70,7 +70,7 @@ def with_partials(program: Program, subsets: Sequence[Subset]) -> Program:
         value, pull_back = jax.vjp(f, x)
         found, (gradient,) = [value], pull_back(one)
         for first, *others in subsets:
-            chain = nested_partials(gradient_at, x, one * axes[others]) if others else [gradient]
+            chain = nested_partials(gradient_at, x, [one * axes[j] for j in others]) if others else [gradient]
             found.append(chain[-1][first])
         return jnp.stack(found)
 

@@ -87,7 +87,7 @@ class SignSearch:
         cells, budget = new[np.zeros(0, int)], self.partials.budget
         while True:
             new = self._enclosed(new)
-            new = new[(new.doubts > 0).any(axis=1)]
+            new = new[np.flatnonzero((new.doubts > 0).any(axis=1))]
             cells, breach = cells + new, self._breach_among(new)
             open_share = np.ldexp(1.0, -cells.depth).sum()
             yield State(not len(cells.depth), 1 - open_share, cells.doubts.max(axis=0, initial=0), breach)
@@ -159,8 +159,8 @@ class SignSearch:
                 ~self.is_rough | self.function.on_cells(suspects.center, halves, True).is_finite[:, None]
             )
         if is_wrong.any():
-            cell, claim = np.unravel_index(np.where(is_wrong, wrong, 0).argmax(), wrong.shape)
-            return Breach(int(claim), suspects.center[cell], halves[cell])
+            cell, claim = divmod(int(np.where(is_wrong, wrong, 0).argmax()), len(self.claims))
+            return Breach(claim, suspects.center[cell], halves[cell])
         # A pole, like a jump, is in no partial.
         for claim in np.flatnonzero(~self.is_zero & np.isinf(cells.doubts).any(axis=0)).tolist():
             if breach := self._by_corners(claim, cells[np.isinf(cells.doubts[:, claim])]):

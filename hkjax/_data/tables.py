@@ -232,6 +232,7 @@ def _read_leaf(
         # Alone, a table's row is a float vector. Beside others, one of codes goes to an embedding as it is.
         return frame.numbers, _Leaf(shape, _whole_dtype(frame) if is_in_tree else None, frame.header, frame)
     array = jnp.asarray(value) if column is None else column.values
+    examples: Array
     if as_is and column and column.is_numeric and column.is_missing.any():
         examples = np.where(
             column.is_missing, np.nan, as_examples(label, np.where(column.is_missing, 0, array))

@@ -45,7 +45,7 @@ def interpolate(table: np.ndarray, places: Sequence[Places]) -> np.ndarray:
     sides = [((each.below, 1 - each.fraction), (each.above, each.fraction)) for each in places]
     for corner in itertools.product(*sides):
         knots, shares = zip(*corner, strict=True)
-        total += math.prod(shares)[:, None] * table[knots]
+        total += np.prod(shares, axis=0)[:, None] * table[knots]
     return total
 
 
@@ -74,11 +74,12 @@ def _mean_by_cell(located: Sequence[Located], terms: np.ndarray, masses: np.ndar
 
 
 def _fill(means: np.ndarray, is_empty: np.ndarray, axes: Sequence[Axis]) -> None:
-    """The sums run through cells without rows. Each takes the slope of the nearest cell of its own levels."""
+    """The sums run through cells without rows. Each takes after the nearest cell of its own levels."""
     areas = functools.reduce(np.multiply.outer, [axis.widths for axis in axes]).reshape(-1, 1)
     positions = np.stack(np.meshgrid(*(axis.positions for axis in axes), indexing="ij"), -1).reshape(
         len(means), -1
     )
     distances, nearest = scipy.spatial.KDTree(positions[~is_empty]).query(positions[is_empty])
-    slopes = (means / areas)[~is_empty][nearest]
-    means[is_empty] = np.where(distances[:, None] < len(axes), slopes * areas[is_empty], 0)
+    # A narrow cell's mean may be one jump, which must not be blown up to the size of a wide one.
+    scales = np.minimum(areas[is_empty] / areas[~is_empty][nearest], 1)
+    means[is_empty] = np.where(distances[:, None] < len(axes), scales * means[~is_empty][nearest], 0)

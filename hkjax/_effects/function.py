@@ -1,6 +1,7 @@
 """`effect`: its arguments, and what may put its result in doubt."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from typing import cast
 
 import numpy as np
 
@@ -109,8 +110,8 @@ def effect_of(subject: Subject, subset: Subset, options: Options, num_bins: int 
 
 
 def _read_subset(subset: Hashable | Iterable[Hashable], variables: Variables) -> Subset:
-    is_name = isinstance(subset, tuple) and subset in variables.names
-    members = tuple(positions("subset", [subset] if is_name else subset, variables.names))
+    chosen = [subset] if isinstance(subset, tuple) and subset in variables.names else cast(Columns, subset)
+    members = tuple(positions("subset", chosen, variables.names))
     if not 0 < len(set(members)) == len(members) <= 2:
         raise ValueError(f"subset is {subset!r}. Name one input, or a pair of different ones.")
     return members

@@ -19,7 +19,7 @@ from hkjax._terms.subject import Subject
 from hkjax._types import Subset
 
 _ROWS_PER_CELL = 8
-_FEWEST_BINS, _MOST_BINS = 4, (64, 32)  # the most by order
+_FEWEST_BINS, _MOST_BINS = 4, {1: 64, 2: 32}  # the most by order
 _MOST_ORDERED_LEVELS = 64  # errors add up along them
 _MOST_CELLS = 2**22
 _NUM_FOLDS = 16
@@ -77,7 +77,7 @@ def axes_of(
             )
     numeric = [j for j in subset if j not in found]
     cells = count / _ROWS_PER_CELL / math.prod(max(axis.num_cells, 1) for axis in found.values())
-    usual = min(max(int(cells ** (1 / max(len(numeric), 1))), _FEWEST_BINS), _MOST_BINS[len(subset) - 1])
+    usual = min(max(int(cells ** (1 / max(len(numeric), 1))), _FEWEST_BINS), _MOST_BINS[len(subset)])
     for j in numeric:
         column = int(variables.first_columns[j])
         found[j] = axes.of_numbers(variables.names[j], column, rows[:, column], masses, num_bins or usual)
@@ -101,10 +101,8 @@ def measure(subject: Subject, sample: Sample, subset: Subset, cut: Sequence[Axis
                 axis.knots[cells + 1],
             )
     if not all(axis.num_cells for axis in cut):  # a constant input
-        none = np.zeros(sample.values.shape)
-        return Measured(
-            located, none, none, np.zeros([*(len(axis.knots) for axis in cut), none.shape[1]]), 0.0
-        )
+        none, shape = np.zeros_like(sample.values), [len(axis.knots) for axis in cut]
+        return Measured(located, none, none, np.zeros([*shape, len(sample.values[0])]), 0.0)
     moved = np.tile(subset, (len(rows), 1))
     terms, rounding = differences_at(subject.problem, Draws(rows, ends), np.arange(len(rows)), moved)
     table, at_rows = accumulate(located, terms, sample.masses)

@@ -83,7 +83,7 @@ class _Marking(Domain[_Value]):
     def _through(self, step: Step, operands: Sequence[_Value], marks: dict[int, Array]) -> list[jax.Array]:
         """The step on these marks in place of the operands at their positions, one mark at a time."""
 
-        def on_one(*each: jax.Array) -> list[jax.Array]:
+        def on_one(*each: Array) -> list[jax.Array]:
             numbers = [
                 x.astype(self.graph.slots[step.inputs[i]].dtype) for i, x in zip(marks, each, strict=True)
             ]

@@ -125,7 +125,7 @@ class _VariationEstimator(base.BaseEstimator, abc.ABC):
     def _read_signs(self, columns: list[Column]) -> None:
         """An ordered category that has a sign is read as its levels' places from here on."""
         self._asked: tuple[Sign, ...] = ()
-        vars(self).pop("verdict_", None)
+        self.__dict__.pop("verdict_", None)
         categories = {
             j for j, each in enumerate(columns) if each.categories is not None or not each.is_numeric
         }

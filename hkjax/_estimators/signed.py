@@ -103,7 +103,7 @@ def fit(task: Task, rng: np.random.Generator) -> tuple[Members, SignVerdict]:
         rows[:_NUM_BREACHES].copy(),
     )
     for number, (margin, decay, budget) in enumerate(_ROUNDS):
-        data = _Data(rows, targets, breaches, masks, np.float32([box.lower, box.upper]))
+        data = _Data(rows, targets, breaches, masks, np.array([box.lower, box.upper], np.float32))
         key = jax.random.fold_in(keys[0], number)
         layers = _train(layers, data, margin, decay, key, task.signs, task.is_classifier)
         net = jax.device_get(_net(layers, masks))
@@ -226,7 +226,7 @@ def _train(
         if not strict:
             return total
         near = jnp.concatenate([rows, data.breaches])
-        posed = pose_on_rows(net, near, jax.random.fold_in(key, step), (), None)
+        posed = pose_on_rows(net.__call__, near, jax.random.fold_in(key, step), (), None)
         return total + _STRENGTH * sign_term(
             posed.problem, posed.numeric_part, strict, Box(*data.corners), margin, _NUM_POINTS
         )

@@ -270,8 +270,10 @@ def _with_moves(
     sums, pull_back = jax.vjp(sums_of, values)
     weights = jnp.abs(pull_back(jnp.ones_like(sums))[0])
     ordinary = _ORDINARY * float(jnp.finfo(values.dtype).eps) * jnp.abs(values).max()
-    moves = (jnp.where(weights == 0, 0, weights * each) for each in (errors, jax.nn.relu(errors - ordinary)))
-    return sums, *lax.stop_gradient(tuple(moves))
+    moves, alike = (
+        jnp.where(weights == 0, 0, weights * each) for each in (errors, jax.nn.relu(errors - ordinary))
+    )
+    return sums, *lax.stop_gradient((moves, alike))
 
 
 def _less_rounding(sums: jax.Array, rounding: Array) -> jax.Array:

@@ -14,7 +14,7 @@ from hkjax._terms.subject import Subject
 _FEWEST, _MOST = 5, 10  # subsets of each order
 _FEWEST_ROWS, _FEWEST_IN_A_BUDGET = 256, 64
 _SHARE_OF_WORK, _SHARE_OF_BUDGET = 0.2, 0.25
-_FREE_OPERATIONS = 2**23  # a few milliseconds
+_FREE_OPERATIONS, _FREE_ROWS = 2**23, 2**17  # a few milliseconds of a program; calls of a black box
 
 
 def find_shares(
@@ -23,12 +23,14 @@ def find_shares(
     """Each subset's share or NaN, and the rows that they rest on. The values took so many evaluations."""
     problem, orders = subject.problem, (subsets < subject.problem.dim).sum(axis=1)
     available = NUM_POINTS if subject.inputs.table is None else len(subject.inputs.table.rows)
-    allowed = max(_SHARE_OF_WORK * evaluations, _FREE_OPERATIONS / problem.footprint.work)
-    allowed = evaluations if isinstance(problem.function, BlackBox) else allowed
+    free = _FREE_ROWS if isinstance(problem.function, BlackBox) else _FREE_OPERATIONS / problem.footprint.work
+    allowed = max(_SHARE_OF_WORK * evaluations, free)
     ranked = [np.flatnonzero((orders == order) & np.isfinite(values)) for order in (1, 2)]
-    ranked = [each[np.argsort(-values[each], kind="stable")[:_MOST]] for each in ranked]
-    is_cheap = available * (2 ** orders[np.concatenate(ranked)]).sum() <= allowed
-    chosen = np.concatenate([each[: _MOST if is_cheap else _FEWEST] for each in ranked])
+    ranked = [each[np.argsort(-values[each], kind="stable")] for each in ranked]
+    chosen = np.concatenate([each[:_FEWEST] for each in ranked])
+    more = np.concatenate([each[:_MOST] for each in ranked])
+    if available * (2 ** orders[more]).sum() <= allowed:
+        chosen = more
     cost = 1 + (2 ** orders[chosen]).sum()
     count = min(max(allowed / cost, _FEWEST_ROWS), available)
     if problem.measured_seconds:

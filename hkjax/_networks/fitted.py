@@ -46,8 +46,8 @@ def read_fitted(model: PyTree) -> Fitted:
     names = tuple(np.asarray(classes).tolist())
     which = f"the class {names[1]!r}" if len(names) == 2 else "each class"
     for keyword in set(_RAW_SCORES).intersection(inspect.signature(model.predict).parameters):
-        function = functools.partial(model.predict, **{keyword: True})
-        return Fitted(function, f"its raw score (log-odds) for {which}", names)
+        raw = functools.partial(model.predict, **{keyword: True})
+        return Fitted(raw, f"its raw score (log-odds) for {which}", names)
     if hasattr(model, "decision_function"):
         return Fitted(model.decision_function, f"its decision_function for {which}", names)
     if not hasattr(model, "predict_proba"):

@@ -193,7 +193,7 @@ def _variation(problem: Problem, numeric_part: Graph, level: Array, unit: Array)
     """That of f / unit at this loss, times the square of the unit."""
 
     def by_order(laws: tuple[Law, Law]) -> jax.Array:
-        return unit * jnp.array([1, *(law.at(level) for law in laws)], problem.program.graph.output.dtype)
+        return jnp.array([1, *(law.at(level) for law in laws)], problem.program.graph.output.dtype) * unit
 
     reduction = Saturated(by_order(_STRENGTHS), saturations=by_order(_SATURATIONS))
     subsets = all_of(as_orders((1, 2), problem.dim), problem.dim)

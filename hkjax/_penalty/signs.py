@@ -113,7 +113,7 @@ class BoxOfRows(DrawnRows):
             for end, level, next_to in zip(cells, levels, neighbours, strict=True)
         )
         draws = with_cells(points, Ends(*ends), self.scales, is_discrete)
-        return draws._replace(factors=jnp.where(is_ordered, self.scales[None], draws.factors))
+        return draws._replace(factors=jnp.where(is_ordered, self.scales[None], cast(Array, draws.factors)))
 
 
 def read_signs_of_rows(

@@ -120,7 +120,8 @@ def report(
             forms=forms,
         )
         table, scores = fitted.read_rows("x", model, x), read_fitted(model)
-        examples = Examples(*fitted.read_splits(model, scores, table, y, test_data, loss), *options)
+        task, train, test = fitted.read_splits(model, scores, table, y, test_data, loss)
+        examples = Examples(task, train, test, *options)
         return _of_fitted(cast(FittedModel, model), scores.score, table, examples)
     model, forms = cast(Network, model), None if forms is None else _as_forms(forms)
     frame = reading.read_columns("x", x)

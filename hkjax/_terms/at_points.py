@@ -3,7 +3,7 @@
 import numpy as np
 
 from hkjax import _cost, _sequences
-from hkjax._differences import corner_sum
+from hkjax._differences import Ends, corner_sum
 from hkjax._jaxpr.compiling import jit_by_graph
 from hkjax._terms.black_box import BlackBox
 from hkjax._terms.dealt_rows import DealtRows
@@ -51,7 +51,7 @@ def differences_at(
     size = max((_VALUES_AT_ONCE >> moved.shape[1]) // draws.points.shape[1], 1)
     for start in range(0, len(which), size):
         own = which[start : start + size]
-        ends = draws.ends._make(end[own] for end in draws.ends)
+        ends = Ends(draws.ends.low[own], draws.ends.high[own])
         factors = np.ones((1, 1)) if draws.factors is None else draws.factors[own]
         corners, scales = cells_of(axes, Draws(draws.points[own], ends, factors), moved[start : start + size])
         values = values_on_host(problem, np.asarray(corners).reshape(-1, corners.shape[-1]))

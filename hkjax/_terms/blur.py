@@ -51,12 +51,14 @@ def _halves(problem: Problem) -> list[Draws]:
     source = problem.source.with_step(problem.source.step / _SHORTER[problem.source.scales.dtype.name])
     whole = draw_some(source, np.asarray(problem.key), _NUM_POINTS, has_cells=True)
     assert whole.ends is not None
+    assert whole.factors is not None
     points, (low, high) = whole.points, whole.ends
     is_cut = ~problem.variables.discrete_columns & (low <= points) & (points <= high) & (low < high)
     halves = []
     for ends in Ends(low, np.where(is_cut, points, high)), Ends(np.where(is_cut, points, low), high):
-        half = with_cells(points, ends, source.scales)
-        halves.append(whole._replace(ends=ends, factors=np.where(is_cut, half.factors, whole.factors)))
+        slopes = with_cells(points, ends, source.scales).factors
+        assert slopes is not None
+        halves.append(whole._replace(ends=ends, factors=np.where(is_cut, slopes, whole.factors)))
     return halves
 
 

@@ -127,7 +127,7 @@ class DealtRows(HostSource):
                 both = [np.where(is_gap, np.nan, end) for is_gap, end in zip(both, present, strict=True)]
             ends.low[:, own], ends.high[:, own] = both
         draws = with_cells(points, ends, self.scales)
-        factors = np.where(is_jump, 1, draws.factors) * weights ** (1 / self.power)
+        factors = np.where(is_jump, 1, np.asarray(draws.factors)) * weights ** (1 / self.power)
         return draws._replace(factors=factors.astype(self.scales.dtype))
 
     def _cells(self, points: np.ndarray) -> Ends:

@@ -238,7 +238,7 @@ def _in_blocks(rounds: Rounds) -> Rounds:
 
 
 def _default_samples(problem: Problem, groups: Sequence[Group], options: Options) -> int:
-    """As many as about a second allows, or every row if that takes a few; fewer if `rtol` is to add more."""
+    """As many as about a second allows, or a program's every row in a few; fewer if `rtol` adds more."""
     affordable = problem.footprint.evaluations_in(1) / evaluations_of(groups)
     count = _cost.power_of_two_below(int(affordable))
     if options.rtol:
@@ -247,7 +247,8 @@ def _default_samples(problem: Problem, groups: Sequence[Group], options: Options
     count = min(
         max(count, FEWEST_SAMPLES if groups[-1].shares_points else 64), 2**14 if is_on_host else 2**16
     )
-    num_rows = len(problem.source.table) if isinstance(problem.source, DealtRows) else 0
+    is_program = not isinstance(problem.function, BlackBox)
+    num_rows = len(problem.source.table) if isinstance(problem.source, DealtRows) and is_program else 0
     count = num_rows if count < num_rows <= SECONDS_FOR_AN_ORDER * affordable else count
     seconds = _MARGIN * evaluations_of(groups) * problem.measured_seconds
     if count * seconds > options.budget:

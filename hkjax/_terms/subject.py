@@ -148,7 +148,7 @@ def read_subject(
     function = BlackBox(
         fitted.function if fitted else cast(Function, f), inputs.schema, bool(fitted) or takes == "batch"
     )
-    remarks = (f"the model is read by {fitted.score}",) if fitted else ()
+    remarks: tuple[str, ...] = (f"the model is read by {fitted.score}",) if fitted else ()
     if not function.is_batched:
         inputs.schema.check_plain()
         remarks = tuple(_on_codes(inputs.schema))
@@ -207,10 +207,12 @@ def _with_quantities_in_floats(f: Model, table: Table, variables: Variables, dty
     for number in np.unique(owners[schema.is_whole & ~variables.discrete_columns]).tolist():
         other = schema.in_floats(number)
         try:
-            outputs = [call_with(function, each.example(cast(jax.Array, row))) for each in (schema, other)]
+            given, in_floats = [
+                call_with(function, each.example(cast(jax.Array, row))) for each in (schema, other)
+            ]
         except (TypeError, ValueError):  # It needs the integers, as an embedding does.
             continue
-        schema = other if np.allclose(*outputs, rtol=1e-4, atol=0) else schema
+        schema = other if np.allclose(given, in_floats, rtol=1e-4, atol=0) else schema
     return schema
 
 
