@@ -33,13 +33,17 @@ markdown_extensions:
 
 nav:
   - index.md
-  - Measure: [variation.md, interactions.md, report.md, plots.md, performance.md]
-  - Train: [penalty.md]
-  - Prove: [certify.md, risk.md, bounds.md, discrepancy.md, classical-bounds.md]
-  - Analyse: [complexity.md, relu.md, spectral.md, kernels.md]
+  - choosing.md
+  - Regularise a net: [penalty.md, estimators.md]
+  - Explain a model: [interactions.md, effects.md, report.md, tables.md, plots.md]
+  - Enforce and prove signs: [signs.md]
+  - Bound an error: [risk.md, bounds.md, certify.md, discrepancy.md]
+  - Compute and benchmark: [variation.md, performance.md]
+  - Further tools: [classical-bounds.md, complexity.md, relu.md, spectral.md, kernels.md]
   - Studies:
       - studies/interactions.md
       - studies/penalty.md
+      - studies/signs.md
       - studies/koksma-hlawka.md
       - studies/risk.md
       - studies/complexity.md

@@ -118,9 +118,7 @@ def against_pyale() -> None:
         gaps, weights = ours.effect - theirs.to_numpy().ravel(), ours.rows
         largest, typical = np.abs(gaps[weights > 0]).max(), np.average(gaps**2, weights=weights) ** 0.5
         span = np.ptp(ours.effect[weights > 0])
-        print(
-            f"{' × '.join(subset)}: at most {largest / span:.2%} of the range, and {typical / span:.2%} in RMS"
-        )
+        print(f"{' × '.join(subset)}: at most {largest / span:.2%} of the range, {typical / span:.2%} in RMS")
 
 
 def by_partial_dependence(model: ensemble.HistGradientBoostingRegressor, x: pd.DataFrame) -> list[float]:

@@ -21,15 +21,11 @@ def run_examples(page):
 
 
 @pytest.mark.usefixtures("standard_promotion")
-def test_readme_trains_a_net_that_finds_the_interaction_and_certifies_it():
+def test_readme_finds_the_interaction_and_proves_the_sign():
     names = run_examples("README.md")
-    model, proof = names["model"], names["proof"]
-    assert list(hkjax.interactions(model, names["x"]).strongest(1, order=2)) == [(0, 1)]
-    fresh = 2 * hkjax.qmc.sobol(jax.random.key(2), 2**16, 3) - 1
-    risk = np.mean((model(fresh)[:, 0] - jax.vmap(names["f"])(fresh)) ** 2)
-    assert proof.risk.lower < risk < proof.risk.upper < 0.01
-    assert proof.rigorous
-    assert not proof.vacuous
+    assert list(names["found"].strongest(1)) == [("dose", "age")]
+    assert names["pair"].share == pytest.approx(1 / 3 * 1 / 3 / (1 / 9 + 4 / 3 + 1 / 3), abs=0.02)
+    assert f"```text\n{names['verdict']}\n```" in (ROOT / "README.md").read_text("utf-8")
 
 
 def test_variation_page():
@@ -40,13 +36,30 @@ def test_variation_page():
 def test_penalty_page_fits_its_data():
     names = run_examples("docs/penalty.md")
     assert np.mean((names["model"](names["x"])[:, 0] - names["y"]) ** 2) < 0.05
-    assert list(names["pairs"]) == [("dose", "site")]
+    assert names["variation"] > 0 < names["decay"]
+
+
+def test_estimators_page_finds_the_pair():
+    assert list(run_examples("docs/estimators.md")["pairs"]) == [("dose", "site")]
+
+
+def test_effects_page_has_the_pairs_share():
+    dose_part = 50 / 18  # the variance of its root
+    truth = dose_part * 2 / 9 / (dose_part * 2 + (2 / 3) ** 2 * 50 * 2 / 9 + 1)
+    assert run_examples("docs/effects.md")["e"].share == pytest.approx(truth, abs=0.005)
+
+
+@pytest.mark.usefixtures("standard_promotion")
+def test_signs_page_proves_and_refutes():
+    names = run_examples("docs/signs.md")
+    assert f"```text\n{names['verdict']}\n```" in (ROOT / "docs/signs.md").read_text("utf-8")
+    assert (names["refuted"].holds, names["fitted"].verdict_.holds) == (False, True)
 
 
 def test_interactions_page():
     names = run_examples("docs/interactions.md")
-    assert list(names["t"].strongest(1)) == list(names["of_trees"].strongest(1)) == [("dose", "site")]
-    assert round(names["t"].by_subset["dose", "site"], 1) == 1.3
+    assert list(names["found"].strongest(1)) == list(names["of_model"].strongest(1)) == [("dose", "site")]
+    assert names["found"].by_subset["dose", "site"] == pytest.approx(0.8, abs=0.05)
 
 
 def test_certify_page_brackets_the_sampled_values():

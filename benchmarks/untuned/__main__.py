@@ -40,7 +40,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--groups", nargs="+", choices=GROUPS, default=list(GROUPS))
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
-    parser.add_argument("--seeds", type=int, default=4, help="how many, at least 2")
+    parser.add_argument("--seeds", type=int, default=3, help="how many, at least 2")
     parser.add_argument("--first-seed", type=int, default=_FIRST_REPORTED_SEED)
     parser.add_argument(
         "--output", type=Path, default=Path("benchmarks/output/untuned"), help="empty it to start anew"

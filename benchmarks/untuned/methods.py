@@ -22,16 +22,13 @@ BASELINE = "tuned weight decay"
 
 @dataclasses.dataclass(frozen=True)
 class _Penalised(training.Trainer):
-    """`data_penalty`, or only its weight decay."""
-
-    has_variation: bool = True
+    """`data_penalty` in place of the other regularisers."""
 
     def objective(
         self, params: dict, setting: Setting, box: hkjax.Box, x: jax.Array, y: jax.Array, key: jax.Array
     ) -> jax.Array:
         loss, f = self.data_loss(self.model.apply(params, x), y), hkjax.from_flax(self.model, params)
-        parts = hkjax.data_penalty(f, x, key, loss, n=self.problem.train_rows, parts=True)
-        return loss + (parts.total if self.has_variation else parts.decay)
+        return loss + hkjax.data_penalty(f, x, key, loss, n=self.problem.train_rows)
 
 
 def _transformed(data: Data) -> tuple[Problem, Split]:
@@ -67,16 +64,11 @@ def estimator(candidates: dict[str, Candidate], data: Data, seed: int) -> float:
 
 _L2 = [Setting(l2=each) for each in np.geomspace(1e-4, 3e-2, 6).tolist()]
 _DECAYS = {str(each): Candidate(0, each) for each in np.geomspace(0.1, 5, len(CANDIDATES)).tolist()}
-_WITHOUT_VARIATION = {name: each._replace(variation=0) for name, each in CANDIDATES.items()}
 
 METHODS: dict[str, Callable[[Data, int], float]] = {
     BASELINE: functools.partial(_net, training.Trainer, _L2),
     "data_penalty": functools.partial(_net, _Penalised, [Setting()]),
-    "data_penalty, variation off": functools.partial(
-        _net, functools.partial(_Penalised, has_variation=False), [Setting()]
-    ),
     "estimator": functools.partial(estimator, CANDIDATES),
-    "estimator, variation off": functools.partial(estimator, _WITHOUT_VARIATION),
     "tuned weight decay, averaged": functools.partial(estimator, _DECAYS),
     "Gaussian process": functools.partial(_reference, "gaussian_process"),
     "boosting": functools.partial(_reference, "boosting"),

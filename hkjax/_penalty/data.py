@@ -145,7 +145,7 @@ def data_penalty(
         n: the number of training rows. Traced rows may be a batch, so they need it.
         signs: maps an input, or a tuple of inputs, to +1, -1 or 0, as in `certify.signs`. A further term
             pushes f to have them, with a margin, over the whole box of the rows.
-        domain: that box, if x is only a batch: `Box.from_data(x_train)`.
+        domain: that box, if x is only a batch: `Box.from_data(x_train)`. It names an array's columns.
         categorical, groups: as in `interactions`.
         parts: return the terms apart, as `PenaltyParts`.
 
@@ -178,8 +178,8 @@ def data_penalty(
     decay = variance * _DECAY.at(level / variance) * _squares(matrices)
     found = PenaltyParts(share * variation, share * decay.astype(variation.dtype), jnp.zeros_like(variation))
     if signs is not None:
-        asked = read_signs_of_rows(signs, schema, problem.variables, categorical)
         box = None if domain is None else as_box_of_rows(domain, rows, schema.names)
+        asked = read_signs_of_rows(signs, schema, problem.variables, categorical, box)
         margin = _SIGN_MARGIN * jnp.sqrt(explained + jnp.minimum(level, 1))
         shortfall = sign_term(problem, numeric_part, asked, box, margin)
         # Paths that cancel are what makes a proof long, and an L1 norm of the later layers thins them out.

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax._arrays import stop_gradient
-from hkjax._box import Box, Domain, as_box, check_columns
+from hkjax._box import Box, Domain, as_box, check_columns, columns_of
 from hkjax._data.columns import Names
 from hkjax._data.discreteness import unordered_columns
 from hkjax._data.signs import Sign, SignsLike, read_signs
@@ -117,13 +117,14 @@ class BoxOfRows(DrawnRows):
 
 
 def read_signs_of_rows(
-    signs: SignsLike, schema: Schema, variables: Variables, categorical: Columns
+    signs: SignsLike, schema: Schema, variables: Variables, categorical: Columns, box: Box | None = None
 ) -> tuple[Sign, ...]:
     """A discrete input may have a sign if its levels are in order, one apart: integers, or ordered text."""
     unordered = unordered_columns(schema).union(positions("categorical", categorical, schema.titles))
     of_column = variables.of_column
     groups = {variable for variable in of_column if of_column.count(variable) > 1}
-    return read_signs(signs, variables.names, groups | {of_column[j] for j in unordered})
+    names = variables.names if box is None or schema.names or groups else columns_of(box) or variables.names
+    return read_signs(signs, names, groups | {of_column[j] for j in unordered})
 
 
 def as_box_of_rows(domain: Domain, rows: Array, names: Names) -> Box:

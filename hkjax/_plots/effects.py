@@ -56,7 +56,7 @@ def effect(effect: Effect, *, output: int | None = None, ax: Axes | None = None)
     else:
         _curves(ax, effect, axes, table.reshape(len(table), -1), counts.reshape(len(table), -1))
         ax.set_ylabel(legend)
-    share = f"{effect.share:.1%} ± {effect.stderr:.1%}"
+    share = f"{effect.share:.2%} ± {effect.stderr:.2%}"
     ax.set_title(
         f"{literal(label(tuple(map(_title, effect._axes))))}: {share} of the variance", fontsize="medium"
     )
@@ -110,7 +110,7 @@ def _heat_map(
 
 def _mark(ax: Axes, name: str, effect: Effect, axis: Axis) -> np.ndarray:
     """Label the x or the y axis, and give each knot's place on it."""
-    from matplotlib import dates
+    from matplotlib import dates, ticker
 
     own, labels = ax.xaxis if name == "x" else ax.yaxis, labels_of(effect, axis)
     own.set_label_text(literal(_title(axis)))
@@ -130,7 +130,9 @@ def _mark(ax: Axes, name: str, effect: Effect, axis: Axis) -> np.ndarray:
     if axis.length < len(places):
         places[-1] = places[-2] + _GAP * (places[-2] - places[0] or 1)
         own.set_ticks(places[-1:], ["missing"], minor=True, rotation=90 * (name == "x"))
-        own.remove_overlapping_locs = False
+        own.set_view_interval(places[0], places[-2], ignore=True)
+        usual = [tick for tick in own.get_majorticklocs() if places[0] <= tick <= places[-2]]
+        own.set_major_locator(ticker.FixedLocator(usual))
     return places
 
 

@@ -1,6 +1,6 @@
 """Every bracket, lower bound and exact value of random programs, against brute force.
 
-`FUZZ_SEEDS=0:50 pytest -s tests/fuzz` is the long run, with 200 cases for each seed's program.
+`FUZZ_SEEDS=0:50 pytest -s tests/fuzz` is the long run, with up to 600 cases for each seed's program.
 `FUZZ_KINDS=grid,maximum` selects kinds of case, and `Case(seed, number).check()` repeats one.
 """
 
@@ -16,7 +16,8 @@ from tests.fuzz.cases import KINDS, Case
 
 LONG_RUN = os.environ.get("FUZZ_SEEDS")
 SEEDS = range(*map(int, LONG_RUN.split(":"))) if LONG_RUN else (0, 1)
-NUMBERS = range(200 if LONG_RUN else 17)
+NUMBERS = range(600 if LONG_RUN else 17)
+SECONDS_FOR_A_SEED = 75  # in the long run; a convolution in float64 is very slow
 SELECTED = os.environ.get("FUZZ_KINDS", ",".join(kind.__name__ for kind in KINDS)).split(",")
 
 
@@ -35,7 +36,7 @@ def counts():
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_claim_about_a_random_program_is_false(seed, counts, monkeypatch):
     monkeypatch.setattr("hkjax._certify.interpolation.DEFAULT_BUDGET", 0.5)  # koksma_hlawka takes no less
-    failures, decisive = [], 0
+    failures, decisive, began = [], [], time.process_time()
     numbers = [number for number in NUMBERS if KINDS[number % len(KINDS)].__name__ in SELECTED]
     for number in numbers:
         case, start = Case(seed, number), time.process_time()
@@ -49,12 +50,14 @@ def test_no_claim_about_a_random_program_is_false(seed, counts, monkeypatch):
             print("\n" + failures[-1], flush=True)
             count["failed"] += 1
         count.update(cases=1, decisive=int(case.is_decisive), seconds=time.process_time() - start)
-        decisive += case.is_decisive
+        decisive.append(case.is_decisive)
+        if LONG_RUN and time.process_time() > began + SECONDS_FOR_A_SEED:
+            break
     if LONG_RUN:
-        print(f" seed {seed}, after {time.process_time():.0f} s of CPU", flush=True)
+        print(f" seed {seed}: {len(decisive)} cases, {sum(decisive)} of them decisive", flush=True)
         jax.clear_caches()  # each compiled program holds memory
     assert not failures
-    assert decisive > len(numbers) / 4
+    assert sum(decisive) > len(decisive) / 4
 
 
 @pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
