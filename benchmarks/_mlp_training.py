@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from hkjax._benchmark.nets import Descent, Layers, net
+from hkjax._benchmark.nets import Layers, Stepper, net
 
 
 def squared_error(network: Layers, x: jax.Array, y: jax.Array) -> jax.Array:
@@ -31,7 +31,7 @@ def train(
     watch: Callable[[Layers], Any] = lambda network: None,
 ) -> tuple[Layers, Any, Any]:
     """The final net, `record` at steps 0, record_every, ..., num_steps, and `watch` after every step."""
-    descent = Descent(lambda network, _: squared_error(network, *data), optax.adam(learning_rate))
+    descent = Stepper(lambda network, _: squared_error(network, *data), optax.adam(learning_rate))
 
     def step(state: Any, _: None) -> tuple[Any, Any]:
         state = descent.step(state, None)

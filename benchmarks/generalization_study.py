@@ -22,7 +22,7 @@ from tqdm.auto import tqdm
 
 import hkjax
 from hkjax import bounds, complexity
-from hkjax._benchmark.nets import Descent, Layers, draw_layers, forward, net
+from hkjax._benchmark.nets import Layers, Stepper, draw_layers, forward, net
 
 Table = dict[str, np.ndarray]
 
@@ -55,7 +55,7 @@ def train(network: Layers, x: jax.Array, y: jax.Array, rate: float, decay: float
     def loss(network: Layers, _: jax.Array) -> jax.Array:
         return optax.sigmoid_binary_cross_entropy(forward(network, x)[:, 0], y).mean()
 
-    return Descent(loss, optax.adamw(rate, weight_decay=decay)).fit(network, jnp.arange(num_steps))
+    return Stepper(loss, optax.adamw(rate, weight_decay=decay)).fit(network, jnp.arange(num_steps))
 
 
 @jax.jit

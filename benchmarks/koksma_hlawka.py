@@ -14,7 +14,7 @@ import numpy as np
 import optax
 
 from hkjax import koksma_hlawka, qmc
-from hkjax._benchmark.nets import Descent, Layers, net
+from hkjax._benchmark.nets import Layers, Stepper, net
 
 STEPS, TEST_POINTS, MOST_CERTIFIED = 2000, 2**18, 4
 TARGETS = {2: 1.1, 3: 1.3, 4: 2}  # the rigorous bound over the same form with a sampled variation
@@ -45,7 +45,7 @@ def fit(
         for part, shape in zip(jax.random.split(key, len(shapes)), shapes, strict=True)
     ]
     optimiser = optax.adam(optax.cosine_decay_schedule(0.02, STEPS))
-    descent = Descent(lambda network, _: mean_loss(network, points, activation), optimiser)
+    descent = Stepper(lambda network, _: mean_loss(network, points, activation), optimiser)
     return descent.fit(network, jnp.arange(STEPS))
 
 

@@ -19,7 +19,7 @@ from PIL import Image
 
 import hkjax
 from hkjax import plot
-from hkjax._benchmark.nets import Descent, Layers, draw_layers, forward
+from hkjax._benchmark.nets import Layers, Stepper, draw_layers, forward
 
 DIM, ROWS, STEPS_PER_CHECK = 10, 128, 50
 SCALE, CENTRE = 5.0, 14.0  # about the target's deviation and mean
@@ -64,7 +64,7 @@ def train(start: Layers, strength: float, data: Any, validation: Any, penalty: A
     def objective(net: Layers, key: jax.Array) -> jax.Array:
         return squared_error(net, data) / SCALE**2 + strength * penalty(net, key)
 
-    descent = Descent(objective, optax.adam(3e-3))
+    descent = Stepper(objective, optax.adam(3e-3))
 
     def check(carry: Any, keys: jax.Array) -> Any:
         carry = descent.steps(carry, keys)

@@ -126,7 +126,8 @@ def test_bins_pickle_without_the_frame():
     ("call", "message"),
     [
         (lambda: Bins.from_data([[1.0, 2.0]]), "x has one row"),
-        (lambda: Bins.from_data([[1.0], [np.nan]]), "NaN"),
+        (lambda: Bins.from_data([[1.0, np.nan], [2.0, np.nan]]), "missing in every row"),
+        (lambda: Bins.from_data([[1.0], [2.0]]).snap([[np.nan]]), "missing value.*bins have none"),
         (lambda: Bins.from_data(FRAME, 0), "num_bins must be at least 1"),
         (lambda: Bins.from_data(FRAME, (4, 4)), "2 entries for 4 columns"),
         (lambda: Bins.from_box(2, 10**6), "above the limit"),

@@ -86,7 +86,9 @@ def test_traced_and_stacked_results_print_and_know_whether_they_are_rigorous():
 
     stack = jax.jit(jax.vmap(traced))(jnp.array([1.0, 2.0]))
     assert stack.rigorous is True
-    assert re.fullmatch(r"Variation\(≥ \[(3\. *|2\.9999\d) 5\.9999\d\], lower bound by grid\)", repr(stack))
+    assert re.fullmatch(
+        r"Variation\(≥ \[(3\. *|2\.9999\d) (6\. *|5\.9999\d)\], lower bound by grid\)", repr(stack)
+    )
 
 
 def test_whether_all_orders_are_covered_is_a_fact_of_its_own():

@@ -60,4 +60,4 @@ def test_traced_or_not_gives_the_same(x64, name):
 
 def test_a_report(x64):
     found = hkjax.report(MODEL, X, Y, measure=2, teacher=PAIRS, num_samples=16, progress=False)
-    assert list(found.to_dict()["bounds"]) == ["Koksma–Hlawka (Lipschitz)", "finite class"]
+    assert list(found.to_dict()["bounds"]) == ["Koksma–Hlawka (Lipschitz)", "finite class", "spectral margin"]

@@ -11,7 +11,7 @@ import optax
 from jax.tree_util import Partial
 
 from benchmarks.interactions.suite import NUM_INPUTS, Problem
-from hkjax._benchmark.nets import Descent, Layers, draw_layers, net
+from hkjax._benchmark.nets import Layers, Stepper, draw_layers, net
 
 _WIDTHS = (NUM_INPUTS, 140, 100, 60, 20, 1)
 _NUM_ROWS, _BATCH_SIZE, _LEARNING_RATE = 10_000, 100, 5e-3
@@ -78,5 +78,5 @@ def _train(
         penalty = sum(abs(kernel).sum() for kernel, _ in network)
         return error(network, data.x[rows], data.y[rows]) + strength * penalty
 
-    network = Descent(objective, optimiser).fit(start, batches)
+    network = Stepper(objective, optimiser).fit(start, batches)
     return network, error(network, data.validation_x, data.validation_y)

@@ -11,7 +11,7 @@ from flax import nnx
 
 import hkjax
 from benchmarks.loops.models import MODELS
-from hkjax._benchmark.nets import Descent
+from hkjax._benchmark.nets import Stepper
 
 _BATCH, _STEPS, _REPEATS = 128, 50, 15
 TARGETS = {"a step": 1.5, "compiling": 2}
@@ -30,7 +30,7 @@ def ratios(name: str) -> dict[str, float]:
             loss = jnp.mean((model(x) - y) ** 2)
             return loss + hkjax.data_penalty(model, x, key, loss, n=_BATCH) if has_penalty else loss
 
-        return Descent(objective, optax.adam(1e-3)).fit(start, keys)
+        return Stepper(objective, optax.adam(1e-3)).fit(start, keys)
 
     def seconds(work: functools.partial) -> tuple[float, object]:
         began = time.perf_counter()

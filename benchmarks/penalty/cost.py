@@ -17,7 +17,7 @@ from jax.flatten_util import ravel_pytree
 
 import hkjax
 from benchmarks.penalty import methods, problems, report, training
-from hkjax._benchmark.nets import Descent
+from hkjax._benchmark.nets import Stepper
 
 _PROBLEM = problems.PROBLEMS["friedman"]
 _SETTING = training.Setting(strength=0.03)
@@ -56,7 +56,7 @@ def timers(term: training.Term | None, data: problems.Split) -> dict[str, Callab
             fit = trainer.data_loss(jnp.asarray(trainer.model.apply(params, x)), y)
             return fit + 0.03 * term(hkjax.from_flax(trainer.model, params), box, x, key) if term else fit
 
-        return Descent(loss, optimiser).step(state, key)
+        return Stepper(loss, optimiser).step(state, key)
 
     params = trainer.model.init(jax.random.key(0), data.x_train)
     start, keys = (params, optimiser.init(params)), jax.random.split(jax.random.key(1), _STEPS_TIMED)

@@ -14,7 +14,7 @@ from flax import linen
 
 import hkjax
 from benchmarks.penalty.problems import Problem, Split
-from hkjax._benchmark.nets import Descent
+from hkjax._benchmark.nets import Stepper
 
 _STEPS_PER_CHECK = 10
 
@@ -95,7 +95,7 @@ class Trainer:
             x, y = (part if rows is None else part[rows] for part in (data.x_train, data.y_train))
             return self.objective(params, setting, box, x, y, key)
 
-        descent = Descent(objective, optimiser)
+        descent = Stepper(objective, optimiser)
 
         def stretch(carry: Any, inputs: Any) -> tuple[Any, None]:
             number, drawn = inputs

@@ -13,7 +13,7 @@ from flax import linen, nnx
 import hkjax
 from benchmarks.risk.tables import Data
 from benchmarks.risk.training import BATCH
-from hkjax._benchmark.nets import Descent
+from hkjax._benchmark.nets import Stepper
 
 _STEPS, _REPEATS = 200, 7
 
@@ -36,7 +36,7 @@ def ratio(data: Data, width: int, library: str) -> float:
 
     @functools.partial(jax.jit, static_argnums=1)
     def train(parameters: object, has_term: bool) -> object:
-        descent = Descent(functools.partial(loss, has_term=has_term), optimizer)
+        descent = Stepper(functools.partial(loss, has_term=has_term), optimizer)
         return descent.fit(parameters, jax.random.split(jax.random.key(0), _STEPS))
 
     def seconds(has_term: bool) -> float:

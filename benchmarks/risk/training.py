@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 
 from benchmarks.risk.tables import Data
 from hkjax import Bins, bounds
-from hkjax._benchmark.nets import Descent, Layers, draw_layers, forward
+from hkjax._benchmark.nets import Layers, Stepper, draw_layers, forward
 
 BATCH = 512
 _LEARNING_RATE, _BASE_WIDTH = 0.01, 32
@@ -57,4 +57,4 @@ def fit(data: Data, layers: Layers, steps: int, term: Term | None = None, seed: 
         losses = optax.hinge_loss(outputs, 2 * y - 1) / 2 if data.is_classification else jnp.abs(outputs - y)
         return losses.mean() + (term(layers, for_term) if term else 0)
 
-    return Descent(loss, optimizer).fit(layers, jax.random.split(jax.random.key(seed), steps))
+    return Stepper(loss, optimizer).fit(layers, jax.random.split(jax.random.key(seed), steps))

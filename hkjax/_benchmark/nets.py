@@ -46,7 +46,7 @@ def net(layers: Layers, activation: Function = jnp.tanh) -> Function:
     return lambda x: forward(layers, x, activation)[..., 0]
 
 
-class Descent(NamedTuple):
+class Stepper(NamedTuple):
     """An optimiser on an objective. Its state is the parameters and the optimiser's moments."""
 
     objective: Objective

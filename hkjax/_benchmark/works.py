@@ -13,7 +13,7 @@ import optax
 from scipy.stats import qmc
 
 from hkjax._benchmark import peers
-from hkjax._benchmark.nets import Descent, Layers, draw_layers, net
+from hkjax._benchmark.nets import Layers, Stepper, draw_layers, net
 from hkjax._discrepancy.star import star_discrepancy
 from hkjax._penalty.variation import variation_penalty
 from hkjax._terms.low_orders import LowOrders
@@ -51,7 +51,7 @@ class Method(NamedTuple):
     is_jitted: bool = True
 
 
-class Work(NamedTuple):
+class Workload(NamedTuple):
     """`flops` are those of the hidden layers' matrix products, which make the floor."""
 
     title: str
@@ -77,7 +77,7 @@ def _draw(case: Case) -> Layers:
     x = np.random.default_rng(0).random((_TRAINING_ROWS, case.dim), np.float32)
     y = np.sin(np.pi * x[:, 0] * x[:, 1]) + 2 * (x[:, 2] - 0.5) ** 2 + x[:, -3:].prod(axis=1)
     y = (y - y.mean()) / y.std()
-    descent = Descent(lambda weights, _: jnp.mean((_net(case, weights)(x) - y) ** 2), optax.adam(3e-3))
+    descent = Stepper(lambda weights, _: jnp.mean((_net(case, weights)(x) - y) ** 2), optax.adam(3e-3))
     return descent.fit(weights, jnp.arange(_TRAINING_STEPS))
 
 
@@ -109,23 +109,23 @@ def _gradient_flops(case: Case, order: int) -> int:
     return 2 * case.samples * num_gradients * (2 * _hidden_products(case) + _hidden(case)[0] * case.dim)
 
 
-def _pairs(case: Case) -> Work:
+def _pairs(case: Case) -> Workload:
     weights = _draw(case)
     methods = _variations(case, weights, anchor=None, orders=2)
     for batch in BATCHES:
         peer = functools.partial(peers.hessians, batch)
         methods[f"hessian, {batch} at once"] = _peer(case, weights, peer, peers.box_points)
-    return Work(f"All pairs of {case.dim} inputs, unanchored", methods, _gradient_flops(case, 2))
+    return Workload(f"All pairs of {case.dim} inputs, unanchored", methods, _gradient_flops(case, 2))
 
 
-def _triples(case: Case) -> Work:
+def _triples(case: Case) -> Workload:
     weights = _draw(case)
     methods = _variations(case, weights, anchor=None, orders=(1, 2, 3))
     methods["jvp(jvp(grad))"] = _peer(case, weights, peers.forward_over_reverse, peers.box_points)
-    return Work(f"Orders 1 to 3 of {case.dim} inputs, unanchored", methods, _gradient_flops(case, 3))
+    return Workload(f"Orders 1 to 3 of {case.dim} inputs, unanchored", methods, _gradient_flops(case, 3))
 
 
-def _all_orders(case: Case) -> Work:
+def _all_orders(case: Case) -> Workload:
     weights = _draw(case)
     methods = _variations(case, weights)
 
@@ -140,10 +140,10 @@ def _all_orders(case: Case) -> Work:
         peer = functools.partial(peers.jvp_per_order, is_looped)
         methods[name] = _peer(case, weights, peer, peers.face_points)
     flops = 2 * case.samples * (3**case.dim - 1) * _hidden_products(case)
-    return Work(f"All orders of {case.dim} inputs", methods, flops)
+    return Workload(f"All orders of {case.dim} inputs", methods, flops)
 
 
-def _training(case: Case) -> Work:
+def _training(case: Case) -> Workload:
     weights, optimiser = draw_layers(0, (case.dim, case.width, case.width, 1), bias=0.1), optax.adam(1e-3)
     x = peers.box_points(case.dim, case.samples, 0)
 
@@ -153,19 +153,19 @@ def _training(case: Case) -> Work:
             return fit + strength * variation_penalty(net(weights), case.dim, key) if strength else fit
 
         with jax.default_matmul_precision(None):  # as people train
-            return Descent(loss, optimiser).fit(weights, keys)
+            return Stepper(loss, optimiser).fit(weights, keys)
 
     def draw(seed: int) -> tuple[PyTree, ...]:
         return weights, x, x[:, 0] * x[:, 1], jax.random.split(jax.random.key(seed), _STEPS)
 
     strengths = {"hkjax": 0.03, "no penalty": 0.0}
     methods = {name: Method(functools.partial(train, each), draw, None) for name, each in strengths.items()}
-    return Work(
+    return Workload(
         f"{_STEPS} penalised Adam steps under scan, on {case.dim} inputs with two hidden layers", methods
     )
 
 
-def _discrepancy(case: Case) -> Work:
+def _discrepancy(case: Case) -> Workload:
     points = qmc.Sobol(case.dim, rng=0).random_base2((case.samples - 1).bit_length())[: case.samples]
     functions: dict[str, Callable[[np.ndarray], float]] = {
         # The gap between the bounds is added, so that a bracket cannot pass for the peer's value.
@@ -173,7 +173,7 @@ def _discrepancy(case: Case) -> Work:
         "NumPy sweep": peers.sweep_in_the_plane if case.dim == 2 else peers.sweep_in_the_cube,
     }
     methods = {name: Method(each, lambda _: (points,), is_jitted=False) for name, each in functions.items()}
-    return Work(f"Exact star discrepancy in {case.dim} dimensions, on the host", methods)
+    return Workload(f"Exact star discrepancy in {case.dim} dimensions, on the host", methods)
 
 
 KINDS = {

@@ -38,7 +38,7 @@ class Classes:
         if unknown := [label for label in labels if label not in places]:
             raise ValueError(
                 f"{name} has the label {unknown[0]!r}, which is none of the classes {list(self.names)}. "
-                "Drop or fill those rows."
+                "Use those labels, or drop such rows."
             )
         return np.array([places[label] for label in labels])
 

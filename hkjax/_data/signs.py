@@ -30,6 +30,11 @@ def read_signs(signs: SignsLike, names: Names, unordered: Collection[int] = ()) 
         if isinstance(value, bool) or not isinstance(value, numbers.Real) or value not in (-1, 0, 1):
             raise ValueError(f"signs gives {key!r} the value {value!r}, which is no sign. Use +1, -1 or 0.")
         members = key if isinstance(key, tuple) and key not in names else [key]
+        if any(isinstance(each, str) for each in members) and names == tuple(range(len(names))):
+            raise ValueError(
+                f"signs names {key!r}, but the inputs have no names. Use indices, or pass a DataFrame, or a "
+                "box made from one, as in domain=Box.from_data(table)."
+            )
         subset = tuple(sorted(positions("signs", members, names)))
         if not subset or len(set(subset)) < len(subset):
             raise ValueError(

@@ -16,7 +16,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from hkjax._arrays import take_rows
-from hkjax._derivatives.tables import Table
+from hkjax._derivatives.tables import ProductTable
 
 _TERMS_PER_ITERATION = 4
 _TERMS_PER_GATHER = 4
@@ -24,7 +24,7 @@ _TERMS_PER_GATHER = 4
 _sum_products_p = Primitive("hkjax_sum_products")
 
 
-def sum_products(table: Table, left: jax.Array, right: jax.Array) -> jax.Array:
+def sum_products(table: ProductTable, left: jax.Array, right: jax.Array) -> jax.Array:
     """Apply the table along the first axis. Products are differentiable; recurrences are not."""
     # Broadcasting together also makes both operands vary over the same axes inside shard_map.
     zero = jnp.zeros_like(left[:1] * right[:1])
@@ -50,7 +50,7 @@ def _segments(targets: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
     return np.where(real, positions, first[:, None]), real
 
 
-def _by_loop(left: jax.Array, right: jax.Array, *, table: Table) -> jax.Array:
+def _by_loop(left: jax.Array, right: jax.Array, *, table: ProductTable) -> jax.Array:
     """A few terms at a time, updating one buffer in place: best where rows fit in a CPU's cache."""
     shape = left.shape[1:]
     left, right = left.reshape(len(left), -1), right.reshape(len(right), -1)
@@ -82,7 +82,7 @@ def _by_loop(left: jax.Array, right: jax.Array, *, table: Table) -> jax.Array:
     return (buffer if table.keep is None else take_rows(buffer, table.keep)).reshape(-1, *shape)
 
 
-def _by_gathers(left: jax.Array, right: jax.Array, *, table: Table) -> jax.Array:
+def _by_gathers(left: jax.Array, right: jax.Array, *, table: ProductTable) -> jax.Array:
     """A whole stage at a time, summed as a tree: few, large kernels for an accelerator."""
     shape = left.shape[1:]
     left, right = left.reshape(len(left), -1), right.reshape(len(right), -1)
@@ -104,13 +104,13 @@ def _by_gathers(left: jax.Array, right: jax.Array, *, table: Table) -> jax.Array
     return (left if table.keep is None else take_rows(left, table.keep)).reshape(-1, *shape)
 
 
-def _result_type(left: ShapedArray, right: ShapedArray, *, table: Table) -> ShapedArray:
+def _result_type(left: ShapedArray, right: ShapedArray, *, table: ProductTable) -> ShapedArray:
     rows = table.num_targets if table.keep is None else len(table.keep)
     return left.update(shape=(rows, *left.shape[1:]), weak_type=False)
 
 
 def _batch(
-    operands: Sequence[jax.Array], axes: Sequence[int | None], *, table: Table
+    operands: Sequence[jax.Array], axes: Sequence[int | None], *, table: ProductTable
 ) -> tuple[jax.Array, int]:
     size = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
     left, right = (

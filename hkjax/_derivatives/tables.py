@@ -14,7 +14,7 @@ Masks = tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Table:
+class ProductTable:
     """`result[target] += left[i] * right[j]` for each row (target, i, j) of `terms`, sorted by target.
 
     In a recurrence the results are appended to `left` as they are made. `stages` then gives the
@@ -29,15 +29,15 @@ class Table:
     keep: np.ndarray | None = None
 
     @functools.cached_property
-    def transposes(self) -> tuple["Table", "Table"]:
+    def transposes(self) -> tuple["ProductTable", "ProductTable"]:
         """The products that pull a cotangent back to the left operand, and to the right."""
         left = _product(self.terms[:, [1, 0, 2]], self.num_targets, self.num_right, self.num_left)
         right = _product(self.terms[:, [2, 1, 0]], self.num_left, self.num_targets, self.num_right)
         return left, right
 
 
-def _product(terms: np.ndarray, num_left: int, num_right: int, num_targets: int) -> Table:
-    return Table(terms[np.argsort(terms[:, 0], kind="stable")], num_left, num_right, num_targets)
+def _product(terms: np.ndarray, num_left: int, num_right: int, num_targets: int) -> ProductTable:
+    return ProductTable(terms[np.argsort(terms[:, 0], kind="stable")], num_left, num_right, num_targets)
 
 
 def _submasks(mask: int) -> Iterator[int]:
@@ -49,7 +49,7 @@ def _submasks(mask: int) -> Iterator[int]:
 
 
 @functools.lru_cache(maxsize=256)
-def product_table(left: Masks, right: Masks, wanted: Masks) -> tuple[Table, Masks]:
+def product_table(left: Masks, right: Masks, wanted: Masks) -> tuple[ProductTable, Masks]:
     """Leibniz's rule, (ab)[S] = Σ a[T] b[S - T] over T ⊆ S, and the wanted masks that it fills."""
     a, b = np.array(left, np.int16), np.array(right, np.int16)
     i, j = np.nonzero(a[:, None] & b == 0)
@@ -61,7 +61,7 @@ def product_table(left: Masks, right: Masks, wanted: Masks) -> tuple[Table, Mask
 
 
 @functools.lru_cache(maxsize=256)
-def composition_table(inner: Masks, wanted: Masks, order: int) -> tuple[Table, Masks]:
+def composition_table(inner: Masks, wanted: Masks, order: int) -> tuple[ProductTable, Masks]:
     """The recurrence for g(z), from the derivatives g, g', ... at z's value as the left operand.
 
     With t the highest direction in S, g⁽ʲ⁾(z)[S] = Σ g⁽ʲ⁺¹⁾(z)[T] z[S - T] over T ⊆ S - {t}.
@@ -84,4 +84,4 @@ def composition_table(inner: Masks, wanted: Masks, order: int) -> tuple[Table, M
     stages = np.unique([mask.bit_length() for mask, _ in made], return_index=True)[1]
     keep = np.array([place[mask, 0] for mask in masks])
     array = np.array(terms, np.int32).reshape(-1, 3)
-    return Table(array, order + 1, len(inner), len(made), tuple(stages.tolist()), keep), masks
+    return ProductTable(array, order + 1, len(inner), len(made), tuple(stages.tolist()), keep), masks

@@ -67,8 +67,9 @@ class Axis:
     def place(self, values: np.ndarray) -> Places:
         """For values shaped (row, column). One past the ends counts as on them; an unknown level is at −1."""
         if self.has_levels:
-            _, found = find_levels(np.concatenate([self.knots, values]))
-            own = np.where(found < len(self.knots), found, -1)[len(self.knots) :]
+            own = self._match(values, np.float64)
+            if (own < 0).any():  # The levels or the values may have passed through JAX's float32.
+                own = np.where(own < 0, self._match(values, np.float32), own)
             return Places(own, own, np.zeros(len(own)))
         ascending, numbers = self.knots[: self.length, 0], values[:, 0]
         above = np.searchsorted(ascending, numbers).clip(min(1, self.length - 1), self.length - 1)
@@ -77,6 +78,12 @@ class Axis:
         fraction = np.nan_to_num((numbers - ascending[below]) / width).clip(0, 1)
         is_missing, gap = np.isnan(numbers), self.length if self.length < len(self.knots) else -1
         return Places(np.where(is_missing, gap, below), np.where(is_missing, gap, above), fraction)
+
+    def _match(self, values: np.ndarray, dtype: type[np.floating]) -> np.ndarray:
+        _, places = find_levels(np.concatenate([self.knots, values]).astype(dtype))
+        knots = np.full(places.max() + 1, -1)
+        knots[places[: len(self.knots)]] = np.arange(len(self.knots))
+        return knots[places[len(self.knots) :]]
 
     def cells(self, places: Places, rng: np.random.Generator) -> np.ndarray:
         """Each row's cell. Rows on a lone anchor go to the levels in the proportions of the other rows."""

@@ -11,7 +11,7 @@ from hkjax._claims import warn_unreliable
 from hkjax._data.variables import Columns, Groups, Variables, positions
 from hkjax._effects import measuring
 from hkjax._effects.accumulation import variance
-from hkjax._effects.measuring import Measured, Sample
+from hkjax._effects.measuring import Evaluated, Measured
 from hkjax._effects.result import Effect
 from hkjax._terms import row_checks
 from hkjax._terms.dealt_rows import DealtRows
@@ -117,7 +117,7 @@ def _read_subset(subset: Hashable | Iterable[Hashable], variables: Variables) ->
     return members
 
 
-def _doubts(subject: Subject, sample: Sample, measured: Measured) -> Iterator[str]:
+def _doubts(subject: Subject, sample: Evaluated, measured: Measured) -> Iterator[str]:
     if not (np.isfinite(measured.terms).all() and np.isfinite(sample.values).all()):
         yield EXPLANATIONS[Doubt.NOT_FINITE]
         return

@@ -25,7 +25,7 @@ _MOST_CELLS = 2**22
 _NUM_FOLDS = 16
 
 
-class Sample(NamedTuple):
+class Evaluated(NamedTuple):
     """Rows with their masses and f's values, and the numbers of those that come from a table."""
 
     rows: np.ndarray
@@ -42,7 +42,7 @@ class Measured(NamedTuple):
     share: float
 
 
-def take_sample(subject: Subject, count: int) -> Sample:
+def take_sample(subject: Subject, count: int) -> Evaluated:
     """So many points, or all the rows of a shorter table."""
     source = subject.problem.source
     if isinstance(source, DealtRows):
@@ -51,7 +51,7 @@ def take_sample(subject: Subject, count: int) -> Sample:
     else:
         rows = np.asarray(draw_some(source, subject.inputs.key, count, has_cells=False).points, np.float64)
         numbers, masses = np.arange(count), np.ones(count)
-    return Sample(rows, masses, values_on_host(subject.problem, rows), numbers)
+    return Evaluated(rows, masses, values_on_host(subject.problem, rows), numbers)
 
 
 def axes_of(
@@ -88,7 +88,7 @@ def axes_of(
     return [found[j] for j in subset]
 
 
-def measure(subject: Subject, sample: Sample, subset: Subset, cut: Sequence[Axis]) -> Measured:
+def measure(subject: Subject, sample: Evaluated, subset: Subset, cut: Sequence[Axis]) -> Measured:
     """No row leaves its own cell, so correlated inputs do not lead f far from the data."""
     rows, rng, located = sample.rows, host_generator(subject.inputs.key, 2), []
     ends = Ends(rows.copy(), rows.copy())
@@ -109,7 +109,7 @@ def measure(subject: Subject, sample: Sample, subset: Subset, cut: Sequence[Axis
     return Measured(located, terms, rounding, table, _share(at_rows, sample.values, sample.masses))
 
 
-def error_of_share(sample: Sample, measured: Measured) -> float:
+def error_of_share(sample: Evaluated, measured: Measured) -> float:
     """By the jackknife over folds of the rows, with its bias and with that of the bins."""
     if not measured.terms.any():
         return 0.0

@@ -26,7 +26,7 @@ class Effect(Number):
     """The accumulated local effect of one input or a pair, in the units of f. Its mean over the rows is 0.
 
     Call it on rows like x, or on a DataFrame that has its inputs. It is linear between its knots, and level
-    beyond them.
+    beyond them. Dates with a time zone are shown in UTC.
 
     Attributes:
         inputs: their names.
@@ -165,7 +165,11 @@ def main_output(effect: Effect) -> int:
 def extremes_of(effect: Effect) -> str:
     """Where it is least and where it is greatest, among the knots that have rows."""
     output, parts = main_output(effect), []
-    values = np.where(effect._counts > 0, effect._table[..., output], np.nan)
+    has_rows = effect._counts > 0
+    for number, axis in enumerate(effect._axes):
+        if not axis.has_levels and axis.length > 1:  # The first bin's rows lie at its lower knot too.
+            has_rows.swapaxes(0, number)[0] = has_rows.swapaxes(0, number)[1]
+    values = np.where(has_rows, effect._table[..., output], np.nan)
     if not np.isfinite(values).any():
         return "it has no finite value"
     for flat in np.nanargmin(values), np.nanargmax(values):

@@ -145,14 +145,14 @@ class _VariationEstimator(base.BaseEstimator, abc.ABC):
         rng = np.random.default_rng(utils.check_random_state(self.random_state).randint(2**31 - 1))
         preprocessor = inputs.transformer_for(frame)
         x = preprocessor.fit_transform(frame)
-        plan = training.Plan((x.shape[1], *widths, targets.shape[1]), steps, base.is_classifier(self))
+        setup = training.Setup((x.shape[1], *widths, targets.shape[1]), steps, base.is_classifier(self))
         self._members, losses, shares = training.fit(
-            x, targets, weights, plan, list(self._candidates.values()), num_folds, rng
+            x, targets, weights, setup, list(self._candidates.values()), num_folds, rng
         )
         if self._asked:
             columns = inputs.outputs_of(preprocessor), inputs.levels_of(preprocessor, x), tuple(self._names)
-            task = signed.Task(
-                self._members, x, weights, *columns, self._asked, tuple(widths), plan.is_classifier
+            task = signed.Imitation(
+                self._members, x, weights, *columns, self._asked, tuple(widths), setup.is_classifier
             )
             self._members, self.verdict_ = signed.fit(task, rng)
         self.preprocessor_ = preprocessor

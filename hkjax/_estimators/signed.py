@@ -58,7 +58,7 @@ _ROUNDS = (
 )
 
 
-class Task(NamedTuple):
+class Imitation(NamedTuple):
     """What the signed net is made from.
 
     Attributes:
@@ -80,7 +80,7 @@ class Task(NamedTuple):
 
 
 @standard_promotion()
-def fit(task: Task, rng: np.random.Generator) -> tuple[Members, SignVerdict]:
+def fit(task: Imitation, rng: np.random.Generator) -> tuple[Members, SignVerdict]:
     """The net on the average's inputs and with its outputs, and the last verdict on it."""
     masks, projection = _parts(task), _projection(task)
     z = task.x @ projection
@@ -120,13 +120,13 @@ def fit(task: Task, rng: np.random.Generator) -> tuple[Members, SignVerdict]:
     )
 
 
-def _score(task: Task, x: np.ndarray) -> np.ndarray:
+def _score(task: Imitation, x: np.ndarray) -> np.ndarray:
     """The average's standardised prediction, or its log-odds."""
     outputs = np.asarray(task.average(x))
     return outputs[:, 1] - outputs[:, 0] if task.is_classifier else outputs[:, 0]
 
 
-def _parts(task: Task) -> np.ndarray:
+def _parts(task: Imitation) -> np.ndarray:
     """A row for each largest set of columns that holds no subset with the sign 0."""
     parts = {frozenset(range(len(task.names)))}
     for zero in (set(sign.subset) for sign in task.signs if not sign.value):
@@ -141,7 +141,7 @@ def _parts(task: Task) -> np.ndarray:
     )
 
 
-def _projection(task: Task) -> np.ndarray:
+def _projection(task: Imitation) -> np.ndarray:
     """From the inputs to one number for each column.
 
     A level's is its mean effect on the average. A missing value's is the value whose effect is nearest.
@@ -161,7 +161,7 @@ def _projection(task: Task) -> np.ndarray:
         if len(inputs) > 1 and column in task.levels:
             levels = np.unique(task.x[:, inputs], axis=0)
             effects = mean_scores(inputs, levels)
-            scores = np.linalg.lstsq(levels, effects - effects.mean(), rcond=1e-8)[0]
+            scores = np.linalg.lstsq(levels - levels.mean(axis=0), effects - effects.mean(), rcond=1e-8)[0]
             projection[inputs, column] = scores / (np.ptp(levels @ scores) / 2 or 1)
         elif len(inputs) > 1:
             missing = task.x[task.x[:, inputs[1]].argmax(), inputs]
@@ -174,7 +174,7 @@ def _projection(task: Task) -> np.ndarray:
     return projection.astype(np.float32).astype(np.float64)
 
 
-def _around_the_rows(task: Task, rng: np.random.Generator) -> np.ndarray:
+def _around_the_rows(task: Imitation, rng: np.random.Generator) -> np.ndarray:
     x = task.x[rng.choice(len(task.x), _NUM_ROWS, p=task.weights / len(task.x))]
     numeric = [
         inputs[0]

@@ -40,7 +40,7 @@ CANDIDATES = {
 }
 
 
-class Plan(NamedTuple):
+class Setup(NamedTuple):
     """What selects the compiled program."""
 
     sizes: tuple[int, ...]  # of the layers, from the inputs to the outputs
@@ -48,7 +48,7 @@ class Plan(NamedTuple):
     is_classifier: bool
 
 
-class Fitted(NamedTuple):
+class Mixture(NamedTuple):
     """`losses` and `shares` have an entry for each candidate."""
 
     members: Members
@@ -71,22 +71,22 @@ def fit(
     x: np.ndarray,
     y: np.ndarray,
     weights: np.ndarray,
-    plan: Plan,
+    setup: Setup,
     candidates: Sequence[Candidate],
     num_folds: int,
     rng: np.random.Generator,
-) -> Fitted:
+) -> Mixture:
     """y is shaped (row, output): standardised values, or the classes' indicators. The mean weight is 1."""
     folds = _deal(y, num_folds, rng)
     rows = _repeated(np.arange(len(x)), _round_up(len(x)))
     stacked = Candidate(*np.array(candidates, np.float32).T)
     data = (each[rows].astype(np.float32) for each in (x, y, weights))
     worth = np.float32(1 / np.mean(weights**2))
-    layers, outputs = jax.device_get(_train(*data, worth, folds, stacked, plan))
+    layers, outputs = jax.device_get(_train(*data, worth, folds, stacked, setup))
     outputs, held_out = outputs[:, folds.is_counted].astype(float), folds.held_out[folds.is_counted]
 
     def held_out_loss(mixed: np.ndarray) -> float:
-        return float(np.average(_losses(mixed, y[held_out], plan.is_classifier), weights=weights[held_out]))
+        return float(np.average(_losses(mixed, y[held_out], setup.is_classifier), weights=weights[held_out]))
 
     # Greedy selection with replacement: close candidates get averaged, and a clear winner stands alone.
     counts = np.zeros(len(candidates))
@@ -96,7 +96,7 @@ def fit(
     shares, is_kept = counts / _NUM_PICKS, counts > 0
     kept = jax.tree.map(lambda each: each[is_kept].reshape(-1, *each.shape[2:]), layers)
     members = Members(kept, np.repeat(shares[is_kept], num_folds) / num_folds)
-    return Fitted(members, np.array([held_out_loss(each) for each in outputs]), shares)
+    return Mixture(members, np.array([held_out_loss(each) for each in outputs]), shares)
 
 
 def _deal(y: np.ndarray, num_folds: int, rng: np.random.Generator) -> _Fold:
@@ -128,7 +128,7 @@ def _losses(outputs: Array, y: Array, is_classifier: bool) -> Array:
     return -(y * log_softmax(outputs, axis=-1)).sum(axis=-1)
 
 
-@functools.partial(jax.jit, static_argnames="plan")
+@functools.partial(jax.jit, static_argnames="setup")
 def _train(
     x: jax.Array,
     y: jax.Array,
@@ -136,19 +136,19 @@ def _train(
     worth: Array,
     folds: _Fold,
     candidates: Candidate,
-    plan: Plan,
+    setup: Setup,
 ) -> tuple[Layers, Array]:
     """The nets and their held-out outputs, along the axes (candidate, fold).
 
     Uneven weights make a row `worth` less than one, as in Kish's effective sample size.
     """
-    steps_per_check = -(-plan.steps // _NUM_CHECKS)
-    rate = _LEARNING_RATE * min(_BASE_WIDTH / max(plan.sizes[1:-1], default=1), 1) ** 0.5
+    steps_per_check = -(-setup.steps // _NUM_CHECKS)
+    rate = _LEARNING_RATE * min(_BASE_WIDTH / max(setup.sizes[1:-1], default=1), 1) ** 0.5
     optimizer = optax.adam(optax.cosine_decay_schedule(rate, steps_per_check * _NUM_CHECKS))
 
     def objective(layers: Layers, candidate: Candidate, fold: _Fold, step: jax.Array) -> jax.Array:
         rows = fold.train[(step * _BATCH + jnp.arange(_BATCH, dtype=np.int32)) % fold.num_train]
-        loss = (weights[rows] * _losses(nets.apply(layers, x[rows]), y[rows], plan.is_classifier)).mean()
+        loss = (weights[rows] * _losses(nets.apply(layers, x[rows]), y[rows], setup.is_classifier)).mean()
         key = nets.as_key(fold.key + step.astype(np.uint32))
         # A small fold fills its batch with repeats, which do not count as further rows.
         n, count = jnp.maximum(fold.num_train, _BATCH), worth * fold.num_train
@@ -173,12 +173,12 @@ def _train(
         def stretch(carry: PyTree, check: jax.Array) -> tuple[PyTree, None]:
             states, least, best = carry
             states, outputs = jax.vmap(advance, (0, None, 0, None))(states, candidate, folds, check)
-            losses = weights[folds.held_out] * _losses(outputs, y[folds.held_out], plan.is_classifier)
+            losses = weights[folds.held_out] * _losses(outputs, y[folds.held_out], setup.is_classifier)
             loss = losses.mean(where=folds.is_counted)
             best = jax.tree.map(functools.partial(jnp.where, loss < least), (states[0], outputs), best)
             return (states, jnp.fmin(loss, least), best), None
 
-        layers = jax.vmap(lambda key: nets.initialise(nets.as_key(key), plan.sizes))(folds.key)
+        layers = jax.vmap(lambda key: nets.initialise(nets.as_key(key), setup.sizes))(folds.key)
         first = layers, jax.vmap(nets.apply)(layers, x[folds.held_out])
         carry = (layers, jax.vmap(optimizer.init)(layers)), np.float32(np.inf), first
         return jax.lax.scan(stretch, carry, jnp.arange(_NUM_CHECKS, dtype=np.int32))[0][2]

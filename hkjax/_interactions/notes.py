@@ -22,7 +22,10 @@ def on_method(source: Source, plans: list[Plan], why_differences: str) -> Iterat
     if any(rules.takes_steps(plan.subsets.listed) for plan in plans):
         lowest = int(rules.autodiff_order) + 1
         which = "numeric inputs" if lowest == 1 else f"subsets of {lowest} or more numeric inputs"
-        yield f"{why_differences}{which} take differences over a step of {source.step:g} standard deviations"
+        yield (
+            f"{why_differences}{which} take differences over a step of {source.step:g} standard deviation"
+            + "s" * (source.step != 1)
+        )
         if rules.splits_pairs:
             yield "a pair is differenced along one input and differentiated along the other, in turn"
         if isinstance(source, Faces):

@@ -14,7 +14,8 @@ from hkjax._terms.subject import Subject
 _FEWEST, _MOST = 5, 10  # subsets of each order
 _FEWEST_ROWS, _FEWEST_IN_A_BUDGET = 256, 64
 _SHARE_OF_WORK, _SHARE_OF_BUDGET = 0.2, 0.25
-_FREE_OPERATIONS, _FREE_ROWS = 2**23, 2**17  # a few milliseconds of a program; calls of a black box
+# A formula gets this many in any case, and so does a black box, whose calls have a cost of their own.
+_FREE_EVALUATIONS, _CHEAP = 2**18, 128  # the second in operations
 
 
 def find_shares(
@@ -23,8 +24,8 @@ def find_shares(
     """Each subset's share or NaN, and the rows that they rest on. The values took so many evaluations."""
     problem, orders = subject.problem, (subsets < subject.problem.dim).sum(axis=1)
     available = NUM_POINTS if subject.inputs.table is None else len(subject.inputs.table.rows)
-    free = _FREE_ROWS if isinstance(problem.function, BlackBox) else _FREE_OPERATIONS / problem.footprint.work
-    allowed = max(_SHARE_OF_WORK * evaluations, free)
+    is_cheap = isinstance(problem.function, BlackBox) or problem.footprint.work < _CHEAP
+    allowed = max(_SHARE_OF_WORK * evaluations, _FREE_EVALUATIONS * is_cheap)
     ranked = [np.flatnonzero((orders == order) & np.isfinite(values)) for order in (1, 2)]
     ranked = [each[np.argsort(-values[each], kind="stable")] for each in ranked]
     chosen = np.concatenate([each[:_FEWEST] for each in ranked])
@@ -32,7 +33,7 @@ def find_shares(
     if available * (2 ** orders[more]).sum() <= allowed:
         chosen = more
     cost = 1 + (2 ** orders[chosen]).sum()
-    count = min(max(allowed / cost, _FEWEST_ROWS), available)
+    count = min(max(allowed // cost // _FEWEST_ROWS, 1) * _FEWEST_ROWS, available)
     if problem.measured_seconds:
         count = min(count, _SHARE_OF_BUDGET * budget / problem.measured_seconds / cost)
     shares = np.full(len(values), math.nan)

@@ -17,6 +17,7 @@ from hkjax._jaxpr.builder import as_program
 from hkjax._jaxpr.graph import Graph
 from hkjax._networks import evaluation, train_states
 from hkjax._networks.calling import as_arguments
+from hkjax._networks.fitted import is_fitted_model
 from hkjax._types import Function, PyTree, TrainState
 
 if TYPE_CHECKING:
@@ -79,6 +80,11 @@ def as_function(f: object, name: str = "f") -> Function:
         return from_flax(f)
     if is_linen_module(f):
         raise TypeError(f"{name} is a Linen module without weights. Pass hkjax.from_flax(module, variables).")
+    if is_fitted_model(f):
+        raise TypeError(
+            f"{name} is a {type(f).__name__}, whose operations JAX cannot read. Pass a JAX model. For "
+            "hkjax's estimators that is model_, and their proof of signs is verdict_."
+        )
     if not callable(f):
         raise TypeError(
             f"{name} must be a function of one example or an NNX module, got {type(f).__name__}. "

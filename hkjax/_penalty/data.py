@@ -34,6 +34,7 @@ from hkjax._types import Array, ArrayLike, KeyLike, Model, PyTree
 
 _NUM_SAMPLES = 16
 _ROWS_FOR_OUTPUTS, _ROWS_FOR_STATISTICS = 16, 256
+_FEWEST_FOR_SPREAD = 8  # rows
 _LEAST_VARIANCE = 1e-30
 _LOSS_FLOOR = 0.01  # keeps a net that interpolates from switching its own penalty off
 
@@ -167,14 +168,16 @@ def data_penalty(
         program = batch_norm.with_statistics_of(_some(rows, _ROWS_FOR_STATISTICS), program)
     matrices = find_matrices(program, lax.stop_gradient(_some(rows, _ROWS_FOR_STATISTICS)))
     level = _held_fixed(level, program.weights) if matrices else lax.stop_gradient(level)
+    source = cast(DrawnRows, problem.source)
     problem = dataclasses.replace(problem, function=program)
 
     level = jnp.maximum(level, 0)  # a likelihood below zero is a close fit
     outputs = values_at(lax.stop_gradient(program), lax.stop_gradient(_some(rows, _ROWS_FOR_OUTPUTS)))
-    explained = outputs.var(axis=0).mean()
+    explained = jnp.maximum(outputs.var(axis=0).mean(), _least_variance(outputs))
     # The laws hold for a target in units of its own spread.
     variance = _unit_variance(explained + level)
-    variation = _variation(problem, numeric_part, level / variance, jnp.sqrt(variance))
+    spread_out = dataclasses.replace(problem, source=_spread_out(source))
+    variation = _variation(spread_out, numeric_part, level / variance, jnp.sqrt(variance))
     decay = variance * _DECAY.at(level / variance) * _squares(matrices)
     found = PenaltyParts(share * variation, share * decay.astype(variation.dtype), jnp.zeros_like(variation))
     if signs is not None:
@@ -230,6 +233,23 @@ def _some(rows: Array, most: int) -> Array:
     return rows[:: math.ceil(len(rows) / most)]
 
 
+def _least_variance(values: Array) -> Array | float:
+    """A few rows show no spread, so their size stands in for it, up to that of standardised data."""
+    return 0.0 if len(values) >= _FEWEST_FOR_SPREAD else jnp.minimum(2 * jnp.square(values).mean(), 1)
+
+
+def _spread_out(source: DrawnRows) -> DrawnRows:
+    if len(source.rows) >= _FEWEST_FOR_SPREAD:
+        return source
+    least = jnp.sqrt(_least_variance(lax.stop_gradient(source.rows)))
+    lower, upper, deviations = (
+        source.lower - least,
+        source.upper + least,
+        jnp.maximum(source.deviations, least),
+    )
+    return dataclasses.replace(source, lower=lower, upper=upper, deviations=deviations)
+
+
 def _unit_variance(variance: Array) -> jax.Array:
     """A small variance as it is, and 1 from about 0.4 on, where the data count as standardised.
 
@@ -256,7 +276,9 @@ def _input_variances(matrix: Matrix) -> Array | None:
         return None
     inputs = lax.stop_gradient(matrix.inputs)
     is_indicator = ((inputs == 0) | (inputs == 1)).all(axis=0)
-    variances = jnp.where(is_indicator, 1, jnp.nan_to_num(inputs.var(axis=0), nan=1))
+    variances = jnp.where(
+        is_indicator, 1, jnp.nan_to_num(jnp.maximum(inputs.var(axis=0), _least_variance(inputs)), nan=1)
+    )
     return matrix.spread(_unit_variance(variances))
 
 

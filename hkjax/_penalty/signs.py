@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from hkjax._arrays import stop_gradient
+from hkjax._arrays import is_concrete, stop_gradient
 from hkjax._box import Box, Domain, as_box, check_columns, columns_of
 from hkjax._data.columns import Names
 from hkjax._data.discreteness import unordered_columns
@@ -136,6 +136,11 @@ def as_box_of_rows(domain: Domain, rows: Array, names: Names) -> Box:
             f"domain has {box.dim} coordinates, but x has {rows.shape[1]} columns. "
             "Pass Box.from_data(x_train)."
         )
+    if (
+        is_concrete(rows, box)
+        and not ((box.lower.ravel() <= rows) & (rows <= box.upper.ravel())).all(axis=1).any()
+    ):
+        raise ValueError("domain holds none of the rows of x. Give it in the units that f gets.")
     return box
 
 

@@ -46,7 +46,16 @@ def effect(effect: Effect, *, output: int | None = None, ax: Axes | None = None)
         raise ValueError(f"output is {shown}, but f has {count}. Choose from 0 to {count - 1}.")
     table, counts, axes = effect._table[..., shown], effect._counts, effect._axes
     kind = "estimate" if effect.reliable else "estimate, unreliable"
-    legend = f"effect on {'f' if count == 1 else f'output {shown}'} ({kind})"
+    target = (
+        f"output {shown}"
+        if count > 1
+        else "f"
+        if effect.score is None
+        else "the score"
+        if "class" in effect.score
+        else "the prediction"
+    )
+    legend = f"effect on {target} ({kind})"
     if len(axes) == 2 and axes[0].has_levels and not axes[1].has_levels:
         table, counts, axes = table.T, counts.T, axes[::-1]
 

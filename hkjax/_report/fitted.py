@@ -8,7 +8,7 @@ import numpy as np
 from hkjax._checks import as_labels
 from hkjax._data.classes import Classes
 from hkjax._data.tables import Table, read_table
-from hkjax._networks.fitted import Fitted, check_fitted_columns
+from hkjax._networks.fitted import Fitted, check_fitted_columns, check_predicts_by_score
 from hkjax._report.arguments import Split, as_test_pair, make_split
 from hkjax._report.lines import Finding, Omission
 from hkjax._report.task import Task, infer_task
@@ -47,6 +47,9 @@ def read_splits(
     outputs, classes = (
         _outputs("x", fitted, table),
         None if fitted.classes is None else Classes(fitted.classes),
+    )
+    check_predicts_by_score(
+        "model", model, fitted, table.schema.batch(np.asarray(table.rows), as_frames=True)
     )
     labels = _labels("y", y, "x", len(outputs), classes)
     if classes is None:

@@ -14,7 +14,7 @@ from hkjax._data.variables import Variables
 from hkjax._differences import Ends
 from hkjax._sequences import host_generator, to_unit
 from hkjax._terms.sources import Draws, HostSource, cells_around, with_cells
-from hkjax._terms.tempering import Levels
+from hkjax._terms.tempering import Frequencies
 from hkjax._types import Array
 
 
@@ -24,7 +24,7 @@ class _States(NamedTuple):
     columns: np.ndarray
     values: np.ndarray  # (state, column)
     of_row: np.ndarray
-    levels: Levels
+    frequencies: Frequencies
     is_discrete: bool
 
 
@@ -79,8 +79,8 @@ class DealtRows(HostSource):
         """
         boosts = np.ones(len(self.table))
         for states in self._states:
-            chances = states.levels.chances(count)
-            boosts = np.maximum(boosts, (chances / states.levels.masses)[states.of_row])
+            chances = states.frequencies.chances(count)
+            boosts = np.maximum(boosts, (chances / states.frequencies.masses)[states.of_row])
         sizes = boosts * self.masses
         priorities = sizes / (1 - host_generator(self._seed, 0).random(len(sizes)))
         ranked = np.argsort(-priorities)
@@ -118,7 +118,7 @@ class DealtRows(HostSource):
         unit = np.asarray(to_unit(fractions, np.dtype(np.float64)))
         for number, states in enumerate(self._states):
             shares = unit[:, number], unit[:, len(self._states) + number]
-            drawn = [states.levels.draw(each, count) for each in shares]
+            drawn = [states.frequencies.draw(each, count) for each in shares]
             own, both = states.columns, [states.values[chosen] for chosen, _ in drawn]
             weights[:, own[0]] = drawn[0][1] * drawn[1][1]
             if not states.is_discrete:
@@ -172,6 +172,6 @@ class DealtRows(HostSource):
                 self.table[:, columns] if is_discrete else 1.0 * self._is_missing[:, columns]
             )
             found.append(
-                _States(columns, values, of_row, Levels(np.bincount(of_row, self.masses)), is_discrete)
+                _States(columns, values, of_row, Frequencies(np.bincount(of_row, self.masses)), is_discrete)
             )
         return found

@@ -19,7 +19,7 @@ from hkjax._terms.draws import DRAWN, draw_from, resolve_draws
 from hkjax._terms.problem import Evaluable
 from hkjax._terms.reductions import Reduction, Terms, magnitude, signed_total
 from hkjax._terms.sources import Draws, TracedSource
-from hkjax._terms.stencils import At, Axes, Stencil, Table
+from hkjax._terms.stencils import At, Axes, Partials, Stencil
 from hkjax._terms.tally import Kept, Tally
 from hkjax._types import Array
 
@@ -121,7 +121,7 @@ def _on_items(recipe: Recipe, work: Work, items: Items) -> tuple[Tally, tuple[Ar
     for table, terms, rounding in _signed_terms(tables, moved, factors, draws.points.dtype):
         samples = _counted(work.reduction(terms), table.counts, counts, draws.weights)
         signed = signed_total(terms.values.swapaxes(-1, -2)) if kept.signs else None
-        noise = _counted(work.reduction(rounding), draws.weights) if kept.rounding else None
+        noise = _counted(work.reduction.of_rounding(rounding), draws.weights) if kept.rounding else None
         tally = Tally.of(kept.spread, *jax.tree.map(by_item, (samples, signed, noise)))
         # Flattening the table any earlier would keep XLA from vectorising the totals.
         tallies.append(jax.tree.map(functools.partial(_picked, table.picks), tally))
@@ -165,8 +165,8 @@ def cells_of(axes: Axes, draws: Draws, moved: Array) -> tuple[Array, Array | Non
 
 
 def _signed_terms(
-    tables: list[Table], moved: Array, factors: Array | None, dtype: np.dtype
-) -> Iterator[tuple[Table, Terms, Terms]]:
+    tables: list[Partials], moved: Array, factors: Array | None, dtype: np.dtype
+) -> Iterator[tuple[Partials, Terms, Terms]]:
     """For each table its terms, and what rounding may add to them in the corner sums."""
     members = [inputs[:, None, None] for inputs in moved.T]
     for table in tables:

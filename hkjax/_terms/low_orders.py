@@ -13,7 +13,7 @@ from hkjax._arrays import take_rows
 from hkjax._derivatives.partials import leading, partials
 from hkjax._jaxpr.footprint import footprint
 from hkjax._jaxpr.graph import Graph
-from hkjax._terms.stencils import At, Stencil, Table
+from hkjax._terms.stencils import At, Partials, Stencil
 from hkjax._terms.subsets import Listed
 from hkjax._types import Array
 
@@ -42,14 +42,14 @@ class LowOrders(Stencil):
     def points_at_once(self, graph: Graph, platform: str) -> int:
         return footprint(graph).points_for_gradients(self.num_gradients * self.num_outputs, platform)
 
-    def tables(self, at: At) -> list[Table]:
+    def tables(self, at: At) -> list[Partials]:
         firsts = np.arange(self.num_columns - 1, dtype=np.int32)
         by_order = jax.vmap(lambda x: self._at_point(at, x, firsts))(at.points)
         tables = []
         for order in self.orders:
             rows = [take_rows(at.axes.inputs, columns)[None, :, None] for columns in self._rows(order)]
             inputs = [*rows, at.axes.inputs[None, None]]
-            tables.append(Table(by_order[order - 1], inputs, order, picks=self._picks(order)))
+            tables.append(Partials(by_order[order - 1], inputs, order, picks=self._picks(order)))
         return tables
 
     def _at_point(self, at: At, x: Array, firsts: Array) -> list[jax.Array]:
@@ -130,13 +130,13 @@ class HessianRows(LowOrders):
     def num_gradients(self) -> int:
         return 1 + self.num_rows
 
-    def tables(self, at: At) -> list[Table]:
+    def tables(self, at: At) -> list[Partials]:
         # What depends on the directions alone, such as a first layer's slopes, is computed once for a run.
         on_run = jax.vmap(functools.partial(self._at_point, at), (0, None))
         found = jax.vmap(on_run)(at.points.reshape(-1, at.run, self.num_columns), at.along[:: at.run])
         gradients, rows = (each.reshape(-1, *each.shape[2:]) for each in found)
         last = at.axes.inputs[None, None]
-        tables = Table(gradients, [last], 1), Table(rows, [at.along[:, :, None], last], 2)
+        tables = Partials(gradients, [last], 1), Partials(rows, [at.along[:, :, None], last], 2)
         return [tables[order - 1] for order in self.orders]
 
 

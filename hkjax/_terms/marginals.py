@@ -7,7 +7,7 @@ from hkjax._discrepancy import marginals
 from hkjax._discrepancy.measures import Product
 from hkjax._sequences import to_unit
 from hkjax._terms.sources import Draws, HostSource, cells_around, with_cells
-from hkjax._terms.tempering import Levels
+from hkjax._terms.tempering import Frequencies
 from hkjax._types import Array
 
 # A side is thin if so small a share of the mass lies over a far larger share of the scale.
@@ -82,7 +82,7 @@ class Marginals(HostSource):
         if (atoms := marginals.atoms(marginal, first, last)) is None:
             return marginals.quantile(marginal, shares), np.ones(len(shares))
         places, masses = atoms
-        chosen, weights = Levels(masses).draw(shares, count)
+        chosen, weights = Frequencies(masses).draw(shares, count)
         return places[chosen], weights
 
     def _quantiles(self, unit: np.ndarray) -> np.ndarray:

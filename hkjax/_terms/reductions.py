@@ -51,6 +51,10 @@ class Reduction:
         """The samples to average, shaped (point, row, column): the outputs are added, and weighted."""
         return self.weigh(self.measure(terms).sum(axis=-2), terms.inputs, terms.orders)
 
+    def of_rounding(self, errors: Terms) -> Array:
+        """What errors of these sizes in the terms may add to the samples, whatever their signs."""
+        return self.weigh(magnitude(errors.values, self.norm).sum(axis=-2), errors.inputs, errors.orders)
+
     def weigh(self, sizes: ArrayT, inputs: Sequence[Array], orders: Array) -> ArrayT:
         """Each size times the weight of its subset."""
         weighted: Array = sizes

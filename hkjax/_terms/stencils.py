@@ -86,7 +86,7 @@ class At(NamedTuple):
         return [self.for_each_corner(self.axes.along(inputs)) for inputs in self.along[:: self.run].T]
 
 
-class Table(NamedTuple):
+class Partials(NamedTuple):
     """Partials of one kind.
 
     Attributes:
@@ -144,7 +144,7 @@ class Stencil(abc.ABC):
         return points_per_chunk(graph, self.top, platform)
 
     @abc.abstractmethod
-    def tables(self, at: At) -> list[Table]: ...
+    def tables(self, at: At) -> list[Partials]: ...
 
 
 class OneSubset(Stencil):
@@ -161,15 +161,15 @@ class OneSubset(Stencil):
     def choices_among(self, num_numeric: int) -> int:
         return math.comb(num_numeric, self.top)
 
-    def tables(self, at: At) -> list[Table]:
+    def tables(self, at: At) -> list[Partials]:
         inputs, orders = members_of(at.along[:, None, None], at.axes.num_inputs)
         if self.top == 0:
-            return [Table(values_at(at.function, at.points)[:, None, :, None], [], 0)]
+            return [Partials(values_at(at.function, at.points)[:, None, :, None], [], 0)]
         chain = partials(at.program, at.points, at.directions(), leading(self.orders))
         counts, own = at.for_each_corner(orders[:, 0]), jnp.zeros_like(chain[0])
         for order, partial in zip(self.orders, chain, strict=True):
             own = jnp.where(counts == order, partial, own)
-        return [Table(own[:, None, :, None], inputs, orders)]
+        return [Partials(own[:, None, :, None], inputs, orders)]
 
 
 class AllSubsets(Stencil):
@@ -182,14 +182,14 @@ class AllSubsets(Stencil):
     def points_at_once(self, graph: Graph, platform: str) -> int:
         return points_per_chunk(graph, self.num_columns, platform, has_all_subsets=True)
 
-    def tables(self, at: At) -> list[Table]:
+    def tables(self, at: At) -> list[Partials]:
         dim, subsets = self.num_columns, Listed(self.num_columns, self.orders).table(self.num_columns)
         masks = ((1 << subsets) * (subsets < dim)).sum(axis=1)
         by_mask = np.argsort(masks)
         directions = [along[None] for along in jnp.diag(at.axes.scales)]
         found = jnp.asarray(partials(at.program, at.points, directions, tuple(masks[by_mask].tolist())))
         inputs, orders = members_of(subsets[by_mask][None, :, None], dim)
-        return [Table(found.swapaxes(0, 1)[..., None], inputs, orders, picks=np.argsort(by_mask))]
+        return [Partials(found.swapaxes(0, 1)[..., None], inputs, orders, picks=np.argsort(by_mask))]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -215,7 +215,7 @@ class Fan(Stencil):
     def width(self) -> int:
         return sum(self.num_columns if order else 1 for order in self.orders)
 
-    def tables(self, at: At) -> list[Table]:
+    def tables(self, at: At) -> list[Partials]:
         output, orders = at.program.graph.output, [order for order in self.orders if order]
         # Reverse mode serves one output at a time, so each point takes one at random.
         chosen = jax.nn.one_hot(to_index(at.fractions, output.size), output.size, dtype=output.dtype)
@@ -233,7 +233,7 @@ class Fan(Stencil):
                 is_term &= each != last
             count = output.size * math.comb(self.num_numeric, order) / (self.num_numeric - order + 1)
             slopes = (gradient * at.axes.scales[None, None])[:, None]
-            tables.append(Table(slopes, [*before, last], order, jnp.where(is_term, count, 0)))
+            tables.append(Partials(slopes, [*before, last], order, jnp.where(is_term, count, 0)))
         return tables
 
 

@@ -169,6 +169,9 @@ def _traced(f: Model, inputs: Inputs, reduction: Reduction, method: Method) -> S
     example, rows = jax.ShapeDtypeStruct((len(schema.titles),), dtype), None if table is None else table.rows
     try:
         schema.check_plain()
+    except (TypeError, ValueError) as error:
+        raise type(error)(f'{error} Or, if f takes whole tables, pass black_box="batch".') from None
+    try:
         schema = schema if table is None else _with_quantities_in_floats(f, table, inputs.variables, dtype)
         traced = trace_on_rows(f, schema, inputs.variables, example, rows, origin="x")
     except (UntraceableError, ValueError) as error:

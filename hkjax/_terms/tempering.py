@@ -7,7 +7,7 @@ import numpy as np
 _FEWEST_VISITS = 32
 
 
-class Levels(NamedTuple):
+class Frequencies(NamedTuple):
     """The masses of an input's levels, which add up to 1."""
 
     masses: np.ndarray

@@ -290,4 +290,5 @@ def test_every_curve_in_the_registry_is_among_those_sampled(enclosure):
         "log2",
         "is_finite",
         "convert_element_type",
+        "hkjax_sigmoid_derivative",  # tests/_jaxpr/test_sigmoids.py has it
     }

@@ -249,8 +249,11 @@ def test_held_out_adds_hoeffdings_term():
     assert (s.lower, s.confidence, s.exact) == (0, 0.9, False)
 
 
-def test_progress_appears_only_when_asked_for(monkeypatch, capsys):
-    monkeypatch.setattr("hkjax._budget._SECONDS_BEFORE_BAR", 0)
+def test_progress_appears_only_in_a_terminal_and_when_asked_for(monkeypatch, capsys):
+    monkeypatch.setattr("hkjax._progress._SECONDS_BEFORE_BAR", 0)
+    star_discrepancy([[0.5, 0.5]])
+    assert not capsys.readouterr().err
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     star_discrepancy([[0.5, 0.5]], progress=False)
     assert not capsys.readouterr().err
     for budget in (1.0, math.inf):

@@ -109,6 +109,17 @@ def test_two_categories_give_the_anova_term():
         np.testing.assert_allclose(found(x), truth[x[:, 0], x[:, 1]], atol=0.15)
 
 
+def test_the_printed_range_is_that_of_the_rows():
+    found = effect(lambda x: x[0], X[:40], 0)
+    assert f"from {found(X[:40]).min():+.3g} at" in str(found)
+
+
+def test_levels_are_known_in_either_precision():
+    x = np.column_stack([CODES / 10, X[:, 0]])
+    for given, asked in ((x, x.astype(np.float32)), (x.astype(np.float32), x)):
+        np.testing.assert_allclose(effect(jnp.sum, given, 0)(asked), x[:, 0] - x[:, 0].mean(), atol=1e-5)
+
+
 def test_a_one_hot_block_is_one_input():
     x = pd.get_dummies(FRAME)
     found = effect(lambda row: row[2:] @ BY_SITE + row[0], x, "site", groups={"site": x.columns[2:]})

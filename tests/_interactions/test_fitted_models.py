@@ -10,7 +10,16 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import xgboost
-from sklearn import compose, ensemble, linear_model, model_selection, pipeline, preprocessing
+from sklearn import (
+    compose,
+    ensemble,
+    linear_model,
+    model_selection,
+    neural_network,
+    pipeline,
+    preprocessing,
+    svm,
+)
 
 import hkjax
 
@@ -134,6 +143,38 @@ def test_a_classifier_is_read_by_its_additive_score(model, num_classes):
     found = hkjax.interactions(model.fit(x, pd.qcut(Y, num_classes, labels=False)), x, num_samples=128)
     assert max(found.strongest(order=2).values()) < 1e-4 * max(found.strongest(order=1).values())
     assert "predict_proba" not in found.score
+
+
+PLAIN = np.random.default_rng(0).normal(size=(200, 2))
+
+
+def test_scores_for_pairs_of_classes_are_not_taken_for_the_classes_own():
+    y = (PLAIN > 0) @ [1, 2]
+    model = svm.SVC(decision_function_shape="ovo").fit(PLAIN, y)
+    error = hkjax.report(model, PLAIN, y, num_samples=32).to_dict()["fit"]["training error rate"]["value"]
+    assert error == pytest.approx(1 - model.score(PLAIN, y), abs=0.011)
+    assert model.decision_function_shape == "ovo"
+
+
+def test_a_classifier_that_does_not_follow_its_score_gets_no_bound():
+    y = PLAIN[:, 0] > 0
+    model = model_selection.FixedThresholdClassifier(linear_model.LogisticRegression(), threshold=0.95).fit(
+        PLAIN, y
+    )
+    with pytest.raises(ValueError, match="tuned threshold"):
+        hkjax.report(model, PLAIN, y)
+    with pytest.raises(ValueError, match="tuned threshold"):
+        hkjax.bounds.variation_risk(model, PLAIN, y, hkjax.Bins.from_box(2, 2))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_every_label_of_a_multilabel_model_counts():
+    model = neural_network.MLPClassifier((8,), learning_rate_init=0.05, max_iter=50, random_state=0).fit(
+        PLAIN, PLAIN > 0
+    )
+    assert hkjax.effect(model, PLAIN, 0).share == pytest.approx(0.5, abs=0.1)
+    with pytest.raises(ValueError, match="several targets"):
+        hkjax.report(model, PLAIN, PLAIN > 0)
 
 
 def test_a_model_that_takes_no_gaps_names_the_column():

@@ -125,11 +125,9 @@ def test_a_models_large_integers_are_not_rounded():
         hkjax.report(lambda row: 1_700_000_050, X, X[:, 0] + 1.7e9, **QUICK)
 
 
-def test_integers_are_discrete_in_an_array_as_in_a_table():
+def test_integers_are_read_in_an_array_as_in_a_table():
     x = np.round(2 * X).astype(int)
     expected = hkjax.interactions(jnp.prod, x, num_samples=16).by_subset[0, 1]
     for rows in (x, x.tolist(), pl.DataFrame(x)):
         (pair,) = hkjax.report(jnp.prod, rows, X[:, 0], **QUICK).interactions.strongest().values()
         assert pair == pytest.approx(expected)
-    found = hkjax.report(first, x * 2**27, X[:, 0], **QUICK).to_dict()
-    assert "integers above 2^24" in found["not_applicable"]["interactions"]

@@ -73,8 +73,13 @@ def test_the_guarantee_is_the_least_bound_and_counts_the_others():
     assert "test set" in line["note"]
     assert "assumes that the test rows played no part" in line["note"]
     assert "the least of 4 bounds, at most 0.2" in line["note"]  # finite class, VC and margin too
-    headings = repr(found).split("\n\n")[1:4]
-    assert [each.splitlines()[0] for each in headings] == ["Fit", "Best guarantee", "Bounds on the gap"]
+    headings = repr(found).split("\n\n")[1:5]
+    assert [each.splitlines()[0].partition(",")[0] for each in headings] == [
+        "Fit",
+        "Effects that matter most",
+        "Best guarantee",
+        "Bounds on the gap",
+    ]
 
 
 def test_a_known_measure_gives_a_guarantee_that_cannot_fail():

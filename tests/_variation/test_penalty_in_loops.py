@@ -215,3 +215,19 @@ def test_data_penaltys_gradient_is_the_slope_of_its_mean_on_an_elu():
     rows = np.random.default_rng(0).normal(size=(4000, 2)).astype(np.float32)
     above, below = jax.vmap(mean)(jnp.array([0.1, -0.1]))
     assert jax.grad(mean)(0.0) == pytest.approx(float(above - below) / 0.2, rel=0.15)
+
+
+@pytest.mark.parametrize("size", [1, 2, 4])
+def test_a_tiny_batch_gets_about_the_penalty_of_a_large_one(size):
+    rng = np.random.default_rng(0)
+    first, last = rng.normal(size=(2, 6, 6)).astype(np.float32) / 2
+
+    def parts(batch, key):
+        found = hkjax.data_penalty(lambda x: jnp.tanh(x @ first) @ last, batch, key, 0.1, n=200, parts=True)
+        return jnp.stack(found[:2])
+
+    keys = jax.random.split(jax.random.key(0), 64)
+    tiny, large = (
+        jax.jit(jax.vmap(parts))(rng.normal(size=(64, count, 6)), keys).mean(axis=0) for count in (size, 32)
+    )
+    np.testing.assert_allclose(tiny, large, rtol=0.3)

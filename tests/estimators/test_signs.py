@@ -55,6 +55,16 @@ def test_a_classifier_has_them_on_its_probabilities():
     assert model.score(X, np.where(Y > 0.5, "yes", "no")) > 0.88
 
 
+def test_the_levels_of_an_unbalanced_category_keep_their_gaps():
+    codes = np.repeat([0, 1, 2], [270, 15, 15])
+    x, y = (
+        pd.DataFrame({"town": np.array(list("abc"))[codes], "age": X["size"]}),
+        np.array([0, 0.5, 2])[codes],
+    )
+    model = VariationRegressor(signs={("town", "age"): 0}, **QUICK).fit(x, y)
+    assert model.predict(x.iloc[[0, 270, 285]]) == pytest.approx([0, 0.5, 2], abs=0.15)
+
+
 def test_a_fit_without_a_proof_warns(monkeypatch):
     monkeypatch.setattr(signed, "_ROUNDS", [signed._Round(margin=-100, decay=0, budget=1)])
     with pytest.warns(hkjax.UnreliableWarning, match="not proved"):

@@ -48,6 +48,7 @@ USES = {
 APPLICATIONS = {
     "Bins": lambda bins, x: [bins.snap(x), bins.ranks(x)],
     "BinnedModel": lambda model, x: model(x),
+    "Effect": lambda effect, x: effect(x),
     "RiskBound": lambda bound, x: bound.predictor(x),
     "PosteriorBound": lambda bound, x: bound.mean(x),
     "VariationRegressor": lambda fit, x: [fit.predict(x), fit.model_(fit.transform_inputs(x))],

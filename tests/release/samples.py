@@ -221,6 +221,9 @@ OBJECTS |= {
     "classifier_of_table": lambda: fitted(estimators.VariationClassifier, raw_table(), table()["site"]),
     "classifier_of_polars": lambda: fitted(estimators.VariationClassifier, polars_table(), np.arange(40) % 2),
     "report_table": table_report,
+    "effect": lambda: hkjax.effect(on_table, table(), ("dose", "site")),
+    "sign_verdict": lambda: certify.signs(wave, BOX, {0: +1}),
+    "penalty_parts": lambda: hkjax.data_penalty(mlp(3, 8, 1), DATA[0], jax.random.key(0), 0.1, parts=True),
 }
 
 # Rows that a stored object is applied to.
@@ -232,6 +235,7 @@ FRESH_ROWS = {
     "bins_of_polars": lambda: polars_table(2, seed=5),
     "bins_of_arrays": lambda: arrays(6, seed=5),
     "binned_model": lambda: table(6, seed=5),
+    "effect": lambda: table(6, seed=5),
     "risk_bound": lambda: table(6, seed=5),
     "regressor_of_table": lambda: raw_table(6, seed=5),
     "regressor_of_array": lambda: rows(6, 3, seed=5),

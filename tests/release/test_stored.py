@@ -24,7 +24,10 @@ from tests.release.record import contents, whole_contents
 RELEASES = [Path(__file__).with_name(commit) for commit in ("b82cc79", "0123a5c")]
 
 # Unanchored pairs share their points. So this call's total has a fortieth of the work, and a larger error.
-WIDENING = {"drawn": 10}
+# On rows, the error includes that of the columns' scales.
+WIDENING = {"drawn": 10, "interactions_rows": 4, "interactions_table": 4}
+# Its rows are in small units, which the penalty follows. tests/_variation/test_data_penalty.py has it.
+REDEFINED = {"data_penalty"}
 # Entries of `Report.to_dict` that claimed too much when they were stored, each with what it says instead.
 SAMPLED = {"kind": "estimate"}
 CORRECTED = {
@@ -40,12 +43,13 @@ KINDS = dict.fromkeys(("variation_drawn", "variation_some_orders", "snapshot"), 
 KINDS |= dict.fromkeys(("variation_random_faces", "report_kinked"), "lower_estimate")
 
 
-def recorded(file):
+def recorded(file, skipped=()):
     """A case for each entry of this file, in each release."""
     return [
         pytest.param(release, name, entry, id=f"{release.name}-{name}")
         for release in RELEASES
         for name, entry in json.loads((release / file).read_text(encoding="utf-8")).items()
+        if name not in skipped
     ]
 
 
@@ -84,7 +88,7 @@ def test_a_pickle_opens_whole(release, name, expected):
     assert losses(expected, whole_contents(name, pickle.loads(pickle.dumps(rebuilt)))) == []
 
 
-@pytest.mark.parametrize(("release", "name", "expected"), recorded("values.json"))
+@pytest.mark.parametrize(("release", "name", "expected"), recorded("values.json", REDEFINED))
 @pytest.mark.usefixtures("full_precision")
 def test_a_seeded_call_keeps_its_value(release, name, expected):
     old, old_error = expected
@@ -139,7 +143,8 @@ def test_every_public_class_is_stored():
         each for each in public if inspect.isclass(each) and not issubclass(each, Exception | enum.Enum)
     }
     stored = {type(load(*case.values[:2])) for case in recorded("contents.json")}
-    assert classes - stored == set()
+    unreleased = samples.OBJECTS.keys() - {case.values[1] for case in recorded("contents.json")}
+    assert classes - stored == {type(samples.OBJECTS[name]()) for name in unreleased}
 
 
 def test_every_kind_of_report_line_is_stored():

@@ -21,7 +21,7 @@ from hkjax._jaxpr.footprint import footprint
 from hkjax._jaxpr.interpreter import Program
 from hkjax._jaxpr.tracing import precision_notes
 from hkjax._losses.bounded import BoundedLoss, BoundedLossName, as_bounded_loss, check_scores
-from hkjax._networks.fitted import check_fitted_columns, is_fitted_model, read_fitted
+from hkjax._networks.fitted import check_fitted_columns, check_predicts_by_score, is_fitted_model, read_fitted
 from hkjax._promotion import standard_promotion
 from hkjax._stored import stored
 from hkjax._terms.problem import Evaluable
@@ -201,6 +201,7 @@ def variation_risk(
     if fitted:
         check_fitted_columns(schema_of(bins).names, f)
         function = fitted_on_bins(fitted, x, bins, bounded.is_for_classes, budget)
+        check_predicts_by_score("f", f, fitted, x)
         remarks: tuple[str, ...] = (f"the model is read by {fitted.score}",)
     else:
         function = trace_on_bins(
