@@ -1,6 +1,7 @@
 """Effects and shares against closed forms, PyALE and shapiq, and how their cost grows with the rows."""
 
 import argparse
+import functools
 import itertools
 import time
 import tracemalloc
@@ -43,7 +44,7 @@ TABLES = {
         "lotSize age landValue livingArea pctCollege bedrooms bathrooms rooms heating",
     ),
 }
-_MOST_ROWS, _ROWS_FOR_DEPENDENCE, _ROWS_FOR_SHAPIQ = 10_000, 200, 10
+_MOST_ROWS, _ROWS_FOR_DEPENDENCE, _ROWS_FOR_SHAPIQ = 10_000, 200, (10, 40)
 _IMPORTANCE = np.array([0, 1, 4.5, 9, 99, 99])  # of the g-function's inputs; 0 is the most
 
 
@@ -118,7 +119,15 @@ def against_pyale() -> None:
         gaps, weights = ours.effect - theirs.to_numpy().ravel(), ours.rows
         largest, typical = np.abs(gaps[weights > 0]).max(), np.average(gaps**2, weights=weights) ** 0.5
         span = np.ptp(ours.effect[weights > 0])
-        print(f"{' × '.join(subset)}: at most {largest / span:.2%} of the range, {typical / span:.2%} in RMS")
+        # Corner sums undo the accumulation and the centring, which are where conventions differ.
+        by_cell = gaps.to_numpy().reshape(theirs.shape)
+        for axis in range(len(subset)):
+            by_cell = np.diff(by_cell, axis=axis)
+        has_rows = weights.to_numpy().reshape(theirs.shape)[(slice(1, None),) * len(subset)] > 0
+        print(
+            f"{' × '.join(subset)}: at most {largest / span:.2%} of the range, {typical / span:.2%} in RMS, "
+            f"and {np.abs(by_cell[has_rows]).max() / span:.0e} cell by cell"
+        )
 
 
 def by_partial_dependence(model: ensemble.HistGradientBoostingRegressor, x: pd.DataFrame) -> list[float]:
@@ -136,7 +145,7 @@ def by_partial_dependence(model: ensemble.HistGradientBoostingRegressor, x: pd.D
     return [np.std(dependence(a, b) - alone[a] - alone[b]) for a, b in itertools.combinations(x.columns, 2)]
 
 
-def by_shapiq(model: ensemble.HistGradientBoostingRegressor, x: pd.DataFrame) -> np.ndarray:
+def by_shapiq(model: ensemble.HistGradientBoostingRegressor, x: pd.DataFrame, count: int) -> np.ndarray:
     """The root mean square of the Shapley interactions (k-SII) of some rows."""
     import shapiq
 
@@ -147,7 +156,7 @@ def by_shapiq(model: ensemble.HistGradientBoostingRegressor, x: pd.DataFrame) ->
         max_order=2,
         random_state=0,
     )
-    found = [explainer.explain(row, budget=256) for row in x.to_numpy()[-_ROWS_FOR_SHAPIQ:]]
+    found = [explainer.explain(row, budget=256) for row in x.to_numpy()[-count:]]
     return np.linalg.norm(
         [[each[pair] for each in found] for pair in itertools.combinations(range(x.shape[1]), 2)], axis=1
     )
@@ -158,16 +167,16 @@ def ranking() -> None:
     for name in TABLES:
         model, x = fitted_trees(name)
         truth, pairs = by_partial_dependence(model, x), list(itertools.combinations(x.columns, 2))
-        ours, seconds = timed(lambda model=model, x=x: hkjax.interactions(model, x))
-        theirs, their_seconds = timed(lambda model=model, x=x: by_shapiq(model, x))
-        scores = {
-            "value": [ours.by_subset[pair] for pair in pairs],
-            "shapiq": theirs,
+        ours, seconds = timed(functools.partial(hkjax.interactions, model, x))
+        found = {"hkjax": ([ours.by_subset[pair] for pair in pairs], seconds)}
+        for count in _ROWS_FOR_SHAPIQ:
+            found[f"shapiq, {count} rows"] = timed(functools.partial(by_shapiq, model, x, count))
+        rows[name] = {
+            method: stats.spearmanr(scores, truth).statistic for method, (scores, _) in found.items()
         }
-        rows[name] = {method: stats.spearmanr(each, truth).statistic for method, each in scores.items()}
-        rows[name] |= {"hkjax, s": seconds, "shapiq, s": their_seconds}
+        rows[name] |= {f"{method}, s": seconds for method, (_, seconds) in found.items()}
     table = pd.DataFrame(rows)
-    print(table.assign(mean=table.mean(axis=1)).T.round(2))
+    print(table.assign(mean=table.mean(axis=1)).T.round(2).to_string())
 
 
 def growth() -> None:
