@@ -1,4 +1,4 @@
-"""Each method's test loss. All get the estimators' input transform, and train on the same 192 rows."""
+"""Each method's test loss. All get the estimators' input transform, and the same 192 rows."""
 
 import dataclasses
 import functools
@@ -48,6 +48,12 @@ def _net(trainer: Callable[..., training.Trainer], settings: list[Setting], data
     return training.scores(trainer(whole, "silu"), {seed: with_all_rows(split)}, [chosen])["test"][0][0]
 
 
+def _best_checkpoint(data: Data, seed: int) -> float:
+    """The validation rows never train, so the net that they picked is the one that is tested."""
+    problem, split = _transformed(data)
+    return training.scores(_Penalised(problem, "silu"), {seed: split}, [Setting()])["test"][0][0]
+
+
 def _reference(name: str, data: Data, seed: int) -> float:
     return references.refitted_loss(name, *_transformed(data))
 
@@ -68,6 +74,7 @@ _DECAYS = {str(each): Candidate(0, each) for each in np.geomspace(0.1, 5, len(CA
 METHODS: dict[str, Callable[[Data, int], float]] = {
     BASELINE: functools.partial(_net, training.Trainer, _L2),
     "data_penalty": functools.partial(_net, _Penalised, [Setting()]),
+    "data_penalty, not refitted": _best_checkpoint,
     "estimator": functools.partial(estimator, CANDIDATES),
     "tuned weight decay, averaged": functools.partial(estimator, _DECAYS),
     "Gaussian process": functools.partial(_reference, "gaussian_process"),

@@ -275,7 +275,9 @@ def _input_variances(matrix: Matrix) -> Array | None:
     if matrix.inputs is None or matrix.spread is None:
         return None
     inputs = lax.stop_gradient(matrix.inputs)
-    is_indicator = ((inputs == 0) | (inputs == 1)).all(axis=0)
+    # An indicator, centred or not, varies little because its level is rare, and not because of its units.
+    steps = inputs - inputs.min(axis=0, keepdims=True) if len(inputs) >= _FEWEST_FOR_SPREAD else inputs
+    is_indicator = ((steps == 0) | jnp.isclose(steps, 1)).all(axis=0)
     variances = jnp.where(
         is_indicator, 1, jnp.nan_to_num(jnp.maximum(inputs.var(axis=0), _least_variance(inputs)), nan=1)
     )

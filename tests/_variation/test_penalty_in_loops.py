@@ -79,6 +79,13 @@ def test_the_decay_follows_the_units_that_the_first_matrix_sees():
     assert squares_in(net(LAYERS), X / 100) == pytest.approx(expected, rel=1e-2)
 
 
+@pytest.mark.parametrize("is_centred", [False, True])
+def test_indicators_of_rare_levels_are_not_taken_for_small_units(is_centred):
+    indicators = (np.arange(64)[:, None] == np.array([3, 5, 99])).astype(np.float32)
+    rows = indicators - is_centred * np.float32([0.02, 0.3, 0.01])
+    assert squares_in(net(LAYERS), rows) == pytest.approx(SQUARES, rel=1e-5)
+
+
 def test_a_small_target_scales_the_penalty_as_it_does_the_loss():
     def variation(scale):
         return hkjax.data_penalty(
