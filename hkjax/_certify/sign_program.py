@@ -8,10 +8,11 @@ import numpy as np
 
 from hkjax._data.signs import Sign
 from hkjax._derivatives.forward import nested_partials
-from hkjax._derivatives.kinks import autodiff_order, misleads_autodiff
+from hkjax._derivatives.kinks import autodiff_order, find_kinks, misleads_autodiff
 from hkjax._devices import in_float64
 from hkjax._enclosures import marks
 from hkjax._enclosures.cells import Enclosure
+from hkjax._enclosures.forms import cancelled_outputs
 from hkjax._jaxpr import sigmoids
 from hkjax._jaxpr.graph import Graph, Step
 from hkjax._jaxpr.interpreter import Arrays, Body, Program, interpret
@@ -28,9 +29,12 @@ class _AsComputed(Arrays):
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.keeps_stops = graph, not misleads_autodiff(graph)
+        self.cancelled = set() if find_kinks(graph) else cancelled_outputs(graph)
 
     def apply(self, step: Step, operands: list[Array]) -> list[Array]:
         role = known(step.name).role
+        if step.outputs in self.cancelled:  # A maximum's slope would jump, and no enclosure sees that cancel.
+            return jax.lax.stop_gradient(super().apply(step, operands))
         if role is Role.STOP_GRADIENT and not self.keeps_stops:
             return operands
         if (position := silu_input(step, self.graph)) is not None:

@@ -17,7 +17,7 @@ _FEWEST_SPLIT, _MOST_SPLIT, _MOST_VALUES = 240, 2**15, 2**25  # cells in a round
 _NUM_SUSPECTS = 32
 # Probing a cell costs as much as enclosing it once for each axis. So deeper ones mostly inherit their shares.
 _DEPTH_PROBED, _MOST_PROBED = 14, 512
-_BOOKKEEPING = 30  # operations for each cell that is kept, in each round
+_BOOKKEEPING = 150  # operations for each cell that is kept, in each round
 _TINY = 2.0**-12  # a cell around a suspect point, as a share of the cell that it lies in
 
 

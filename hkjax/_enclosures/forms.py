@@ -31,6 +31,15 @@ class Facts(NamedTuple):
     is_smooth: bool
 
 
+def cancelled_outputs(graph: Graph) -> set[tuple[int, ...]]:
+    """Of the maxima and stopped gradients in a function without kinks, which cannot depend on them."""
+    # Inside a custom rule's function, the rule decided on smoothness, and not the steps.
+    calls = (step for step in graph.main.all_steps() if step.is_call)
+    inside = {inner for step in calls for body in step.bodies for inner in body.all_steps()}
+    roles = Role.EXTREME_ALONG_AXES, Role.STOP_GRADIENT
+    return {step.outputs for step in graph.main.all_steps() if role_of(step) in roles and step not in inside}
+
+
 class Forms(Domain[Value]):
     """`results` keeps the forms outside loops by slot, to find the step at fault."""
 
@@ -38,16 +47,7 @@ class Forms(Domain[Value]):
         self.graph, self.num_slopes, self.is_disc = graph, num_slopes, is_disc
         self.ranges = operand_ranges(graph, facts.is_non_negative)
         self.cases = Cases(graph, self._enclose, self._site)
-        # Inside a custom rule's function, the rule decided on smoothness, and not the steps.
-        calls = (step for step in graph.main.all_steps() if step.is_call)
-        inside = {inner for step in calls for body in step.bodies for inner in body.all_steps()}
-        self.cancelled = {
-            step.outputs
-            for step in graph.main.all_steps()
-            if facts.is_smooth
-            and role_of(step) in (Role.EXTREME_ALONG_AXES, Role.STOP_GRADIENT)
-            and step not in inside
-        }
+        self.cancelled = cancelled_outputs(graph) if facts.is_smooth else set()
         self.results: dict[int, Value] = {}
 
     def constant(self, slot: int, array: Array | None) -> Value:

@@ -41,6 +41,7 @@ TRUE = {
     "a jump in the other input": (lambda x: x[0] + jnp.floor(3 * x[1]), {0: 1, (0, 1): 0}),
     "a jump outside the box": (lambda x: jnp.where(x[0] > 2, -1.0, x[0]), {0: 1}),
     "a softmax": (lambda x: jax.nn.softmax(x)[0], {0: 1, 1: -1}),
+    "a softmax by hand": (lambda x: (lambda e: e[0] / e.sum())(jnp.exp(x - x.max())), {0: 1, 1: -1}),
     "a scan": (lambda x: lax.scan(lambda h, _: (jnp.tanh(h) + x[1], None), x[0], length=2)[0], {0: 1, 1: 1}),
 }
 FALSE = {
