@@ -84,12 +84,10 @@ class SignVerdict(Result):
             return "false"
         if not self.breaches[key]:
             return "proved"
+        if self.holds is False or self.breaches[key] == math.inf:  # A counterexample ends the search early.
+            return "undecided"
         bound = 1.01 * self.breaches[key]  # so that the printed digits are a bound too
-        return (
-            f"undecided, with a partial of the wrong sign of at most {show(bound, 3)}"
-            if bound < math.inf
-            else "undecided"
-        )
+        return f"undecided, with a partial of the wrong sign of at most {show(bound, 3)}"
 
     def promise(self, key: Hashable) -> str:
         """One of the signs in words."""

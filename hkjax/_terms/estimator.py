@@ -30,6 +30,7 @@ class _Found(NamedTuple):
     unseen: Array  # what rare subsets may hold; it is in the errors too
 
 
+@np.errstate(all="ignore")  # Values that are not finite become doubts.
 def estimate_each(problem: Problem, plan: Plan, is_traced: bool = False) -> Estimates:
     """Every term's mean, for a plan from `plan_each`.
 
