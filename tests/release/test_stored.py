@@ -10,11 +10,13 @@ import json
 import pickle
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
+from sklearn.exceptions import InconsistentVersionWarning
 
 import hkjax
 from tests.release import samples
@@ -54,7 +56,9 @@ def recorded(file, skipped=()):
 
 
 def load(release, name):
-    return pickle.loads((release / "pickles" / f"{name}.pickle").read_bytes())
+    # scikit-learn warns of any other version than its own. The tests compare the predictions.
+    with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+        return pickle.loads((release / "pickles" / f"{name}.pickle").read_bytes())
 
 
 @functools.cache
