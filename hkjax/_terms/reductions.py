@@ -61,7 +61,8 @@ class Reduction:
         if self.order_weights is not None:
             weighted = weighted * take_rows(self.order_weights, orders).astype(sizes.dtype)
         if self.input_weights is not None:
-            weights = array_library(self.input_weights).append(self.input_weights, 1).astype(sizes.dtype)
+            own = self.input_weights.astype(sizes.dtype)
+            weights = array_library(own).append(own, np.ones(1, sizes.dtype))
             for member in inputs:
                 weighted = weighted * take_rows(weights, member)
         return cast(ArrayT, weighted)
