@@ -1,6 +1,7 @@
 """Corner sums: the alternating sum of a function over the corners of a cell, alone or on a whole grid."""
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, cast
 
 from hkjax._arrays import ArrayT, array_library
@@ -26,12 +27,15 @@ def corners_of(points: Array, ends: Ends, moves: Iterable[Array]) -> Array:
     return corners
 
 
-def corner_sum(values: ArrayT) -> ArrayT:
-    """The alternating sum over the first axis, which is that of `corners_of`."""
+def corner_sum(values: ArrayT, combine: Callable[[Array, Array], Array] = operator.sub) -> ArrayT:
+    """The alternating sum over the first axis, which is that of `corners_of`.
+
+    With `operator.add` it is the plain sum, which XLA then fuses far better than a reduction.
+    """
     total: Array = values
     while len(total) > 1:
         half = len(total) // 2
-        total = total[half:] - total[:half]
+        total = combine(total[half:], total[:half])
     return cast(ArrayT, total[0])
 
 

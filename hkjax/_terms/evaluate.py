@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -176,7 +177,7 @@ def _signed_terms(
         values, rounding = corner_sum(at_corners), array_library(at_corners).zeros_like(at_corners[0])
         if factors is not None:
             scale = factors.astype(values.dtype)[:, None, None, None]
-            values, rounding = scale * values, eps * scale * magnitude(at_corners).sum(axis=0)
+            values, rounding = scale * values, eps * scale * corner_sum(magnitude(at_corners), operator.add)
         orders = np.full((1, 1, 1), len(members), np.int32) + table.orders
         terms = Terms(values, [*members, *table.inputs], orders)
         yield table, terms, terms._replace(values=rounding)
