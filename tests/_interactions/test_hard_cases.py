@@ -206,3 +206,9 @@ def test_a_missing_value_is_a_state_of_its_own():
     found = interactions(lambda x: jnp.where(jnp.isnan(x[0]), 5 * x[1], x[0] * x[2]), x)
     assert pair(found) == pytest.approx(5 * 2 * 0.25 * 0.75, rel=0.05)
     assert pair(found, (0, 2)) == pytest.approx(0.75**2 + 2 * 0.25 * 0.75 * (2 / np.pi) ** 0.5, rel=0.06)
+
+
+@pytest.mark.parametrize("offset", [1e3, 1e7])
+def test_a_pair_that_rounding_makes_up_lies_within_its_error(offset):
+    found = interactions(lambda x: (offset + np.sin(x).sum(axis=1)).astype(np.float32), X, black_box="batch")
+    assert 0 < pair(found) < 2 * found.stderr_by_subset[0, 1]
