@@ -3,10 +3,7 @@
 import argparse
 import functools
 import itertools
-import time
 import tracemalloc
-from collections.abc import Callable
-from typing import TypeVar
 from unittest import mock
 
 import jax.numpy as jnp
@@ -18,8 +15,7 @@ from sklearn import ensemble
 
 import hkjax
 from hkjax._benchmark.nets import draw_layers, net
-
-T = TypeVar("T")
+from hkjax._benchmark.timing import timed
 
 # Package, table, target and inputs, from the Rdatasets collection.
 TABLES = {
@@ -46,11 +42,6 @@ TABLES = {
 }
 _MOST_ROWS, _ROWS_FOR_DEPENDENCE, _ROWS_FOR_SHAPIQ = 10_000, 200, (10, 40)
 _IMPORTANCE = np.array([0, 1, 4.5, 9, 99, 99])  # of the g-function's inputs; 0 is the most
-
-
-def timed(work: Callable[[], T]) -> tuple[T, float]:
-    began = time.perf_counter()
-    return work(), time.perf_counter() - began
 
 
 def fitted_trees(name: str) -> tuple[ensemble.HistGradientBoostingRegressor, pd.DataFrame]:
@@ -167,14 +158,14 @@ def ranking() -> None:
     for name in TABLES:
         model, x = fitted_trees(name)
         truth, pairs = by_partial_dependence(model, x), list(itertools.combinations(x.columns, 2))
-        ours, seconds = timed(functools.partial(hkjax.interactions, model, x))
-        found = {"hkjax": ([ours.by_subset[pair] for pair in pairs], seconds)}
+        seconds, ours = timed(functools.partial(hkjax.interactions, model, x))
+        found = {"hkjax": (seconds, [ours.by_subset[pair] for pair in pairs])}
         for count in _ROWS_FOR_SHAPIQ:
             found[f"shapiq, {count} rows"] = timed(functools.partial(by_shapiq, model, x, count))
         rows[name] = {
-            method: stats.spearmanr(scores, truth).statistic for method, (scores, _) in found.items()
+            method: stats.spearmanr(scores, truth).statistic for method, (_, scores) in found.items()
         }
-        rows[name] |= {f"{method}, s": seconds for method, (_, seconds) in found.items()}
+        rows[name] |= {f"{method}, s": seconds for method, (seconds, _) in found.items()}
     table = pd.DataFrame(rows)
     print(table.assign(mean=table.mean(axis=1)).T.round(2).to_string())
 
@@ -189,7 +180,7 @@ def growth() -> None:
         costs = []
         for count in 20_000, 200_000:
             x = np.random.default_rng(0).normal(size=(count, 10))
-            seconds = min(timed(lambda x=x, call=call: call(x))[1] for _ in range(3))
+            seconds = min(timed(lambda x=x, call=call: call(x))[0] for _ in range(3))
             tracemalloc.start()
             call(x)
             costs.append([seconds, tracemalloc.get_traced_memory()[1]])

@@ -2,7 +2,6 @@
 
 import argparse
 import functools
-import time
 from typing import NamedTuple
 
 import jax
@@ -15,6 +14,7 @@ from sklearn import ensemble, model_selection
 
 import hkjax
 from hkjax._benchmark.nets import Layers, Stepper, draw_layers, net
+from hkjax._benchmark.timing import timed
 from hkjax.estimators import VariationRegressor
 
 _NUM_TRAIN, _MOST_TEST_ROWS, _STEPS = 300, 2000, 2000
@@ -115,18 +115,13 @@ def train(signs: tuple[tuple[int, int], ...], start: Layers, x: jax.Array, y: ja
     return descent.fit(start, jax.random.split(jax.random.key(0), _STEPS))
 
 
-def timed(work: functools.partial) -> tuple[object, float]:
-    began = time.perf_counter()
-    return jax.block_until_ready(work()), time.perf_counter() - began
-
-
 def by_net(data: Data, seed: int) -> dict[str, float]:
     x, y = data.numbers[:_NUM_TRAIN], data.y[:_NUM_TRAIN]
     start = draw_layers(seed, (x.shape[1], 32, 32, 1))
     fits = [functools.partial(train, signs, start, x, y) for signs in ((), tuple(data.signs.items()))]
     plain, signed = (net(fit(), jax.nn.silu) for fit in fits)
-    seconds = np.min([[timed(fit)[1] for fit in fits] for _ in range(3)], axis=0)
-    verdict, proving = timed(
+    seconds = np.min([[timed(fit)[0] for fit in fits] for _ in range(3)], axis=0)
+    proving, verdict = timed(
         functools.partial(hkjax.certify.signs, signed, hkjax.Box.from_data(x), data.signs)
     )
     errors = [np.mean((f(data.numbers[_NUM_TRAIN:]) - data.y[_NUM_TRAIN:]) ** 2) for f in (plain, signed)]
@@ -143,7 +138,7 @@ def by_net(data: Data, seed: int) -> dict[str, float]:
 def by_estimator(data: Data, seed: int) -> dict[str, float]:
     seen, unseen = slice(_NUM_TRAIN), slice(_NUM_TRAIN, None)
     signed, plain = (VariationRegressor(signs=signs, random_state=seed) for signs in (data.signs, None))
-    _, seconds = timed(functools.partial(signed.fit, data.frame[seen], data.y[seen]))
+    seconds, _ = timed(functools.partial(signed.fit, data.frame[seen], data.y[seen]))
     plain.fit(data.frame[seen], data.y[seen])
     constraints = [data.signs.get(j, 0) for j in range(data.numbers.shape[1])]
     trees = ensemble.HistGradientBoostingRegressor(monotonic_cst=constraints, random_state=seed)

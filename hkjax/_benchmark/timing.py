@@ -62,9 +62,9 @@ def measure(case: Case) -> Result:
     for seed in itertools.count(1):
         for name, method in methods.items():
             arguments = method.draw(seed)
-            seconds, result = _timed(firsts[name][1], *arguments)
+            seconds, result = timed(firsts[name][1], *arguments)
             if seconds < 0.1:  # The other methods have emptied the processor's caches.
-                seconds, result = _timed(firsts[name][1], *arguments)
+                seconds, result = timed(firsts[name][1], *arguments)
             times[name].append(seconds)
             values[name] += [method.value(result)] if method.value else []
         if seed <= _FLOOR_CALLS:
@@ -84,7 +84,7 @@ def measure(case: Case) -> Result:
     return found
 
 
-def _timed(function: Callable[..., PyTree], *arguments: PyTree) -> tuple[float, PyTree]:
+def timed(function: Callable[..., PyTree], *arguments: PyTree) -> tuple[float, PyTree]:
     jax.block_until_ready(arguments)
     start = time.perf_counter()
     result = jax.block_until_ready(function(*arguments))
@@ -96,9 +96,9 @@ def _first_call(method: Method) -> tuple[float, Callable[..., PyTree]]:
     arguments = method.draw(0)
     _empty_caches()
     if not method.is_jitted:
-        return _timed(method.function, *arguments)[0], method.function
-    compiling, compiled = _timed(lambda: jax.jit(method.function).lower(*arguments).compile())
-    return compiling + _timed(compiled, *arguments)[0], compiled
+        return timed(method.function, *arguments)[0], method.function
+    compiling, compiled = timed(lambda: jax.jit(method.function).lower(*arguments).compile())
+    return compiling + timed(compiled, *arguments)[0], compiled
 
 
 def _empty_caches() -> None:
@@ -114,7 +114,7 @@ def _floors(width: int) -> list[Callable[[], float]]:
     kernel = jnp.asarray(np.linalg.qr(np.random.default_rng(0).normal(size=(width, width)))[0], np.float32)
 
     def rate(products: Callable[..., jax.Array], rows: jax.Array, count: int) -> float:
-        return 4 * count * rows.size * width / _timed(products, kernel, rows)[0]
+        return 4 * count * rows.size * width / timed(products, kernel, rows)[0]
 
     floors: list[Callable[[], float]] = []
     for batch in _FLOOR_BATCHES[: -1 if platform_of() == "cpu" else None]:

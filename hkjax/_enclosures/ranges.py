@@ -2,13 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import jax
 import numpy as np
 
 from hkjax._jaxpr.graph import Graph, Step
-from hkjax._jaxpr.interpreter import Body, Domain, Loop, interpret
+from hkjax._jaxpr.interpreter import Body, Loop, VisitingDomain, interpret
 from hkjax._jaxpr.intervals import Range
 from hkjax._jaxpr.patterns import is_variance
 from hkjax._jaxpr.registry import known
@@ -26,7 +26,7 @@ def operand_ranges(graph: Graph, is_non_negative: bool = False) -> dict[int, Ran
     return domain.by_slot
 
 
-class _Ranges(Domain[Range]):
+class _Ranges(VisitingDomain[Range]):
     """Bodies are run for the ranges inside them. Nothing is claimed of what they return."""
 
     def __init__(self, graph: Graph) -> None:
@@ -48,13 +48,6 @@ class _Ranges(Domain[Range]):
         if not self.graph.slots[step.outputs[0]].is_float:  # a quotient of integers is rounded
             result = Range(float(np.floor(result.low)), float(np.ceil(result.high)))
         return [result] * len(step.outputs)
-
-    def branch(
-        self, step: Step, operands: list[Range], branches: list[Callable[[], list[Range]]]
-    ) -> list[Range]:
-        for branch in branches:
-            branch()
-        return self.apply(step, operands)
 
     def loop(self, step: Step, operands: list[Range], loop: Loop[Range]) -> list[Range]:
         # An unknown state holds every iteration's.

@@ -90,6 +90,15 @@ class Domain(abc.ABC, Generic[V]):
         return self.apply(step, operands)
 
 
+class VisitingDomain(Domain[V]):
+    """One that takes note of the steps it meets, so it enters every branch."""
+
+    def branch(self, step: Step, operands: list[V], branches: list[Callable[[], list[V]]]) -> list[V]:
+        for branch in branches:
+            branch()
+        return self.apply(step, operands)
+
+
 def interpret(program: Program | Graph, domain: Domain[V], x: V) -> list[V]:
     """The program's outputs in the domain, for the input x."""
     interpreter = Interpreter(program, domain)

@@ -7,14 +7,14 @@ whatever the weights are, so none can go stale.
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from hkjax._jaxpr import patterns
 from hkjax._jaxpr.graph import Graph, Step
-from hkjax._jaxpr.interpreter import Body, Domain, Loop, Program, interpret
+from hkjax._jaxpr.interpreter import Body, Loop, Program, VisitingDomain, interpret
 from hkjax._jaxpr.intervals import Range
 from hkjax._jaxpr.registry import Form, known
 from hkjax._types import Array
@@ -62,7 +62,7 @@ class _Known(NamedTuple):
     sources: frozenset[int] = frozenset()
 
 
-class _Reader(Domain[_Known]):
+class _Reader(VisitingDomain[_Known]):
     """Follows ranges as the analyses do, and notes the literals on which their verdicts rest."""
 
     def __init__(self, graph: Graph) -> None:
@@ -117,13 +117,6 @@ class _Reader(Domain[_Known]):
 
     def _need(self, values: Iterable[_Known]) -> None:
         self.needed.update(slot for each in values for slot in each.sources)
-
-    def branch(
-        self, step: Step, operands: list[_Known], branches: list[Callable[[], list[_Known]]]
-    ) -> list[_Known]:
-        for branch in branches:
-            branch()
-        return self.apply(step, operands)
 
     def loop(self, step: Step, operands: list[_Known], loop: Loop[_Known]) -> list[_Known]:
         carry = [_Known()] * len(loop.carry)

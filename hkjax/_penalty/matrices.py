@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from hkjax._jaxpr.graph import Graph, Step, replace_at
-from hkjax._jaxpr.interpreter import Body, Domain, Loop, Program, interpret
+from hkjax._jaxpr.interpreter import Body, Loop, Program, VisitingDomain, interpret
 from hkjax._jaxpr.registry import Form, Role, known
 from hkjax._types import Array
 
@@ -52,7 +52,7 @@ class _Shallow(NamedTuple):
 _Value = _Fixed | _Shallow | None  # None has passed a matrix
 
 
-class _Finder(Domain[_Value]):
+class _Finder(VisitingDomain[_Value]):
     """Nothing is computed until a matrix needs it."""
 
     def __init__(self, graph: Graph) -> None:
@@ -121,13 +121,6 @@ class _Finder(Domain[_Value]):
         self, step: Step, operands: list[_Value], function: Body[_Value], rule: Body[_Value] | None
     ) -> list[_Value]:
         return function(operands)
-
-    def branch(
-        self, step: Step, operands: list[_Value], branches: list[Callable[[], list[_Value]]]
-    ) -> list[_Value]:
-        for branch in branches:
-            branch()
-        return self.apply(step, operands)
 
     def loop(self, step: Step, operands: list[_Value], loop: Loop[_Value]) -> list[_Value]:
         carry = loop.carry
