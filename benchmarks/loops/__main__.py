@@ -9,6 +9,7 @@ import numpy as np
 from benchmarks.loops.training import Loop, Rows, draw, errors
 
 _DECAYS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
+_NUM_CPU_DEVICES = 2  # for the sharded batches
 _FIRST_SEED = 100  # the penalty's handling of units was chosen on seeds below 10
 _MIXED = np.geomspace(1 / 30, 30, 10, dtype=np.float32)[[3, 7, 0, 9, 5, 1, 2, 4, 6, 8]]
 
@@ -44,6 +45,9 @@ NETS = {
     "transformer": Case(Loop("transformer", steps=600)),
     "batches of 32 from 2,000 rows": Case(Loop(rows=2000, batch=32, steps=6000)),
     "4 accumulated batches of 32": Case(Loop(batch=32, accumulated=4, steps=6000)),
+    "Linen with a `TrainState`": Case(Loop(style="TrainState")),
+    "a batch sharded under `jit`": Case(Loop(sharding="jit")),
+    "a batch split by `shard_map`": Case(Loop(style="TrainState", sharding="shard_map")),
     **{name: Case(Loop(name, "cross-entropy", 256, 64, steps=300)) for name in ("CNN", "CNN with BatchNorm")},
 }
 
@@ -68,6 +72,7 @@ def main() -> None:
     parser.add_argument("table", choices=("units", "nets"))
     parser.add_argument("--seeds", type=int, default=4)
     arguments = parser.parse_args()
+    jax.config.update("jax_num_cpu_devices", _NUM_CPU_DEVICES)
     cases, problems = (UNITS, ("Friedman", "ridges")) if arguments.table == "units" else (NETS, ("Friedman",))
     headings = [f"{problem}: no penalty | tuned decay | `data_penalty`" for problem in problems]
     print(f"| Loop | {' | '.join(headings)} |\n" + "|---" * (1 + 3 * len(problems)) + "|")

@@ -1,4 +1,4 @@
-"""Small NNX nets. Each maps a batch to its outputs."""
+"""Small Flax nets. Each maps a batch to its outputs."""
 
 import functools
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 import jax.flatten_util
 import jax.numpy as jnp
-from flax import nnx
+from flax import linen, nnx
 
 WIDTH = 32
 
@@ -18,6 +18,11 @@ def mlp(inputs: int, outputs: int, rngs: nnx.Rngs, has_norm: bool = False) -> nn
         layers += [nnx.BatchNorm(WIDTH, momentum=0.9, rngs=rngs)] if has_norm else []
         layers.append(nnx.silu)
     return nnx.Sequential(*layers, nnx.Linear(WIDTH, outputs, rngs=rngs))
+
+
+def linen_mlp(outputs: int) -> linen.Module:
+    hidden = [linen.Dense(WIDTH), linen.silu, linen.Dense(WIDTH), linen.silu]
+    return linen.Sequential([*hidden, linen.Dense(outputs)])
 
 
 class Stacked(nnx.Module):

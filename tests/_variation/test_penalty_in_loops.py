@@ -190,6 +190,14 @@ def test_training_gains_in_small_units_and_with_batch_norm(model, inputs, target
     assert penalised < most * plain
 
 
+@pytest.mark.parametrize("sharding", [None, "shard_map"])
+def test_training_gains_with_a_train_state(sharding):
+    loop = Loop(style="TrainState", sharding=sharding)
+    data = draw(loop, "Friedman", 0)
+    plain, penalised = (errors(loop, has_penalty, data, 0.0, KEY)[1] for has_penalty in (False, True))
+    assert penalised < 0.1 * plain
+
+
 JUMPING = {
     "penalty": lambda f, key: hkjax.variation_penalty(f, 2, key, (2,), num_samples=256),
     "anchored penalty": lambda f, key: hkjax.variation_penalty(f, 2, key, (2,), "upper", 256),
