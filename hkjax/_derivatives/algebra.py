@@ -13,9 +13,10 @@ from hkjax._derivatives.jets import Jet
 from hkjax._derivatives.tables import Masks
 from hkjax._jaxpr import towers
 from hkjax._jaxpr.graph import Bind, Step, replace_at
-from hkjax._jaxpr.interpreter import Arrays, Domain, Interpreter, Loop, Program, interpret
+from hkjax._jaxpr.interpreter import Domain, Interpreter, Loop, Program, interpret
 from hkjax._jaxpr.linear import linear_tail
 from hkjax._jaxpr.patterns import silu_input
+from hkjax._jaxpr.quotients import InOwnUnits
 from hkjax._jaxpr.registry import Form, Role, known, role_of, tower_of
 from hkjax._types import Array
 
@@ -53,7 +54,7 @@ def _move_axis(x: Value, source: int, destination: int) -> Value:
 class _Jets(Domain[Value]):
     def __init__(self, program: Program, order: int, num_points: int, output_masks: Masks) -> None:
         self.graph = program.graph
-        self.plain = Interpreter(program, Arrays())
+        self.plain = Interpreter(program, InOwnUnits(program.graph))
         self.num_points = num_points
         self.all_masks = tuple(range(2**order))
         self.output_masks = output_masks

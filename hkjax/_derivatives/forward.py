@@ -9,7 +9,8 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 
-from hkjax._jaxpr.interpreter import Program
+from hkjax._jaxpr.interpreter import Program, interpret
+from hkjax._jaxpr.quotients import InOwnUnits
 from hkjax._types import Array, Function, PyTree
 
 
@@ -22,7 +23,8 @@ def partials(
     """
 
     def outputs(x: Array) -> jax.Array:
-        return program(x.reshape(program.graph.input.shape)).ravel()
+        (result,) = interpret(program, InOwnUnits(program.graph), x.reshape(program.graph.input.shape))
+        return jnp.ravel(result)
 
     def with_gradients(x: Array) -> tuple[jax.Array, jax.Array]:
         values, pull_back = jax.vjp(outputs, x)

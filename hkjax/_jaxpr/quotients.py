@@ -1,0 +1,83 @@
+"""Steps whose derivatives divide by an operand: quotients, powers and logarithms.
+
+JAX's rule for the k-th derivative of 1/y forms y^-(k+1) by itself. In float32 that is 0 at order 5 once y is
+10^7, although the partial may be of any size. So such an operand is first brought near 1, by a factor that
+counts as a constant.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from hkjax._jaxpr.builder import as_program
+from hkjax._jaxpr.graph import Graph, Step
+from hkjax._jaxpr.interpreter import Arrays, interpret
+from hkjax._jaxpr.registry import Role, known
+from hkjax._types import Array, Function
+
+_TAME = 2.0**8  # an operand within this factor of 1 is left as it is
+_POWERS = ("integer_pow", "pow", "sqrt", "rsqrt", "cbrt")
+
+
+@functools.lru_cache(maxsize=64)
+def has_quotient(graph: Graph) -> bool:
+    """Whether the function or its derivative divides by a value that the input reaches."""
+    return any(_divides(step, graph) for step in graph.main.all_steps())
+
+
+def _divides(step: Step, graph: Graph) -> bool:
+    record = known(step.name)
+    if record.role is Role.DIVIDE:
+        return step.inputs[1] in graph.varying
+    is_inverse = step.name == "integer_pow" and step.params["y"] < 0
+    # Logarithms and roots have a cut. So has a softplus, whose derivative is a plain sigmoid.
+    has_pole = is_inverse or (record.has_branch_cut and record.role is not Role.LOG_OF_SUM)
+    return has_pole and step.inputs[0] in graph.varying
+
+
+class InOwnUnits(Arrays):
+    """Plain evaluation, whose derivatives do not depend on the units of what is divided by."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+
+    def apply(self, step: Step, operands: list[Array]) -> list[Array]:
+        if not _divides(step, self.graph) or not self.graph.slots[step.outputs[0]].is_float:
+            return super().apply(step, operands)
+        x, *others = operands
+
+        def at(first: Array) -> jax.Array:
+            return step.bind(first, *others)[0]
+
+        if step.name == "div":
+            factor = _towards_one(others[0], least=1 / _TAME)
+            return [lax.div(lax.mul(x, factor), others[0] * factor)]
+        if step.name in _POWERS:
+            # Near 0 a power may be smooth, and a large factor would make its partials overflow.
+            factor = _towards_one(x, least=0)
+            return [at(x * factor) * at(1 / factor)]
+        return super().apply(step, operands) if others else [_through_slope(at)(x)]
+
+
+def _through_slope(function: Function) -> Function:
+    """An elementwise function such as a logarithm, whose slope is evaluated in its own units in turn."""
+
+    def slope(x: jax.Array) -> jax.Array:
+        return jax.jvp(function, (x,), (jnp.ones_like(x),))[1]
+
+    def rule(tangent: jax.Array, _: jax.Array, x: jax.Array) -> jax.Array:
+        program = as_program(jax.make_jaxpr(slope)(x))
+        return tangent * interpret(program, InOwnUnits(program.graph), x)[0]
+
+    wrapped = jax.custom_jvp(function)
+    wrapped.defjvps(rule)
+    return wrapped
+
+
+def _towards_one(x: Array, least: float) -> Array:
+    """1/|x| where that is far from 1 and an ordinary number, and else 1. It has no derivative."""
+    size, tiny = jnp.abs(lax.stop_gradient(x)), float(jnp.finfo(x.dtype).tiny)
+    is_far = ((size < least) & (size > tiny)) | ((size > _TAME) & (size < 1 / tiny))
+    return jnp.where(is_far, 1 / size, 1).astype(x.dtype)

@@ -1,0 +1,68 @@
+"""Partials do not depend on the units of what is divided by, although its high powers leave float32."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import hkjax
+from hkjax._derivatives.partials import leading, partials
+from hkjax._jaxpr.tracing import trace
+
+
+def falling(power, order):
+    return math.prod(power - j for j in range(order))
+
+
+# Each is a function of s in the unit c. Its derivative is a factor times that of this power of s.
+FUNCTIONS = {
+    "quotient": (lambda s, c: c * (s + 1) / (c * s), -1, -2),
+    "inverse square": (lambda s, c: c * (c * (c * s) ** -2), -2, -3),
+    "log": (lambda s, c: jnp.log(c * s), 1, -1),
+    "log2": (lambda s, c: jnp.log2(c * s), 1 / math.log(2), -1),
+    "log1p": (lambda s, c: jnp.log1p(c * s - 1), 1, -1),
+    "sqrt": (lambda s, c: jnp.sqrt(c * s) / c**0.5, 1 / 2, -1 / 2),
+    "rsqrt": (lambda s, c: jax.lax.rsqrt(c * s) * c**0.5, -1 / 2, -3 / 2),
+    "cbrt": (lambda s, c: jnp.cbrt(c * s) / c ** (1 / 3), 1 / 3, -2 / 3),
+    "power": (lambda s, c: (c * s) ** 0.8 / c**0.8, 0.8, -0.2),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+@pytest.mark.parametrize(("order", "has_gradient"), [(4, False), (3, True), (6, False)])
+def test_a_partial_is_the_same_in_large_and_small_units(name, order, has_gradient):
+    function, factor, power = FUNCTIONS[name]
+    x, axes = np.full((1, 2), 0.75, np.float32), [np.array([[1, 0]], np.float32)] * order
+    cotangents = np.ones((1, 1, 1), np.float32) if has_gradient else None
+    run = jax.jit(lambda program: partials(program, x, axes, leading([order]), cotangents)[0])
+    further = order + has_gradient - 1
+    truth = factor * falling(power, further) * 1.5 ** (power - further)
+    for unit in (1, 1e3, 1e12, *[1e-12] * (name in ("quotient", "log", "log2"))):
+        c = np.array([unit], np.float32)
+        program = trace(lambda x, c=c: function(x.sum(), c), x[0], origin="x")
+        np.testing.assert_allclose(run(program), truth, rtol=2e-4, err_msg=f"unit {unit}")
+
+
+@pytest.mark.parametrize("function", [jnp.arcsinh, jnp.arccosh])
+@pytest.mark.parametrize("order", [5, 6])
+def test_a_function_that_becomes_a_logarithm_has_its_partials(function, order):
+    found = hkjax.mixed_partial(lambda x: function(1e7 * x.sum()), range(order))(
+        np.full(order, 2 / order, "f")
+    )
+    assert float(found) == pytest.approx(falling(-1, order - 1) / 2**order, rel=1e-4)
+
+
+def test_a_softplus_by_hand_has_no_high_terms_where_it_is_linear():
+    v = hkjax.hardy_krause(lambda x: jnp.log(1 + jnp.exp(30 + x.sum())), 4, anchor=None, num_samples=64)
+    assert v.value == pytest.approx(4, rel=1e-4)
+
+
+def test_the_gradient_of_a_weight_in_a_large_divisor_is_right():
+    def variation(w):
+        return hkjax.vitali(lambda x: 1e12 / (w * 1e12 * (1 + x.sum())), 3, num_samples=64).value
+
+    value, slope = map(float, jax.value_and_grad(variation)(2.0))
+    assert value == pytest.approx(1 / 8, rel=0.05)  # half of 1 - 3/2 + 3/3 - 1/4
+    assert slope == pytest.approx(-value / 2, rel=1e-4)
