@@ -56,6 +56,7 @@ class Corners(NamedTuple):
     rounding: Array  # (term, face)
     poles: Array  # NaN or infinite if f is so at the box's lower or upper corner, and else 0
     has_pole: Array  # at any of the corners
+    negligible: Array  # a partial so small is as good as 0 beside f, even if it is all rounding
 
 
 class _Checked(NamedTuple):
@@ -100,7 +101,8 @@ def measure(problem: Problem, plan: Plan) -> Corners | None:
     ends = xp.where(xp.isnan(sizes[:2]), sizes[2:_NUM_ENDS], sizes[:2])
     poles = xp.where(xp.isfinite(ends), 0, ends).sum()
     sums = signs[:, None] * corner_sum(by_corner(totals))
-    return Corners(checked.table(problem.dim), sums, rounding, poles, xp.isinf(sizes).any())
+    negligible = _ROUNDING_OF_PARTIALS * eps * sizes.max(initial=0, where=xp.isfinite(sizes))
+    return Corners(checked.table(problem.dim), sums, rounding, poles, xp.isinf(sizes).any(), negligible)
 
 
 def _choose(candidates: Iterable[Subset], is_anchored: bool, work: float) -> _Checked:

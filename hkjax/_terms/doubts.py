@@ -26,6 +26,7 @@ _FEWEST_FLOATS = 2**8  # along one scale of an input
 _MOST_UNSEEN = 0.1  # as a share of an order's value
 _MOST_GAIN = 0.05  # of a grid's last refinement, as a share of the total
 _MOST_NOISE = 0.02  # as a share of the range of f
+_MOST_ROUNDING = 0.1  # as a share of the total
 _FEWEST_DRAWS = 8  # of each subset, on average; one in 3,000 is then never drawn
 
 
@@ -57,7 +58,7 @@ EXPLANATIONS = {
     ),
     Doubt.RTOL: "rtol was not reached",
     Doubt.UNSETTLED: "the grid sums have not settled, so the variation may be much larger",
-    Doubt.NOISY: "rounding is large beside the range of f, so the grid sees little of it; use x64",
+    Doubt.NOISY: "rounding is large beside what was measured, and may hide or inflate it; use x64",
     Doubt.SPARSE: "a few samples carry a term, so f may have a peak that they miss; use more samples",
     Doubt.RARE: (
         "an order has too many subsets to try, and strong ones may have been missed; raise num_samples, "
@@ -104,6 +105,14 @@ def of_samples(problem: Problem, plan: Plan, samples: Samples, unexplained: Arra
         Doubt.SPARSE: is_sparse(problem, plan, samples),
         Doubt.CONTRADICTED: (unexplained > 0) & (unexplained.sum() > noticeable),
     }
+
+
+def is_noise(problem: Problem, samples: Samples, negligible: Array) -> Array:
+    """Whether rounding may be much of the total, unless the total is then `negligible`."""
+    rounding = samples.rounding.sum()
+    return (rounding > _MOST_ROUNDING * _total(samples.values)) & (
+        rounding > negligible**problem.reduction.power
+    )
 
 
 def of_grids(

@@ -59,6 +59,7 @@ def estimate_each(problem: Problem, plan: Plan, is_traced: bool = False) -> Esti
         flags[Doubt.RTOL] = ~_is_accurate(problem, plan, found)
     if corners is not None:
         flags[Doubt.SINGULAR] |= corners.has_pole
+        flags[Doubt.NOISY] = doubts.is_noise(problem, found.samples, corners.negligible)
     num_samples = (counts.sum() / plan.subsets.num_sampled).round() if plan.options.rtol else plan.num_samples
     poles = 0 if corners is None else corners.poles
     return Estimates(values, found.errors, by_input, num_samples, finds, flags, poles)

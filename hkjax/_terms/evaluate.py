@@ -60,11 +60,12 @@ class Work(NamedTuple):
 
 
 class Items(NamedTuple):
-    """An item is one slot at the points of one sequence. One that is not real only fills its round."""
+    """An item is one slot at the points of one sequence. One that is not real is an echo or padding."""
 
     sequences: Array
     slots: Array
     is_real: Array
+    is_echo: Array | None  # None if there is no echo
 
 
 class Totals(NamedTuple):
@@ -76,8 +77,8 @@ def evaluate(work: Work, items: Items, recipe: Recipe, shape: tuple[int, int]) -
     """The totals over each item's points. The items' terms are laid end to end, after axes of this shape."""
     if not isinstance(work.function, BlackBox):
         return _evaluate_traced(work, items, recipe, shape)
-    starts = range(0, len(items.slots), recipe.items_at_once)
-    chunks = (Items(*(each[start : start + recipe.items_at_once] for each in items)) for start in starts)
+    parts = (slice(i, i + recipe.items_at_once) for i in range(0, len(items.slots), recipe.items_at_once))
+    chunks = (jax.tree.map(operator.itemgetter(part), items) for part in parts)
     tallies = [_on_items(recipe, work, chunk)[0] for chunk in chunks]
     return Totals(jax.tree.map(lambda *parts: np.concatenate(parts).reshape(*shape, -1), *tallies), None)
 
@@ -116,7 +117,9 @@ def _on_items(recipe: Recipe, work: Work, items: Items) -> tuple[Tally, tuple[Ar
     moved, along = slots[:, : stencil.num_moved], slots[:, stencil.num_moved :]
     corners, factors = cells_of(work.axes, draws, moved)
     run = shape[1] if work.pools is None else 1
-    tables = stencil.tables(At(work.function, work.axes, corners, along, fractions, recipe.platform, run))
+    is_echo = None if items.is_echo is None else jnp.tile(items.is_echo.repeat(shape[1]), len(corners))
+    at = At(work.function, work.axes, corners, along, fractions, recipe.platform, run, is_echo)
+    tables = stencil.tables(at)
 
     tallies = []
     for table, terms, rounding in _signed_terms(tables, moved, factors, draws.points.dtype):

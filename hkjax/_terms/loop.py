@@ -47,7 +47,7 @@ def nothing(problem: Problem, rounds: Rounds) -> Totals:
     """The totals before any point."""
     group, kept = rounds.group, rounds.recipe.kept
     width = group.stencil.width * len(group.slots) // group.num_sites
-    tally = Tally.empty(problem.zeros((group.num_sites, rounds.sequences.num_replicates, width)), kept)
+    tally = Tally.empty(problem.zeros((group.num_sites, rounds.num_tallied, width)), kept)
     return Totals(tally, problem.zeros(problem.dim) if group.is_searched else None)
 
 
@@ -101,10 +101,14 @@ def _on_runs(problem: Problem, plan: Plan, rounds: Rounds, finds: AllFinds, runs
     traced_source = source if isinstance(source, TracedSource) else None
     work = Work(problem.function, Axes.of(problem), problem.reduction, traced_source, given, pools)
 
-    shape = rounds.capacity, sequences.num_replicates, len(slots) // group.num_sites
+    shape = rounds.capacity, rounds.num_tallied, len(slots) // group.num_sites
     run, replicate, slot = np.indices(shape, np.int32).reshape(3, -1)
     own_slots = take_rows(slots, slot if group.shares_points else runs.sites[run])
-    items = Items(run * sequences.num_replicates + replicate, own_slots, runs.is_real[run])
+    is_echo = replicate == sequences.num_replicates
+    sequence = run * sequences.num_replicates + replicate % sequences.num_replicates
+    items = Items(
+        sequence, own_slots, runs.is_real[run] & ~is_echo, is_echo if rounds.recipe.kept.echo else None
+    )
     return evaluate(work, items, rounds.recipe, shape[:2])
 
 

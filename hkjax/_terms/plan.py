@@ -17,7 +17,7 @@ from jax.sharding import Mesh
 from hkjax import _cost, _devices, _sequences
 from hkjax._checks import as_count, as_positive, check_choice
 from hkjax._errors import TooLargeError
-from hkjax._terms import search
+from hkjax._terms import echo, search
 from hkjax._terms.allotting import allot
 from hkjax._terms.black_box import BlackBox
 from hkjax._terms.dealt_rows import DealtRows
@@ -131,6 +131,11 @@ class Rounds:
     sequences: Sequences
     recipe: Recipe
 
+    @property
+    def num_tallied(self) -> int:
+        """The replicates, and any echo."""
+        return self.sequences.num_replicates + self.recipe.kept.echo
+
     @functools.cached_property
     def first_runs(self) -> np.ndarray:
         return (-(-np.array(self.lengths) // self.sequences.run)).astype(np.int32)
@@ -191,7 +196,9 @@ def plan_each(problem: Problem, rules: Rules, subsets: Subsets, options: Options
     groups = share_programs(groups, max(_SPARE_SHARE * cost, _SPARE_SECONDS / one_sample), problem.dim)
     if are_blocks and isinstance(problem.source, Faces) and sum(counts) >= _FEWEST_TO_ALLOT:
         groups = allot(groups, problem.dim)
-    kept = Kept(True, problem.is_anchored, any(group.stencil.num_moved for group in groups))
+    has_differences = any(group.stencil.num_moved for group in groups)
+    has_echo = len(counts) > 1 and echo.is_needed(problem) and any(group.stencil.top for group in groups)
+    kept = Kept(spread=True, signs=problem.is_anchored, rounding=has_differences, echo=has_echo)
     growth = min(options.budget / seconds, _MAX_GROWTH) if options.rtol else 1
     rounds = []
     for number, group in enumerate(groups):

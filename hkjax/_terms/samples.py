@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from hkjax._arrays import array_library, stop_gradient
+from hkjax._terms import echo
 from hkjax._terms.evaluate import Totals
 from hkjax._terms.groups import Group
 from hkjax._terms.plan import Plan, Rounds
@@ -28,7 +29,7 @@ class Samples(NamedTuple):
         peaks: the largest sample.
         squares: the sum of the samples' squares, with the peak as the unit.
         signed: like `replicates`, but of the terms with their signs, where there is an anchor.
-        rounding: what it may add to the value in corner sums.
+        rounding: what it may add to the value, in corner sums and in the partials of a quotient.
     """
 
     values: Array
@@ -47,7 +48,12 @@ def read_samples(plan: Plan, done: Done) -> Samples:
         array = by_group[0] if len(by_group) == 1 else array_library(by_group).concatenate(by_group, axis=-1)
         return array if plan.positions is None else array[..., plan.positions]
 
-    tallies = (_by_term(group, each.tally) for group, each in zip(plan.groups, done.totals, strict=True))
+    def by_term(rounds: Rounds, totals: Totals, runs: Array) -> Tally:
+        lengths = runs * rounds.sequences.run
+        tally = echo.as_rounding(totals.tally, lengths) if rounds.recipe.kept.echo else totals.tally
+        return _by_term(rounds.group, tally)
+
+    tallies = map(by_term, plan.rounds, done.totals, done.runs)
     tally: Tally = jax.tree.map(joined, *tallies)
     dtype = tally.sums.dtype
     longest = joined(

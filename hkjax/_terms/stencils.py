@@ -19,6 +19,7 @@ from hkjax._derivatives.partials import leading, partials, points_per_chunk
 from hkjax._differences import corners_of
 from hkjax._jaxpr.graph import Graph
 from hkjax._jaxpr.interpreter import Program
+from hkjax._terms import echo
 from hkjax._terms.draws import to_index
 from hkjax._terms.problem import Evaluable, Problem, values_at
 from hkjax._terms.reductions import members_of
@@ -68,6 +69,7 @@ class At(NamedTuple):
     fractions: Array  # (point, `num_fractions`)
     platform: str
     run: int  # so many points in a row have one slot
+    is_echo: Array | None  # for each of the `points`; None if there is no echo
 
     @property
     def program(self) -> Program:
@@ -82,8 +84,13 @@ class At(NamedTuple):
     def for_each_corner(self, by_point: Array) -> jax.Array:
         return jnp.tile(by_point, (len(self.corners),) + (1,) * (by_point.ndim - 1))
 
-    def directions(self) -> list[jax.Array]:
-        return [self.for_each_corner(self.axes.along(inputs)) for inputs in self.along[:: self.run].T]
+    def directions(self) -> list[Array]:
+        along = (self.for_each_corner(self.axes.along(inputs)) for inputs in self.along[:: self.run].T)
+        return list(map(self.stretched, along))
+
+    def stretched(self, directions: Array) -> Array:
+        """From one direction for each run, or one for all."""
+        return echo.stretched(directions, None if self.is_echo is None else self.is_echo[:: self.run], 1)
 
 
 class Partials(NamedTuple):
@@ -168,7 +175,7 @@ class OneSubset(Stencil):
         chain = partials(at.program, at.points, at.directions(), leading(self.orders))
         counts, own = at.for_each_corner(orders[:, 0]), jnp.zeros_like(chain[0])
         for order, partial in zip(self.orders, chain, strict=True):
-            own = jnp.where(counts == order, partial, own)
+            own = jnp.where(counts == order, echo.stretched(partial, at.is_echo, -order), own)
         return [Partials(own[:, None, :, None], inputs, orders)]
 
 
@@ -186,10 +193,11 @@ class AllSubsets(Stencil):
         dim, subsets = self.num_columns, Listed(self.num_columns, self.orders).table(self.num_columns)
         masks = ((1 << subsets) * (subsets < dim)).sum(axis=1)
         by_mask = np.argsort(masks)
-        directions = [along[None] for along in jnp.diag(at.axes.scales)]
+        directions = [at.stretched(along[None]) for along in jnp.diag(at.axes.scales)]
         found = jnp.asarray(partials(at.program, at.points, directions, tuple(masks[by_mask].tolist())))
         inputs, orders = members_of(subsets[by_mask][None, :, None], dim)
-        return [Partials(found.swapaxes(0, 1)[..., None], inputs, orders, picks=np.argsort(by_mask))]
+        table = echo.stretched(found.swapaxes(0, 1)[..., None], at.is_echo, -np.asarray(orders)[..., None])
+        return [Partials(table, inputs, orders, picks=np.argsort(by_mask))]
 
 
 @dataclasses.dataclass(frozen=True)

@@ -33,11 +33,12 @@ class _Scales(NamedTuple):
 
 
 class Kept(NamedTuple):
-    """What is totalled beside the samples themselves."""
+    """What is totalled beside the samples themselves. The `echo` is one more replicate; see `echo.py`."""
 
     spread: bool = False
     signs: bool = False
     rounding: bool = False
+    echo: bool = False
 
 
 class Tally(NamedTuple):

@@ -46,10 +46,19 @@ def test_a_jump_with_the_same_net_change_is_found_by_its_sign():
 @pytest.mark.parametrize(("anchor", "norm"), [(None, "l1"), (None, "l2"), ([0.2, 0.9], "l2")])
 def test_the_check_serves_every_anchor_norm_and_a_softmax(anchor, norm):
     def f(x):
-        return jax.nn.softmax(jnp.stack([1e7 * (x[0] - 0.3), x[1]]))
+        return jax.nn.softmax(jnp.stack([9 * jnp.tanh(1e7 * (x[0] - 0.3)), x[1]]))
 
     with pytest.warns(UserWarning, match="contradict"):
         hkjax.hardy_krause(f, 2, anchor=anchor, num_samples=256, norm=norm, input_weights=[2, 1])
+
+
+@pytest.mark.parametrize("norm", ["l1", "l2"])
+def test_a_step_that_rounding_hides_from_the_corners_is_still_flagged(norm):
+    def f(x):
+        return jax.nn.softmax(jnp.stack([1e7 * (x[0] - 0.3), x[1]]))
+
+    with pytest.warns(hkjax.UnreliableWarning):
+        assert not hkjax.hardy_krause(f, 2, anchor=None, num_samples=256, norm=norm).reliable
 
 
 @pytest.mark.parametrize("anchor", ["upper", None])
@@ -88,13 +97,22 @@ def test_a_side_of_few_floats_is_flagged_only_if_f_varies_along_it():
     assert hkjax.hardy_krause(lambda x: x[1], hour, num_samples=256).reliable
 
 
-@pytest.mark.parametrize(("start", "is_reliable"), [(0.0, True), (47.0, True), (1e4, False), (1e5, False)])
-@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
-def test_a_mostly_flat_ramps_rounding_does_not_lift_its_lower_bound(start, is_reliable):
+def ramp_at(start):
     box = hkjax.Box(np.full(2, start), start + 1)
-    v = hkjax.hardy_krause(lambda x: jax.nn.relu(0.9 * x[0] + 1.1 * x[1] - (2 * start + 1.5)), box)
-    assert (1.45 if is_reliable else 1.2) < v.value < 1.5 * (1 + 1e-4)
-    assert v.reliable == is_reliable
+    return hkjax.hardy_krause(lambda x: jax.nn.relu(0.9 * x[0] + 1.1 * x[1] - (2 * start + 1.5)), box)
+
+
+@pytest.mark.parametrize(("start", "least"), [(0.0, 1.45), (47.0, 1.45), (1e4, 1.4), (1e5, 1.2)])
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
+def test_a_mostly_flat_ramps_rounding_does_not_lift_its_lower_bound(start, least):
+    assert least < ramp_at(start).value < 1.5 * (1 + 1e-4)
+
+
+def test_a_ramp_is_flagged_only_far_from_zero():
+    assert ramp_at(0.0).reliable
+    assert ramp_at(47.0).reliable
+    with pytest.warns(hkjax.UnreliableWarning):
+        assert not ramp_at(1e5).reliable
 
 
 @pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
