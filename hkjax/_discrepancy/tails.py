@@ -4,16 +4,8 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from hkjax._box import flat_corners
-from hkjax._discrepancy.grid import interval_mass
-from hkjax._discrepancy.measures import Product
 from hkjax._types import Array
-
-_EVEN_CELLS = 2**13
-_QUANTILES = 2**12
-_BISECTIONS = 30
 
 
 class Tails(NamedTuple):
@@ -43,29 +35,3 @@ def _integral(knots: Array, values: Array, x: jax.Array) -> jax.Array:
     areas = jnp.cumulative_sum(trapezoids, include_initial=True)
     cell = jnp.clip(jnp.searchsorted(knots, x, side="right") - 1, 0, len(knots) - 2)
     return areas[cell] + (x - knots[cell]) * (values[cell] + jnp.interp(x, knots, values)) / 2
-
-
-def tabulate_tails(measure: Product, sign: int) -> Tails:
-    """Tabulate each marginal on even cells, and tightly around its quantiles, which finds its atoms."""
-    tables = [_tabulate_axis(measure, axis, sign) for axis in range(len(measure.marginals))]
-    knots, values = zip(*tables, strict=True)
-    return Tails(np.stack(knots), np.stack(values))
-
-
-def _tabulate_axis(measure: Product, axis: int, sign: int) -> tuple[np.ndarray, np.ndarray]:
-    assert measure.domain is not None
-    near, far = sorted(sign * corner[axis] for corner in flat_corners(measure.domain))
-
-    def tail(distance: np.ndarray) -> np.ndarray:
-        ends = np.maximum(far - distance * (far - near), near)
-        return interval_mass(measure, axis, sign, ends, closed=True)
-
-    levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
-    left, right = np.zeros(_QUANTILES), np.ones(_QUANTILES)
-    # The tail falls with the distance, so bisection brackets the place where it passes each level.
-    for _ in range(_BISECTIONS):
-        middle = (left + right) / 2
-        above = tail(middle) >= levels
-        left, right = np.where(above, middle, left), np.where(above, right, middle)
-    knots = np.sort(np.concatenate([left, right, np.linspace(0, 1, _EVEN_CELLS + 1)]))
-    return knots, tail(knots)
