@@ -78,14 +78,21 @@ def cut_evenly(lower: float, upper: float, count: int, dtype: np.dtype) -> Cut:
     return Cut(_between(centres[:-1], centres[1:]), centres, (len(centres) - 1) // 2)
 
 
+def capped(masses: np.ndarray, num_bins: int) -> tuple[np.ndarray, float]:
+    """The distinct values' masses, cut off at one bin's share of what then remains, and that share.
+
+    A value that would fill several bins so takes only one, which leaves the others to the rest.
+    """
+    largest = np.sort(masses[masses > 0])[::-1]
+    rest = largest[::-1].cumsum()[::-1][:num_bins]  # all of it, all but the largest, and so on
+    share = float((rest / (num_bins - np.arange(len(rest)))).min())
+    return np.minimum(masses, share), share
+
+
 def _last_of_each_bin(counts: np.ndarray, most: int) -> np.ndarray:
     """The index of the largest distinct value in each bin but the top one."""
-    # A value that fills several bins' share still takes only one, which leaves the others to the rest.
-    largest = np.sort(counts)[::-1]
-    rest = counts.sum() - np.append(0, largest[: most - 1].cumsum())
-    share = (rest / (most - np.arange(most))).min()
-    ends = np.minimum(counts, share).cumsum()
-    middles = ends - np.minimum(counts, share) / 2
+    counted, share = capped(counts, most)
+    middles = counted.cumsum() - counted / 2
     return np.flatnonzero(np.diff(middles // share))
 
 

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from hkjax._bins.cuts import capped
 from hkjax._data.discreteness import find_levels
 from hkjax._stored import stored
 
-_ROUNDS_OF_CAPPING = 4
 _APART = 100.0  # between the positions of cells that have no order
 
 
@@ -125,11 +125,9 @@ def of_numbers(name: Hashable, column: int, values: np.ndarray, masses: np.ndarr
     if not is_present.any():
         return Axis(name, (column,), np.full((1, 1), np.nan), 1, 0, has_levels=True)
     distinct, of_row = np.unique(values[is_present], return_inverse=True)
-    totals = capped = np.bincount(of_row, masses[is_present])
-    # A value that fills several bins takes only one, which leaves the others to the rest.
-    for _ in range(_ROUNDS_OF_CAPPING):
-        capped = np.minimum(capped, capped.sum() / num_bins)
-    shares = capped.cumsum() / capped.sum()
+    totals = np.bincount(of_row, masses[is_present])
+    counted, _ = capped(totals, num_bins)
+    shares = counted.cumsum() / counted.sum()
     chosen = np.union1d([0], np.searchsorted(shares, np.arange(1, num_bins + 1) / num_bins - 1e-9))
     chosen = np.union1d(chosen, [len(distinct) - 1])
     knots = np.append(distinct[chosen], [np.nan] * (not is_present.all()))
