@@ -1,11 +1,9 @@
 """Each method's pair AUC and time, on the true functions and on nets fitted to them."""
 
 import dataclasses
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 from jax.tree_util import Partial
 from sklearn.metrics import roc_auc_score
@@ -13,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 from benchmarks.interactions import methods, nets
 from benchmarks.interactions.suite import PROBLEMS
 from hkjax._benchmark.nets import Layers
+from hkjax._benchmark.timing import timed
 
 TRUE_FUNCTION = "true"
 ACTIVATIONS = ("silu", "relu")
@@ -50,7 +49,7 @@ def run(problems: Sequence[str], seeds: Sequence[int], settings: Settings) -> It
             for kind, f, rows, fit in _subjects(name, seed, settings):
                 is_first_call, scores = f.func not in called, {}
                 called.add(f.func)
-                for method, values, seconds in _score_pairs(f, rows, fit.network if fit else None, settings):
+                for method, seconds, values in _score_pairs(f, rows, fit.network if fit else None, settings):
                     auc = float(roc_auc_score(PROBLEMS[name].is_true_pair, values))
                     scores[method] = Score(auc, seconds, is_first_call)
                 yield Case(kind, name, seed, scores, fit)
@@ -74,17 +73,11 @@ def _subjects(
 
 def _score_pairs(
     f: Partial, rows: np.ndarray, network: Layers | None, settings: Settings
-) -> Iterator[tuple[str, np.ndarray, float]]:
-    yield HKJAX, *_timed(methods.hkjax_pairs, f, rows)
-    yield "mean absolute Hessian", *_timed(methods.mean_absolute_hessian, f, rows)
+) -> Iterator[tuple[str, float, np.ndarray]]:
+    yield HKJAX, *timed(methods.hkjax_pairs, f, rows)
+    yield "mean absolute Hessian", *timed(methods.mean_absolute_hessian, f, rows)
     if network is not None:
-        yield "NID", *_timed(methods.nid, network)
-    (normalised, unnormalised), seconds = _timed(methods.friedman_h, f, rows[: settings.num_rows_for_h])
-    yield "H", normalised, seconds
-    yield "H, unnormalised", unnormalised, seconds
-
-
-def _timed(method: Callable[..., object], *arguments: object) -> tuple[np.ndarray, float]:
-    start = time.perf_counter()
-    values = np.asarray(jax.block_until_ready(method(*arguments)))
-    return values, time.perf_counter() - start
+        yield "NID", *timed(methods.nid, network)
+    seconds, (normalised, unnormalised) = timed(methods.friedman_h, f, rows[: settings.num_rows_for_h])
+    yield "H", seconds, normalised
+    yield "H, unnormalised", seconds, unnormalised

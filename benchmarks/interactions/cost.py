@@ -1,6 +1,5 @@
 """The time for all the pairs of a wide net, beside that of the mean absolute Hessian."""
 
-import time
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 import hkjax
 from benchmarks.interactions import methods, nets
 from hkjax._benchmark.nets import draw_layers
+from hkjax._benchmark.timing import timed
 
 WIDTHS = (100, 64, 64, 64, 1)
 NUM_ROWS = 1000
@@ -35,12 +35,9 @@ def measure(activation: str) -> Cost:
     ours, theirs = [], []
     # The two alternate, so that a busy spell on the machine slows both.
     for _ in range(1 + _REPEATS):
-        start = time.perf_counter()
-        result = hkjax.interactions(f, rows, num_samples=NUM_ROWS, progress=False)
-        middle = time.perf_counter()
-        methods.mean_absolute_hessian(f, rows).block_until_ready()
-        ours.append(middle - start)
-        theirs.append(time.perf_counter() - middle)
+        seconds, result = timed(lambda: hkjax.interactions(f, rows, num_samples=NUM_ROWS, progress=False))
+        ours.append(seconds)
+        theirs.append(timed(methods.mean_absolute_hessian, f, rows)[0])
     return Cost(
         activation, Times(ours[0], min(ours[1:])), Times(theirs[0], min(theirs[1:])), result.num_samples
     )

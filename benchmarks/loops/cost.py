@@ -1,7 +1,6 @@
 """What `data_penalty` adds to the time of a step and to compiling, under `lax.scan`."""
 
 import functools
-import time
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +11,7 @@ from flax import nnx
 import hkjax
 from benchmarks.loops.models import MODELS
 from hkjax._benchmark.nets import Stepper
+from hkjax._benchmark.timing import timed
 
 _BATCH, _STEPS, _REPEATS = 128, 50, 15
 TARGETS = {"a step": 1.5, "compiling": 2}
@@ -32,19 +32,14 @@ def ratios(name: str) -> dict[str, float]:
 
         return Stepper(objective, optax.adam(1e-3)).fit(start, keys)
 
-    def seconds(work: functools.partial) -> tuple[float, object]:
-        began = time.perf_counter()
-        result = jax.block_until_ready(work())
-        return time.perf_counter() - began, result
-
     def compile_loop(has_penalty: bool) -> object:
         jax.clear_caches()
         return jax.jit(functools.partial(train, has_penalty)).lower(*arguments).compile()
 
     # The first turn starts the compiler.
-    *_, plain, penalised = (seconds(functools.partial(compile_loop, each)) for each in (True, False, True))
-    runs = [functools.partial(compiled, *arguments) for _, compiled in (plain, penalised)]
-    times = np.median([[seconds(run)[0] for run in runs] for _ in range(_REPEATS)], axis=0)
+    *_, plain, penalised = (timed(compile_loop, each) for each in (True, False, True))
+    loops = plain[1], penalised[1]
+    times = np.median([[timed(loop, *arguments)[0] for loop in loops] for _ in range(_REPEATS)], axis=0)
     return {"a step": times[1] / times[0], "compiling": penalised[0] / plain[0]}
 
 

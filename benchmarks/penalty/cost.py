@@ -4,7 +4,6 @@ import argparse
 import functools
 import json
 import math
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -18,6 +17,7 @@ from jax.flatten_util import ravel_pytree
 import hkjax
 from benchmarks.penalty import methods, problems, report, training
 from hkjax._benchmark.nets import Stepper
+from hkjax._benchmark.timing import timed
 
 _PROBLEM = problems.PROBLEMS["friedman"]
 _SETTING = training.Setting(strength=0.03)
@@ -79,9 +79,7 @@ def step_times(
     seconds: dict[tuple[str, str], list[float]] = {variant: [] for variant in runs}
     for _ in range(rounds + 1):
         for variant, run in runs.items():
-            start = time.perf_counter()
-            jax.block_until_ready(run())
-            seconds[variant].append(time.perf_counter() - start)
+            seconds[variant].append(timed(run)[0])
     times: dict[str, dict[str, float]] = {name: {} for name in names}
     for (name, mode), taken in seconds.items():
         times[name][mode] = 1e6 * float(np.median(taken[1:])) / _STEPS_TIMED

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +14,7 @@ from flax import linen
 import hkjax
 from benchmarks.penalty.problems import Problem, Split
 from hkjax._benchmark.nets import Stepper
+from hkjax._benchmark.timing import timed
 
 _STEPS_PER_CHECK = 10
 
@@ -133,9 +133,9 @@ def scores(trainer: Trainer, splits: dict[int, Split], settings: Sequence[Settin
     arguments = data._replace(x_test=None, y_test=None), stacked, jax.vmap(jax.random.key)(seeds)
     with jax.default_matmul_precision("highest"):
         compiled = _for_many_runs(trainer).lower(*arguments).compile()
-        start = time.perf_counter()
-        params, validation, checkpoint = jax.block_until_ready(compiled(*arguments))
-        seconds = (time.perf_counter() - start) / len(runs)
+        seconds, (params, validation, checkpoint) = timed(compiled, *arguments)
         found = {"validation": validation, "checkpoint": checkpoint}
         found |= jax.vmap(trainer.test)(params, data.x_test, data.y_test)
-    return {name: x.reshape(len(splits), -1).tolist() for name, x in found.items()} | {"seconds": seconds}
+    return {name: x.reshape(len(splits), -1).tolist() for name, x in found.items()} | {
+        "seconds": seconds / len(runs)
+    }

@@ -1,7 +1,6 @@
 """The time of a training step with `variation_complexity`, over that of a plain step."""
 
 import functools
-import time
 from collections.abc import Callable
 
 import jax
@@ -14,6 +13,7 @@ import hkjax
 from benchmarks.risk.tables import Data
 from benchmarks.risk.training import BATCH
 from hkjax._benchmark.nets import Stepper
+from hkjax._benchmark.timing import timed
 
 _STEPS, _REPEATS = 200, 7
 
@@ -40,9 +40,7 @@ def ratio(data: Data, width: int, library: str) -> float:
         return descent.fit(parameters, jax.random.split(jax.random.key(0), _STEPS))
 
     def seconds(has_term: bool) -> float:
-        start = time.perf_counter()
-        jax.block_until_ready(train(parameters, has_term))
-        return time.perf_counter() - start
+        return timed(train, parameters, has_term)[0]
 
     # The two alternate, so that a busy spell on the machine slows both. The first pair compiles.
     return float(np.median([seconds(True) / seconds(False) for _ in range(1 + _REPEATS)][1:]))
