@@ -8,9 +8,9 @@ from pathlib import Path
 
 from hkjax._benchmark import suite
 from hkjax._benchmark.ratios import at_equal_error, over_peer
-from hkjax._benchmark.timing import Result
+from hkjax._benchmark.timing import CaseFigures
 
-Results = dict[str, Result]
+Results = dict[str, CaseFigures]
 _GROWTH = {"dim": (3, 4, 5, 6, 7), "width": (16, 64, 256), "samples": (64, 256, 1024, 4096)}
 
 

@@ -73,7 +73,7 @@ def test_the_command_records_a_run_and_compares_another(monkeypatch, capsys, tmp
 
 
 def test_a_failed_case_is_recorded_and_the_others_run(monkeypatch, capsys, tmp_path):
-    results = iter([timing.Result(title="pairs", methods={}, failure="out of memory"), None])
+    results = iter([timing.CaseFigures(title="pairs", methods={}, failure="out of memory"), None])
     plane = Case("discrepancy", 2, ("hkjax",), 64, seconds=0)
     monkeypatch.setattr(timing, "_empty_caches", lambda: None)
     monkeypatch.setattr(suite, "run", lambda _: next(results) or timing.measure(plane))

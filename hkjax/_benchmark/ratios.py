@@ -4,17 +4,17 @@ import math
 
 import numpy as np
 
-from hkjax._benchmark.timing import Result, Timing
+from hkjax._benchmark.timing import CaseFigures, Timing
 from hkjax._benchmark.works import LADDER
 
 
-def best_peer(result: Result) -> Timing | None:
+def best_peer(result: CaseFigures) -> Timing | None:
     """The one that is fastest in later calls."""
     peers = [timing for method, timing in result["methods"].items() if not method.startswith("hkjax")]
     return min(peers, key=lambda timing: timing["later_s"], default=None)
 
 
-def over_peer(result: Result, method: str, is_first: bool = False) -> float:
+def over_peer(result: CaseFigures, method: str, is_first: bool = False) -> float:
     """At an equal number of points; NaN if either was not timed."""
     ours, peer = result["methods"].get(method), best_peer(result)
     if ours is None or peer is None:
@@ -22,7 +22,7 @@ def over_peer(result: Result, method: str, is_first: bool = False) -> float:
     return ours["first_s"] / peer["first_s"] if is_first else ours["later_s"] / peer["later_s"]
 
 
-def at_equal_error(result: Result) -> float:
+def at_equal_error(result: CaseFigures) -> float:
     """For later calls; NaN unless a run is as accurate as the peer.
 
     The time is interpolated between the runs of `LADDER`, and is never less than that of the shortest.

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from hkjax._benchmark import tables
-from hkjax._benchmark.timing import Result
+from hkjax._benchmark.timing import CaseFigures
 from hkjax._benchmark.works import BATCHES, LADDER, Case
 
 _FORMAT = 1
@@ -56,12 +56,12 @@ QUICK = ("pairs-30", "pairs-100", "all-4-silu-trained", "all-6", "all-8", "train
 FULL = tuple(name for name in CASES if name != "all-12")
 
 
-def main(cases: Mapping[str, Case], output: Path, compare: Path | None = None) -> dict[str, Result]:
+def main(cases: Mapping[str, Case], output: Path, compare: Path | None = None) -> dict[str, CaseFigures]:
     """Run the cases, and print and record each as it ends."""
     others = _read(compare) if compare else {}
     versions = {name: importlib.metadata.version(name) for name in ("jax", "jaxlib", "numpy")}
     versions["python"] = platform.python_version()
-    results: dict[str, Result] = {}
+    results: dict[str, CaseFigures] = {}
     record = {"format": _FORMAT, "machine": platform.machine(), "versions": versions, "cases": results}
     if not (output.parent.is_dir() and os.access(output.parent, os.W_OK)) or output.is_dir():
         sys.exit(f"--output {output} cannot be written. Name a file in a folder that exists.")
@@ -84,7 +84,7 @@ def main(cases: Mapping[str, Case], output: Path, compare: Path | None = None) -
     return results
 
 
-def run(case: Case) -> Result:
+def run(case: Case) -> CaseFigures:
     """The case's figures from a new process, in which nothing has been compiled."""
     command = [sys.executable, "-m", "hkjax._benchmark.timing", json.dumps(dataclasses.asdict(case))]
     # A cache on disk would hide the compile time.
@@ -92,14 +92,14 @@ def run(case: Case) -> Result:
     try:
         process = subprocess.run(command, capture_output=True, text=True, env=env, timeout=_MOST_SECONDS)
     except subprocess.TimeoutExpired:
-        return Result(title=case.kind, methods={}, failure=f"stopped after {_MOST_SECONDS} s")
+        return CaseFigures(title=case.kind, methods={}, failure=f"stopped after {_MOST_SECONDS} s")
     if process.returncode:
         reason = (process.stderr.strip().splitlines() or ["killed, perhaps for lack of memory"])[-1]
-        return Result(title=case.kind, methods={}, failure=reason)
+        return CaseFigures(title=case.kind, methods={}, failure=reason)
     return json.loads(process.stdout.splitlines()[-1])
 
 
-def _read(path: Path) -> dict[str, Result]:
+def _read(path: Path) -> dict[str, CaseFigures]:
     try:
         record = json.loads(path.read_text(encoding="utf-8"))
         if record["format"] > _FORMAT:

@@ -3,7 +3,7 @@
 import math
 
 from hkjax._benchmark import ratios
-from hkjax._benchmark.timing import Result, Timing
+from hkjax._benchmark.timing import CaseFigures, Timing
 
 LEGEND = (
     "The first call traces, compiles and runs. A ratio is to the peer that is fastest in later calls.\n"
@@ -12,7 +12,7 @@ LEGEND = (
 )
 
 
-def of_case(name: str, result: Result, other: Result | None = None) -> str:
+def of_case(name: str, result: CaseFigures, other: CaseFigures | None = None) -> str:
     """A row for each method. `other` is the same case from another run."""
     heading = f"{result['title']} [{name}]"
     if "failure" in result:

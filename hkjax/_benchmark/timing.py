@@ -34,7 +34,7 @@ class Timing(TypedDict):
     memory_mib: float | None  # the compiled program's results and scratch space
 
 
-class Result(TypedDict):
+class CaseFigures(TypedDict):
     """One case's figures, or why it has none."""
 
     title: str
@@ -45,7 +45,7 @@ class Result(TypedDict):
     failure: NotRequired[str]
 
 
-def measure(case: Case) -> Result:
+def measure(case: Case) -> CaseFigures:
     """Each method's first call from empty caches, then later calls in turn, so that noise slows all."""
     work = KINDS[case.kind](case)
     methods = {name: work.methods[name] for name in case.methods}
@@ -78,7 +78,7 @@ def measure(case: Case) -> Result:
     title = f"{work.title}: {case.samples:,} points"
     if work.flops:
         title += f", {'a trained' if case.is_trained else 'an untrained'} {case.activation} net"
-    found = Result(title=title, methods=timings, device=_device())
+    found = CaseFigures(title=title, methods=timings, device=_device())
     if work.flops:
         found["flops"], found["floor_s"] = work.flops, work.flops / float(np.median(rates, axis=0).max())
     return found

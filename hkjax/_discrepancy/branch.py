@@ -8,7 +8,7 @@ import numpy as np
 
 from hkjax._budget import Budget
 from hkjax._discrepancy.envelopes import PARTS, WORD, Table, Verdict, examine, part_ends, tabulate
-from hkjax._discrepancy.grid import Counts, Found, Problem, better
+from hkjax._discrepancy.grid import CornerProblem, Counts, Found, better
 from hkjax._promotion import standard_promotion
 
 TABLE_BYTES = 2**27
@@ -23,17 +23,17 @@ _OPERATIONS_BEFORE_COMPILING = 1e9
 _examine_compiled = jax.jit(examine)
 
 
-def affordable_levels(problem: Problem) -> int:
+def affordable_levels(problem: CornerProblem) -> int:
     """How many indices an axis may have for the bit sets to fit in memory."""
     return TABLE_BYTES // (8 * len(problem.top) * _words(problem))
 
 
-def setup_cost(problem: Problem) -> float:
+def setup_cost(problem: CornerProblem) -> float:
     """The operations that filling the largest tables takes."""
     return 60 * len(problem.top) * problem.num_points + 2 * TABLE_BYTES
 
 
-def _words(problem: Problem) -> int:
+def _words(problem: CornerProblem) -> int:
     """The words in one row of the bit sets, over both terms."""
     terms = (problem.plus, problem.minus)
     return sum(-(-term.ranks.shape[1] // WORD) for term in terms if isinstance(term, Counts))
@@ -42,7 +42,7 @@ def _words(problem: Problem) -> int:
 class Brancher:
     """Proves that no corner exceeds a threshold, raising `best` whenever it meets a better corner."""
 
-    def __init__(self, problem: Problem, budget: Budget) -> None:
+    def __init__(self, problem: CornerProblem, budget: Budget) -> None:
         dim = len(problem.top)
         words = _words(problem)
         # Rounded up, so that similar problems share their compiled code.

@@ -18,7 +18,7 @@ import numpy as np
 from jax import lax
 
 from hkjax._arrays import array_library
-from hkjax._discrepancy.grid import Counts, Term
+from hkjax._discrepancy.grid import Counts, Side
 from hkjax._types import Array, Numeric
 
 _LOG2_PARTS = 4
@@ -138,7 +138,7 @@ class LogMasses(NamedTuple):
 Table = BitSets | LogMasses
 
 
-def tabulate(term: Term, levels: int) -> Table:
+def tabulate(term: Side, levels: int) -> Table:
     """The term as a table with `levels` rows for each axis."""
     if not isinstance(term, Counts):
         cdf = np.pad(term.cdf, ((0, 0), (0, levels - term.cdf.shape[1])), mode="edge")

@@ -51,24 +51,24 @@ class Masses(NamedTuple):
         return Masses(_stack_padded([row[kept] for row, kept in zip(self.cdf, indices, strict=True)]))
 
 
-Term = Counts | Masses
+Side = Counts | Masses
 
 
-class Problem(NamedTuple):
+class CornerProblem(NamedTuple):
     """Maximise plus(k) − minus(k) over the integer corners 0 ≤ k ≤ top."""
 
-    plus: Term
-    minus: Term
+    plus: Side
+    minus: Side
     top: np.ndarray  # (d,)
 
     def at(self, corner: np.ndarray) -> float:
         return self.plus.at(corner) - self.minus.at(corner)
 
-    def relaxed(self, levels: int) -> "Problem":
+    def relaxed(self, levels: int) -> "CornerProblem":
         """A problem with at most `levels` indices an axis, whose maximum is no smaller."""
         edges = [np.unique(np.arange(levels + 1) * (top + 1) // levels) for top in self.top.tolist()]
         # Both terms rise, so `plus` is read at the end of each run of indices and `minus` at its start.
-        return Problem(
+        return CornerProblem(
             self.plus.sampled([each[1:] - 1 for each in edges]),
             self.minus.sampled([each[:-1] for each in edges]),
             np.array([len(each) - 2 for each in edges]),
@@ -94,16 +94,16 @@ def better(first: Found, second: Found) -> Found:
 class Grid(NamedTuple):
     """The two problems, and the coordinates that their indices stand for."""
 
-    too_many: Problem
-    too_few: Problem
+    too_many: CornerProblem
+    too_few: CornerProblem
     ends: list[np.ndarray]  # for each axis: −inf, v_1, ..., v_m, +inf, in reflected coordinates
     is_coarse: bool  # whether the v_k are even steps, with points between them
 
     @property
-    def enclosing(self) -> list[Problem]:
+    def enclosing(self) -> list[CornerProblem]:
         """Problems whose maxima no box exceeds: each term is read at its worse end of the step."""
         many, few = self.too_many, self.too_few
-        return [Problem(few.minus, many.minus, many.top), Problem(few.plus, many.plus, few.top)]
+        return [CornerProblem(few.minus, many.minus, many.top), CornerProblem(few.plus, many.plus, few.top)]
 
     def coordinates(self, corner: np.ndarray, closed: bool) -> np.ndarray:
         """The corner that the indices stand for: v_k if the box is closed, and v_(k+1) if it is open."""
@@ -125,8 +125,8 @@ def build_grid(points: np.ndarray, measure: Measure, sign: int, axes: Sequence[i
     in_open = Counts(np.stack(open_ranks)) if is_coarse else in_closed
     closed_mass = _measure_term(measure, sign, axes, [each[:-1] for each in ends], closed=True)
     open_mass = _measure_term(measure, sign, axes, [each[1:] for each in ends], closed=False)
-    too_many = Problem(in_closed, closed_mass, top)
-    too_few = Problem(open_mass, in_open, top)
+    too_many = CornerProblem(in_closed, closed_mass, top)
+    too_few = CornerProblem(open_mass, in_open, top)
     return Grid(too_many, too_few, ends, is_coarse)
 
 
@@ -162,7 +162,7 @@ def interval_mass(measure: Measure, axis: int, sign: int, ends: np.ndarray, clos
 
 def _measure_term(
     measure: Measure, sign: int, axes: Sequence[int], ends: list[np.ndarray], closed: bool
-) -> Term:
+) -> Side:
     pairs = list(zip(axes, ends, strict=True))
     if isinstance(measure, Empirical | HeldOut):
         reference = sign * flat_examples(measure.points)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from hkjax._budget import Budget
-from hkjax._discrepancy.grid import Counts, Found, Masses, Problem
+from hkjax._discrepancy.grid import CornerProblem, Counts, Found, Masses
 
 _ROW_BITS = 32
 _ROW_MASK = 2**_ROW_BITS - 1
@@ -54,7 +54,7 @@ class _Pieces(NamedTuple):
         return _Pieces(*(each.take(indices) for each in self))
 
 
-def plane_cost(problem: Problem) -> float:
+def plane_cost(problem: CornerProblem) -> float:
     """About the operations that `sweep_plane` needs; infinite outside the plane."""
     if len(problem.top) != 2:
         return math.inf
@@ -67,7 +67,7 @@ def plane_cost(problem: Problem) -> float:
     return problem.num_points * _POINT_COST + strips * rows * _ROW_COST + math.log2(width) * merge
 
 
-def sweep_plane(problem: Problem, budget: Budget) -> Found:
+def sweep_plane(problem: CornerProblem, budget: Budget) -> Found:
     """The exact maximum, a strip of columns at a time."""
     objective = _read(problem)
     budget.spend(problem.num_points * _POINT_COST)
@@ -95,7 +95,7 @@ def sweep_plane(problem: Problem, budget: Budget) -> Found:
     return Found(float(values[column]), np.array([best_row, column]))
 
 
-def _read(problem: Problem) -> _Objective:
+def _read(problem: CornerProblem) -> _Objective:
     """Both terms as one sum. Between two samples no line has a slope."""
     num_rows, num_columns = problem.top + 1
     terms = ((1, problem.plus), (-1, problem.minus))

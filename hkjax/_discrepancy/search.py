@@ -3,7 +3,7 @@
 import numpy as np
 
 from hkjax._budget import Budget
-from hkjax._discrepancy.grid import Counts, Found, Masses, Problem
+from hkjax._discrepancy.grid import CornerProblem, Counts, Found, Masses
 
 _ENTRIES_PER_STEP = 2**15
 _MAX_CHAINS = 64
@@ -59,18 +59,18 @@ class _MassLines:
         self.factors = self.factors[:, chains]
 
 
-def _num_chains(problem: Problem) -> int:
+def _num_chains(problem: CornerProblem) -> int:
     most = min(_CHAINS_PER_AXIS * len(problem.top), _MAX_CHAINS)
     return int(np.clip(_ENTRIES_PER_STEP // problem.num_points, 2, most))
 
 
-def round_cost(problem: Problem) -> float:
+def round_cost(problem: CornerProblem) -> float:
     """The operations in one round, which moves each chain along each axis."""
     entries = 8 * problem.num_points + 12 * int(problem.top.max())
     return len(problem.top) * (_STEP_OVERHEAD + _num_chains(problem) * entries)
 
 
-def search(problem: Problem, rounds: int, rng: np.random.Generator, budget: Budget) -> Found:
+def search(problem: CornerProblem, rounds: int, rng: np.random.Generator, budget: Budget) -> Found:
     """The best corner met while cooling over the given number of rounds."""
     dim = len(problem.top)
     chains = np.arange(_num_chains(problem))

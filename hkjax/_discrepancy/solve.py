@@ -8,7 +8,7 @@ import numpy as np
 
 from hkjax._budget import Budget
 from hkjax._discrepancy.branch import Brancher, affordable_levels, setup_cost
-from hkjax._discrepancy.grid import Found, Grid, Problem, better
+from hkjax._discrepancy.grid import CornerProblem, Found, Grid, better
 from hkjax._discrepancy.plane import plane_cost, sweep_plane
 from hkjax._discrepancy.search import round_cost, search
 from hkjax._discrepancy.sweep import MAX_SLAB, corner_cost, sweep, sweep_cost
@@ -21,7 +21,7 @@ _MAX_RESTARTS = 30
 _MIN_LEVELS = 8  # a coarser grid proves nothing
 
 
-class Bracket(NamedTuple):
+class Solution(NamedTuple):
     """The worst box found, and a number that no box exceeds."""
 
     lower: float
@@ -30,7 +30,7 @@ class Bracket(NamedTuple):
     closed: bool
 
 
-def solve(grid: Grid, budget: Budget) -> Bracket:
+def solve(grid: Grid, budget: Budget) -> Solution:
     """Bracket the larger of the two problems' maxima."""
     solver = _Solver(grid, budget)
     solver.run()
@@ -41,7 +41,7 @@ def solve(grid: Grid, budget: Budget) -> Bracket:
     # Counted afresh, the value may differ from the solver's by rounding. A closed bracket stays closed.
     lower = max(problem.at(corner), 0.0)
     upper = lower if solver.upper <= solver.lower else max(solver.upper, lower)
-    return Bracket(lower, upper, grid.coordinates(corner, closed), closed)
+    return Solution(lower, upper, grid.coordinates(corner, closed), closed)
 
 
 class _Solver:
@@ -80,7 +80,7 @@ class _Solver:
                 self.budget.spend(setup)
                 self._descend([Brancher(each.relaxed(levels), self.budget) for each in self.enclosing])
 
-    def _sweep(self, method: Callable[[Problem, Budget], Found]) -> None:
+    def _sweep(self, method: Callable[[CornerProblem, Budget], Found]) -> None:
         self.found = [method(problem, self.budget) for problem in self.problems]
         if self.is_coarse:
             self.upper = max(method(problem, self.budget).value for problem in self.enclosing)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hkjax._budget import Budget
-from hkjax._discrepancy.grid import Counts, Found, Masses, Problem, better
+from hkjax._discrepancy.grid import CornerProblem, Counts, Found, Masses, better
 
 MAX_SLAB = 2**22  # corners that share their first index; memory is a few arrays of this size
 _BLOCK = 2**16
@@ -18,7 +18,7 @@ def corner_cost(dim: int) -> float:
     return 6.0 + 3.0 * dim
 
 
-def sweep_cost(problem: Problem) -> float:
+def sweep_cost(problem: CornerProblem) -> float:
     """The operations that the sweep needs; infinite if it would not fit in memory."""
     sizes = (problem.top + 1).tolist()
     if math.prod(sizes[1:]) > MAX_SLAB:
@@ -26,7 +26,7 @@ def sweep_cost(problem: Problem) -> float:
     return math.prod(sizes) * corner_cost(len(sizes))
 
 
-def sweep(problem: Problem, budget: Budget) -> Found:
+def sweep(problem: CornerProblem, budget: Budget) -> Found:
     """The exact maximum, a block of the first axis at a time."""
     shape = tuple((problem.top + 1).tolist())
     rows = max(_BLOCK // math.prod(shape[1:]), 1)

@@ -69,9 +69,8 @@ def of_orders(
 
 def _examine(subject: Subject, rules: Rules, listed: Listed, options: Options) -> _Examined:
     problem, plan = subject.problem, plan_each(subject.problem, rules, Subsets(listed), options)
-    with np.errstate(all="ignore"):
-        found = estimate_each(problem, plan)
-        found.doubts[Doubt.BLURRED] = is_blurred = blur.is_blurred(problem, plan, found)
+    found = estimate_each(problem, plan)
+    found.doubts[Doubt.BLURRED] = is_blurred = blur.is_blurred(problem, plan, found)
     if is_blurred.any() and problem.source.step == subject.inputs.step:
         finer = dataclasses.replace(problem, source=problem.source.with_step(problem.source.step / _NARROWER))
         note = f"a step of {problem.source.step:g} would blur f's slopes, so a shorter one was taken"

@@ -27,7 +27,7 @@ Values = list[Array | None]  # None stands for what the other pass computes
 _CHANGED = "its steps depend on the precision"
 
 
-class _Kind(enum.IntEnum):
+class _Grade(enum.IntEnum):
     WRITTEN = 0  # a number in the code or a weight, perhaps moved about; it keeps all its digits
     COMPUTED = 1  # from those alone
     VARYING = 2
@@ -41,12 +41,12 @@ def trace_as_written(f: Function, shape: Shape, *, origin: str, name: str = "f")
     def with_own_constants(x: jax.Array) -> jax.Array:
         # A new function each time: JAX caches traces by identity, and would return stale weights.
         jaxpr, result = jax.make_jaxpr(lambda x: f(x), return_shape=True)(x)
-        kinds = [_Kind.VARYING]
+        grades = [_Grade.VARYING]
         # The caller's own setting is traced first.
         if jax.enable_x64.value == is_x64:
             constants[:] = _constants_of(jaxpr)
         rest = _Pass(constants)
-        outputs = rest.run(jaxpr, [x], kinds, kinds * len(jax.tree.leaves(result)))
+        outputs = rest.run(jaxpr, [x], grades, grades * len(jax.tree.leaves(result)))
         rest.check_spent()
         return jax.tree.unflatten(jax.tree.structure(result), outputs)
 
@@ -56,7 +56,9 @@ def trace_as_written(f: Function, shape: Shape, *, origin: str, name: str = "f")
 def _constants_of(jaxpr: AnyJaxpr) -> Constants:
     def collect() -> Constants:
         first = _Pass(None)
-        first.run(jaxpr, [None], [_Kind.VARYING], [_Kind.VARYING] * len(compat.open_jaxpr(jaxpr)[0].outvars))
+        first.run(
+            jaxpr, [None], [_Grade.VARYING], [_Grade.VARYING] * len(compat.open_jaxpr(jaxpr)[0].outvars)
+        )
         return first.found
 
     # Step by step, since a compiler may skip a rounding. Most functions have none, and then nothing runs.
@@ -70,23 +72,25 @@ class _Pass:
 
     def __init__(self, constants: "Constants | None") -> None:
         self.given: Iterator | None = None if constants is None else iter(constants)
-        self.skipped = _Kind.VARYING if constants is None else _Kind.COMPUTED
+        self.skipped = _Grade.VARYING if constants is None else _Grade.COMPUTED
         self.found: Constants = []
 
-    def run(self, jaxpr: AnyJaxpr, inputs: Values, kinds: Sequence[_Kind], wanted: Sequence[_Kind]) -> Values:
-        """The jaxpr's results as the `wanted` kinds, for inputs of these `kinds`."""
+    def run(
+        self, jaxpr: AnyJaxpr, inputs: Values, grades: Sequence[_Grade], wanted: Sequence[_Grade]
+    ) -> Values:
+        """The jaxpr's results as the `wanted` grades, for inputs of these `grades`."""
         opened, consts = compat.open_jaxpr(jaxpr)
-        kind_of = _kinds(jaxpr, kinds)
+        grade_of = _grades(jaxpr, grades)
         values = dict(zip([*opened.constvars, *opened.invars], [*consts, *inputs], strict=True))
 
-        def read(atom: compat.Atom, kind: _Kind) -> Array | None:
+        def read(atom: compat.Atom, grade: _Grade) -> Array | None:
             value = atom.val if isinstance(atom, core.Literal) else values[atom]
-            if (kind_of(atom), kind) == (_Kind.COMPUTED, _Kind.VARYING):
+            if (grade_of(atom), grade) == (_Grade.COMPUTED, _Grade.VARYING):
                 return self._hand_over(value, compat.type_of(atom))
-            return None if kind == self.skipped else value
+            return None if grade == self.skipped else value
 
         for eqn in opened.eqns:
-            taken, made = _signature(eqn, list(map(kind_of, eqn.invars)))
+            taken, made = _signature(eqn, list(map(grade_of, eqn.invars)))
             operands = list(map(read, eqn.invars, taken))
             # Notes name the function that the user called, which they read from the traceback.
             with source_info_util.user_context(eqn.source_info.traceback):
@@ -106,7 +110,7 @@ class _Pass:
             raise ValueError(_CHANGED)
         return constant if constant.dtype == aval.dtype else constant.astype(aval.dtype)
 
-    def _apply(self, eqn: core.JaxprEqn, operands: Values, taken: list[_Kind], made: list[_Kind]) -> Values:
+    def _apply(self, eqn: core.JaxprEqn, operands: Values, taken: list[_Grade], made: list[_Grade]) -> Values:
         if not (bodies := _opened(eqn, taken)):
             if self.skipped in (*taken, *made):
                 return [None] * len(made)
@@ -117,15 +121,15 @@ class _Pass:
             return self.run(bodies[0], operands, taken, made)
         branches = [self.run(body, operands[1:], taken[1:], made) for body in bodies]
         index = operands[0]
-        if taken[0] == _Kind.COMPUTED:
+        if taken[0] == _Grade.COMPUTED:
             handed = self._hand_over(index, compat.type_of(eqn.invars[0]))
             index = index if handed is None else handed
         return [
-            None if kind == self.skipped else lax.select_n(cast(Array, index), *cases)
-            for kind, *cases in zip(made, *branches, strict=True)
+            None if grade == self.skipped else lax.select_n(cast(Array, index), *cases)
+            for grade, *cases in zip(made, *branches, strict=True)
         ]
 
-    def _scan(self, eqn: core.JaxprEqn, operands: Values, taken: list[_Kind], made: list[_Kind]) -> Values:
+    def _scan(self, eqn: core.JaxprEqn, operands: Values, taken: list[_Grade], made: list[_Grade]) -> Values:
         start, count = compat.scan_counts(eqn.params)
 
         def iterate(carry: Values, sliced: "tuple[Values, Constants | None]") -> tuple:
@@ -146,10 +150,10 @@ class _Pass:
         return [*carry, *ys]
 
 
-def _opened(eqn: core.JaxprEqn, operands: Sequence[_Kind]) -> Sequence[AnyJaxpr]:
+def _opened(eqn: core.JaxprEqn, operands: Sequence[_Grade]) -> Sequence[AnyJaxpr]:
     """The bodies that may mix constants with the input. JAX's own functions count as single operations."""
     name = eqn.primitive.name
-    if _Kind.VARYING not in operands:
+    if _Grade.VARYING not in operands:
         return ()
     if name == "cond":
         return eqn.params["branches"]
@@ -159,29 +163,29 @@ def _opened(eqn: core.JaxprEqn, operands: Sequence[_Kind]) -> Sequence[AnyJaxpr]
     return ()
 
 
-def _kinds(jaxpr: AnyJaxpr, inputs: Sequence[_Kind]) -> Callable[[compat.Atom], _Kind]:
+def _grades(jaxpr: AnyJaxpr, inputs: Sequence[_Grade]) -> Callable[[compat.Atom], _Grade]:
     opened, consts = compat.open_jaxpr(jaxpr)
     # Traced weights have no values to compute with.
-    weights = [_Kind.VARYING if isinstance(each, jax.core.Tracer) else _Kind.WRITTEN for each in consts]
-    kinds = dict(zip([*opened.constvars, *opened.invars], [*weights, *inputs], strict=True))
+    weights = [_Grade.VARYING if isinstance(each, jax.core.Tracer) else _Grade.WRITTEN for each in consts]
+    grades = dict(zip([*opened.constvars, *opened.invars], [*weights, *inputs], strict=True))
 
-    def kind_of(atom: compat.Atom) -> _Kind:
-        return _Kind.WRITTEN if isinstance(atom, core.Literal) else kinds[atom]
+    def grade_of(atom: compat.Atom) -> _Grade:
+        return _Grade.WRITTEN if isinstance(atom, core.Literal) else grades[atom]
 
     for eqn in opened.eqns:
-        kinds.update(zip(eqn.outvars, _signature(eqn, list(map(kind_of, eqn.invars)))[1], strict=True))
-    return kind_of
+        grades.update(zip(eqn.outvars, _signature(eqn, list(map(grade_of, eqn.invars)))[1], strict=True))
+    return grade_of
 
 
-def _signature(eqn: core.JaxprEqn, operands: list[_Kind]) -> tuple[list[_Kind], list[_Kind]]:
-    """The kinds that the equation takes its operands as, and those of its results."""
+def _signature(eqn: core.JaxprEqn, operands: list[_Grade]) -> tuple[list[_Grade], list[_Grade]]:
+    """The grades that the equation takes its operands as, and those of its results."""
 
-    def results(body: AnyJaxpr, inputs: Sequence[_Kind]) -> list[_Kind]:
-        return list(map(_kinds(body, inputs), compat.open_jaxpr(body)[0].outvars))
+    def results(body: AnyJaxpr, inputs: Sequence[_Grade]) -> list[_Grade]:
+        return list(map(_grades(body, inputs), compat.open_jaxpr(body)[0].outvars))
 
     if not (bodies := _opened(eqn, operands)):
-        kind = max([_Kind.WRITTEN if _keeps_digits(eqn) else _Kind.COMPUTED, *operands])
-        return [kind] * len(operands), [kind] * len(eqn.outvars)
+        grade = max([_Grade.WRITTEN if _keeps_digits(eqn) else _Grade.COMPUTED, *operands])
+        return [grade] * len(operands), [grade] * len(eqn.outvars)
     if eqn.primitive.name == "cond":
         branches = [results(body, operands[1:]) for body in bodies]
         return operands, [max(operands[0], *cases) for cases in zip(*branches, strict=True)]
@@ -207,8 +211,8 @@ def _keeps_digits(eqn: core.JaxprEqn) -> bool:
     return all(jnp.issubdtype(each, np.integer) for each in (old, new))
 
 
-def _in_full_precision(eqn: core.JaxprEqn, made: list[_Kind]) -> compat.Params:
+def _in_full_precision(eqn: core.JaxprEqn, made: list[_Grade]) -> compat.Params:
     """A product of real numbers has no precision."""
-    if known(eqn.primitive.name).products and _Kind.VARYING in made:
+    if known(eqn.primitive.name).products and _Grade.VARYING in made:
         return {**eqn.params, "precision": (lax.Precision.HIGHEST,) * 2}
     return eqn.params

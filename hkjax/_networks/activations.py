@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from hkjax._jaxpr.registry import label
-from hkjax._networks.blocks import Block, Constant, Node, Source, Value, trace_blocks
+from hkjax._networks.segments import Constant, Node, Segment, Value, Varying, trace_segments
 from hkjax._promotion import standard_promotion
 from hkjax._types import Array, Numeric
 
@@ -120,28 +120,28 @@ _FAMILIES = [
 _PARAMETER = 0.3212890625
 
 
-def recognise(block: Block) -> Activation:
-    """The activation that an elementwise block computes."""
+def recognise(segment: Segment) -> Activation:
+    """The activation that an elementwise segment computes."""
     for family in _FAMILIES:
         template = _template(family)
-        found = _match(template.nodes[-1], template.source, block.nodes[-1], block.source)
+        found = _match(template.nodes[-1], template.source, segment.nodes[-1], segment.source)
         if found is not None:
-            p = _parameter(found[0], block.source) if found else math.nan
-            return Activation(family.name, block, family.lipschitz(p), family.negative_slope(p))
-    first, *others = (node for node in block.nodes if not node.is_identity)
+            p = _parameter(found[0], segment.source) if found else math.nan
+            return Activation(family.name, segment, family.lipschitz(p), family.negative_slope(p))
+    first, *others = (node for node in segment.nodes if not node.is_identity)
     if not others and first.record.lipschitz is not None:
-        return Activation(label(first.name), block, first.record.lipschitz)
-    return Activation("unknown", block)
+        return Activation(label(first.name), segment, first.record.lipschitz)
+    return Activation("unknown", segment)
 
 
 @functools.cache
-def _template(family: _Family) -> Block:
+def _template(family: _Family) -> Segment:
     with standard_promotion():  # x * (x > 0) is what users write
-        (block,) = trace_blocks(lambda x: family.function(x, _PARAMETER), (2,))
-    return block
+        (segment,) = trace_segments(lambda x: family.function(x, _PARAMETER), (2,))
+    return segment
 
 
-def _parameter(constant: Constant, source: Source) -> Numeric:
+def _parameter(constant: Constant, source: Varying) -> Numeric:
     if constant.number is not None:
         return float(constant.number)
     if math.prod(constant.slot.shape) == 1:
@@ -149,7 +149,7 @@ def _parameter(constant: Constant, source: Source) -> Numeric:
     return jnp.broadcast_to(constant.value, source.slot.shape).ravel()
 
 
-def _match(pattern: Value, pattern_source: Source, value: Value, source: Source) -> list[Constant] | None:
+def _match(pattern: Value, pattern_source: Varying, value: Value, source: Varying) -> list[Constant] | None:
     """What stands for the parameter if the two expressions are the same, otherwise None."""
     pattern, value = _skip_identities(pattern, pattern_source), _skip_identities(value, source)
     if isinstance(pattern, Constant) or isinstance(value, Constant):
@@ -179,7 +179,7 @@ def _match_constants(pattern: Value, value: Value) -> list[Constant] | None:
     return [] if math.isclose(pattern.number, value.number, rel_tol=1e-6) else None
 
 
-def _skip_identities(value: Value, source: Source) -> Value:
+def _skip_identities(value: Value, source: Varying) -> Value:
     while isinstance(value, Node) and value is not source and value.is_identity:
         value = value.operands[0]
     return value

@@ -1,4 +1,4 @@
-"""What each block of a computation is: weights, a fixed affine map, an activation, or not covered."""
+"""What each segment of a computation is: weights, a fixed affine map, an activation, or not covered."""
 
 import dataclasses
 import functools
@@ -12,13 +12,13 @@ import numpy as np
 
 from hkjax._jaxpr.registry import Form, Role, label
 from hkjax._networks.activations import Activation, Map, compose, recognise
-from hkjax._networks.blocks import Block, Constant, Node, Source, UnsupportedArchitectureError
 from hkjax._networks.convolutions import convolution_norm_bound, convolve
+from hkjax._networks.segments import Constant, Node, Segment, UnsupportedArchitectureError, Varying
 from hkjax._types import Array, Numeric
 
 
 @dataclasses.dataclass(frozen=True)
-class Affine:
+class AffineStep:
     """One affine map on flattened values, `linear(x) + shift`.
 
     Attributes:
@@ -60,9 +60,9 @@ def _alike(*arrays: Array) -> list[Array]:
     ]
 
 
-def dense_step(matrix: Array) -> Affine:
+def dense_step(matrix: Array) -> AffineStep:
     """The product with an (in, out) matrix."""
-    return Affine(
+    return AffineStep(
         "weights",
         (matrix.shape[0], matrix.shape[1]),
         lambda x: jnp.matmul(*_alike(x, matrix), precision="highest"),
@@ -73,23 +73,23 @@ def dense_step(matrix: Array) -> Affine:
     )
 
 
-def read_steps(blocks: list[Block]) -> list[Affine | Activation]:
-    """The blocks as affine maps and activations."""
-    steps: list[Affine | Activation] = []
-    for block in blocks:
-        step = dataclasses.replace(_read(block), is_fixed=block.is_fixed)
-        whole = _with_own_factor(steps[-1], step, block) if steps else None
+def read_steps(segments: list[Segment]) -> list[AffineStep | Activation]:
+    """The segments as affine maps and activations."""
+    steps: list[AffineStep | Activation] = []
+    for segment in segments:
+        step = dataclasses.replace(_read(segment), is_fixed=segment.is_fixed)
+        whole = _with_own_factor(steps[-1], step, segment) if steps else None
         steps = [*steps, step] if whole is None else [*steps[:-1], whole]
     return steps
 
 
 def _with_own_factor(
-    before: Affine | Activation, step: Affine | Activation, block: Block
+    before: AffineStep | Activation, step: AffineStep | Activation, segment: Segment
 ) -> Activation | None:
     """SELU and average pooling end in a factor, which is theirs and not the next layer's."""
-    if not (isinstance(before, Activation) and isinstance(step, Affine) and step.kind == "scale"):
+    if not (isinstance(before, Activation) and isinstance(step, AffineStep) and step.kind == "scale"):
         return None
-    factors = [operand.number for operand in block.nodes[0].operands if isinstance(operand, Constant)]
+    factors = [operand.number for operand in segment.nodes[0].operands if isinstance(operand, Constant)]
     if before.name == "sum_pool":
         return dataclasses.replace(compose([before, step.as_activation()]), name="avg_pool")
     if before.name == "elu" and any(
@@ -100,15 +100,15 @@ def _with_own_factor(
     return None
 
 
-def _read(block: Block) -> Affine | Activation:
-    nodes = [node for node in block.nodes if not node.is_identity]
+def _read(segment: Segment) -> AffineStep | Activation:
+    nodes = [node for node in segment.nodes if not node.is_identity]
     if all(map(_moves_by_fixed_indices, nodes)):
-        return _counting_step("move", block)
-    if len(block.nodes) == 1 and len(nodes[0].parents) == 1 and (step := _read_single(block)) is not None:
+        return _counting_step("move", segment)
+    if len(segment.nodes) == 1 and len(nodes[0].parents) == 1 and (step := _read_single(segment)) is not None:
         return step
-    keeps_shape = all(node.slot.shape == block.source.slot.shape for node in block.nodes)
+    keeps_shape = all(node.slot.shape == segment.source.slot.shape for node in segment.nodes)
     if keeps_shape and all(node.record.is_elementwise for node in nodes):
-        return recognise(block)
+        return recognise(segment)
     raise UnsupportedArchitectureError(
         f"network is not a chain of layers, which this formula needs: {_reason(nodes)}."
     )
@@ -136,19 +136,19 @@ def _reason(nodes: list[Node]) -> str:
     return f"it uses {', '.join(sorted(map(label, names)))}, which is neither a layer nor an activation"
 
 
-def _read_single(block: Block) -> Affine | Activation | None:
-    (node,) = block.nodes
+def _read_single(segment: Segment) -> AffineStep | Activation | None:
+    (node,) = segment.nodes
     role = node.record.role
     if role is Role.CONTRACT:
         return _product_step(node)
     if role is Role.CONVOLVE and isinstance(node.operands[1], Constant):
         return _convolution_step(node, _widen(node.operands[1].array))
     if node.record.form is Form.SUM:
-        return dataclasses.replace(_counting_step("pool", block).as_activation(), name="sum_pool")
+        return dataclasses.replace(_counting_step("pool", segment).as_activation(), name="sum_pool")
     if node.record.form is Form.MAXIMUM:
-        return _max_pool(block)
+        return _max_pool(segment)
     is_arithmetic = role in (Role.ADD, Role.SUBTRACT, Role.MULTIPLY, Role.DIVIDE, Role.NEGATE)
-    if is_arithmetic and node.size == block.source.size:
+    if is_arithmetic and node.size == segment.source.size:
         return _arithmetic_step(node)
     return None
 
@@ -158,8 +158,8 @@ def _widen(array: Array) -> jax.Array:
     return jnp.asarray(array, jnp.result_type(complex if jnp.iscomplexobj(array) else float))
 
 
-def _arithmetic_step(node: Node) -> Affine | None:
-    sizes, input_is_first = (node.size, node.size), isinstance(node.operands[0], Source)
+def _arithmetic_step(node: Node) -> AffineStep | None:
+    sizes, input_is_first = (node.size, node.size), isinstance(node.operands[0], Varying)
     other = [operand.array for operand in node.operands if isinstance(operand, Constant)]
     constant = _widen(other[0]) if other else jnp.asarray(-1.0)
     if constant.size not in (1, node.size):
@@ -168,14 +168,16 @@ def _arithmetic_step(node: Node) -> Affine | None:
     if role is Role.DIVIDE and not input_is_first:
         return None
     if role is Role.SUBTRACT and not input_is_first:
-        return Affine("scale", sizes, jnp.negative, shift=constant)
+        return AffineStep("scale", sizes, jnp.negative, shift=constant)
     if role in (Role.ADD, Role.SUBTRACT):
-        return Affine("shift", sizes, shift=constant if role is Role.ADD else -constant)
+        return AffineStep("shift", sizes, shift=constant if role is Role.ADD else -constant)
     scale = 1 / constant if role is Role.DIVIDE else constant
-    return Affine("scale", sizes, lambda x: x * scale, lambda x: x * scale**2, lambda: jnp.abs(scale).max())
+    return AffineStep(
+        "scale", sizes, lambda x: x * scale, lambda x: x * scale**2, lambda: jnp.abs(scale).max()
+    )
 
 
-def _product_step(node: Node) -> Affine | None:
+def _product_step(node: Node) -> AffineStep | None:
     side = int(isinstance(node.operands[1], Constant))
     (source,), constant = node.parents, node.operands[side]
     contracted, batched = node.params["dimension_numbers"]
@@ -195,7 +197,7 @@ def _product_step(node: Node) -> Affine | None:
     return _shared_weights_step(node, weights, product, lambda: jnp.linalg.norm(matrix, 2))
 
 
-def _convolution_step(node: Node, weights: jax.Array) -> Affine | None:
+def _convolution_step(node: Node, weights: jax.Array) -> AffineStep | None:
     shape = node.parents[0].slot.shape
     if node.params["batch_group_count"] != 1:
         return None
@@ -212,9 +214,9 @@ def _shared_weights_step(
     weights: jax.Array,
     apply: Callable[[Array, jax.Array], jax.Array],
     norm_bound: Callable[[], Numeric],
-) -> Affine:
+) -> AffineStep:
     sizes = (node.parents[0].size, node.size)
-    return Affine(
+    return AffineStep(
         "weights",
         sizes,
         lambda x: apply(x, weights),
@@ -225,21 +227,23 @@ def _shared_weights_step(
     )
 
 
-def _counting_step(kind: str, block: Block) -> Affine:
+def _counting_step(kind: str, segment: Segment) -> AffineStep:
     """A map whose coefficients are all 0 or 1."""
-    sizes = (block.source.size, block.nodes[-1].size)
+    sizes = (segment.source.size, segment.nodes[-1].size)
 
     def linear(x: Array) -> Array:
-        # The block rounds to its own precision, so what that loses goes through separately.
-        head = x.astype(block.source.slot.dtype).astype(x.dtype)
-        parts = [head, x - head] if x.dtype == np.float64 != block.source.slot.dtype else [x]
-        return functools.reduce(operator.add, (jax.jvp(block, (jnp.zeros_like(x),), (p,))[1] for p in parts))
+        # The segment rounds to its own precision, so what that loses goes through separately.
+        head = x.astype(segment.source.slot.dtype).astype(x.dtype)
+        parts = [head, x - head] if x.dtype == np.float64 != segment.source.slot.dtype else [x]
+        return functools.reduce(
+            operator.add, (jax.jvp(segment, (jnp.zeros_like(x),), (p,))[1] for p in parts)
+        )
 
     def norm_bound() -> jax.Array:
         # Schur's test: the norm is at most the geometric mean of the largest row and column sums.
         return jnp.sqrt(linear(jnp.ones(sizes[0])).max() * _most_uses(linear, sizes[0]))
 
-    return Affine(kind, sizes, linear, linear, norm_bound, block(jnp.zeros(sizes[0])))
+    return AffineStep(kind, sizes, linear, linear, norm_bound, segment(jnp.zeros(sizes[0])))
 
 
 def _most_uses(linear: Map, size: int) -> jax.Array:
@@ -247,8 +251,8 @@ def _most_uses(linear: Map, size: int) -> jax.Array:
     return jax.grad(lambda x: linear(x).sum())(jnp.ones(size)).max()
 
 
-def _max_pool(block: Block) -> Activation:
-    (node,), shape = block.nodes, block.source.slot.shape
+def _max_pool(segment: Segment) -> Activation:
+    (node,), shape = segment.nodes, segment.source.slot.shape
 
     def sum_pool(x: Array) -> Array:
         if node.record.role is Role.EXTREME_ALONG_AXES:
@@ -257,4 +261,6 @@ def _max_pool(block: Block) -> Activation:
             x.reshape(shape), np.zeros((), x.dtype), jax.lax.add, **node.params
         ).ravel()
 
-    return Activation("max_pool", block, jnp.sqrt(_most_uses(sum_pool, block.source.size)), None, sum_pool)
+    return Activation(
+        "max_pool", segment, jnp.sqrt(_most_uses(sum_pool, segment.source.size)), None, sum_pool
+    )

@@ -25,9 +25,9 @@ from hkjax._devices import in_float64
 from hkjax._errors import TooLargeError, TrainingModeError
 from hkjax._networks.activations import IDENTITY, Activation, compose
 from hkjax._networks.adapters import as_function, is_linen_module
-from hkjax._networks.affine_maps import Affine, dense_step, read_steps
-from hkjax._networks.blocks import UnsupportedArchitectureError, trace_blocks
+from hkjax._networks.affine_maps import AffineStep, dense_step, read_steps
 from hkjax._networks.parameters import check_declared, is_weights_only, named_kernels, read_pairs
+from hkjax._networks.segments import UnsupportedArchitectureError, trace_segments
 from hkjax._networks.train_states import is_train_state
 from hkjax._types import ActivationLike, Array, Function, Network
 
@@ -39,7 +39,7 @@ MATRIX_LIMIT = 2**22
 class Layer:
     """One dense or convolutional map, with the fixed rescalings around it and the activation after it."""
 
-    steps: tuple[Affine, ...]
+    steps: tuple[AffineStep, ...]
     activation: Activation
 
     @property
@@ -108,7 +108,7 @@ class Layer:
         return self.activation.apply(functools.reduce(lambda y, step: step(y), self.steps, x))
 
     @property
-    def _core(self) -> Affine:
+    def _core(self) -> AffineStep:
         return next((step for step in self.steps if step.kind == "weights"), self.steps[0])
 
 
@@ -142,13 +142,13 @@ def read_layers(
     if shape is None:
         return _layers_at_inferred_width(f, named_kernels(network, name), name)
     try:
-        blocks = trace_blocks(f, shape)
+        segments = trace_segments(f, shape)
     except shape_errors() as error:
         raise ValueError(
             f"{name} fails on one example of shape {shape} ({error}). Check that shape."
         ) from error
     with in_float64() if x64 else contextlib.nullcontext():
-        return _assemble(read_steps(blocks), math.prod(shape), name)
+        return _assemble(read_steps(segments), math.prod(shape), name)
 
 
 def read_linear_maps(
@@ -226,11 +226,11 @@ def _read_activation(activation: ActivationLike, width: int) -> Activation:
     function = getattr(jax.nn, activation, None) if isinstance(activation, str) else activation
     if not callable(function):
         raise ValueError(f"activation must be a function or the name of one in jax.nn, got {activation!r}.")
-    steps = read_steps(trace_blocks(function, (width,)))
+    steps = read_steps(trace_segments(function, (width,)))
     return dataclasses.replace(_between_layers(steps), apply=function, count_paths=IDENTITY.count_paths)
 
 
-def _between_layers(steps: Sequence[Affine | Activation]) -> Activation:
+def _between_layers(steps: Sequence[AffineStep | Activation]) -> Activation:
     return compose([step if isinstance(step, Activation) else step.as_activation() for step in steps])
 
 
@@ -241,7 +241,7 @@ def _layers_at_inferred_width(f: Function, kernels: dict[str, Array] | None, nam
     refusal = None
     for width in dict.fromkeys(widths):
         try:
-            return _assemble(read_steps(trace_blocks(f, (width,))), width, name)
+            return _assemble(read_steps(trace_segments(f, (width,))), width, name)
         except (UnsupportedArchitectureError, TrainingModeError) as error:
             refusal = refusal or error
         except Exception:  # Each library has an error of its own for a wrong width.
@@ -252,13 +252,13 @@ def _layers_at_inferred_width(f: Function, kernels: dict[str, Array] | None, nam
     )
 
 
-def _assemble(steps: Sequence[Affine | Activation], input_size: int, name: str) -> list[Layer]:
+def _assemble(steps: Sequence[AffineStep | Activation], input_size: int, name: str) -> list[Layer]:
     """Group steps into layers. An affine step joins the nearest weights that no activation parts it from."""
     layers: list[Layer] = []
-    affine: list[Affine] = []
+    affine: list[AffineStep] = []
     for step in steps:
         has_weights = any(earlier.kind == "weights" for earlier in affine)
-        if isinstance(step, Affine):
+        if isinstance(step, AffineStep):
             if step.kind == "weights" and has_weights:
                 layers.append(Layer(tuple(affine), IDENTITY))
                 affine = []
@@ -269,7 +269,7 @@ def _assemble(steps: Sequence[Affine | Activation], input_size: int, name: str) 
         elif layers:
             layers[-1] = Layer(layers[-1].steps, _between_layers([layers[-1].activation, *affine, step]))
         else:
-            layers.append(Layer((Affine("shift", (input_size, input_size)),), step))
+            layers.append(Layer((AffineStep("shift", (input_size, input_size)),), step))
         affine = []
     if affine:
         layers.append(Layer(tuple(affine), IDENTITY))

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from hkjax._checks import as_real_array
 from hkjax._networks import train_states
 from hkjax._networks.adapters import is_linen_module, is_nnx_module
-from hkjax._networks.blocks import UnsupportedArchitectureError
+from hkjax._networks.segments import UnsupportedArchitectureError
 from hkjax._types import ActivationLike, Array, ArrayLike, PyTree, Shape
 
 Pair = tuple[Array, Array | None]

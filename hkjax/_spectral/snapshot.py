@@ -12,9 +12,9 @@ from hkjax._box import Domain
 from hkjax._chart import as_chart
 from hkjax._claims import Kind, Result, Statement
 from hkjax._complexity.operators import norm_bound, norm_by_squaring
-from hkjax._networks.blocks import UnsupportedArchitectureError
 from hkjax._networks.layers import read_layers
 from hkjax._networks.parameters import named_kernels
+from hkjax._networks.segments import UnsupportedArchitectureError
 from hkjax._promotion import standard_promotion
 from hkjax._spectral.sampling import on_chart, require_chart
 from hkjax._spectral.spectrum import folding_notes, spectrum

@@ -22,6 +22,7 @@ _LEAST_EXCESS = 1.25  # of the slopes over the differences
 _STRONG = 0.1  # as a share of the largest value of its order
 
 
+@np.errstate(all="ignore")
 def is_blurred(problem: Problem, plan: Plan, found: Estimates) -> np.ndarray:
     """For each term, whether f's slopes clearly exceed it. If there are many, the strongest are tried."""
     values, flags = np.nan_to_num(found.values), np.zeros(len(found.values), bool)

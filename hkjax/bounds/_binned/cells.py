@@ -1,7 +1,7 @@
 """The cells of the grid up to some order, and a table's coefficients on them.
 
-A cell's order is the number of columns in which it is off the anchor. Those up to order K lie in blocks:
-the full grids on K columns, with the others at their anchors. Where K is every column there is one block.
+A cell's order is the number of columns in which it is off the anchor. Those up to order K lie in subgrids:
+the full grids on K columns, with the others at their anchors. Where K is every column there is one subgrid.
 """
 
 import dataclasses
@@ -19,20 +19,20 @@ from hkjax._errors import TooLargeError
 from hkjax._types import Subset
 
 MOST_VALUES = 2**24
-_MOST_BLOCKS = 2**15
+_MOST_SUBGRIDS = 2**15
 # What `orders=None` takes.
-_DEFAULT_VALUES, _DEFAULT_BLOCKS = 2**22, 2**9
+_DEFAULT_VALUES, _DEFAULT_SUBGRIDS = 2**22, 2**9
 _DEFAULT_ORDER = 12
 
 
 @dataclasses.dataclass(frozen=True)
-class Block:
+class Subgrid:
     """The full grid on some columns. Its arrays have an axis for each, and then any others."""
 
     columns: Subset
     cuts: tuple[Cut, ...]
-    # Blocks overlap. A cell is the own of the first block that holds it, in which it can be at the anchor
-    # only in the block's leading columns, as far as they are the grid's leading columns.
+    # Subgrids overlap. A cell is the own of the first subgrid that holds it, in which it can be at the anchor
+    # only in the subgrid's leading columns, as far as they are the grid's leading columns.
     num_leading: int
 
     @property
@@ -40,7 +40,7 @@ class Block:
         return tuple(map(len, self.cuts))
 
     def own(self, array: np.ndarray) -> np.ndarray:
-        """The entries of the block's own cells, along one axis."""
+        """The entries of the subgrid's own cells, along one axis."""
         for axis in range(self.num_leading, len(self.cuts)):
             array = np.delete(array, self.cuts[axis].anchor, axis)
         return array.reshape(-1, *array.shape[len(self.cuts) :])
@@ -100,12 +100,12 @@ class Grid:
         return np.array([cut.anchor for cut in cuts_of(self.bins)], np.int32)
 
     @property
-    def num_blocks(self) -> int:
+    def num_subgrids(self) -> int:
         return math.comb(len(self.columns), self.order)
 
     @functools.cached_property
     def num_values(self) -> int:
-        """The entries of all the blocks' tables."""
+        """The entries of all the subgrids' tables."""
         return _sums_of_products([self.bins.shape[j] for j in self.columns], self.order)[-1]
 
     @functools.cached_property
@@ -115,8 +115,8 @@ class Grid:
 
     @functools.cached_property
     def orders(self) -> np.ndarray:
-        """The order of every cell, block by block."""
-        return np.concatenate([block.orders() for block in self.blocks()])
+        """The order of every cell, subgrid by subgrid."""
+        return np.concatenate([subgrid.orders() for subgrid in self.subgrids()])
 
     @functools.cached_property
     def reference_counts(self) -> np.ndarray:
@@ -125,13 +125,13 @@ class Grid:
     def counts(self, located: np.ndarray) -> np.ndarray:
         """How many of the rows lie in the box O_t of every cell."""
         by_column = np.asfortranarray(located)
-        return np.concatenate([block.counts(by_column) for block in self.blocks()])
+        return np.concatenate([subgrid.counts(by_column) for subgrid in self.subgrids()])
 
-    def blocks(self) -> Iterator[Block]:
+    def subgrids(self) -> Iterator[Subgrid]:
         cuts, varying = cuts_of(self.bins), self.columns
         for columns in itertools.combinations(varying, self.order):
             num_leading = sum(own == first for own, first in zip(columns, varying, strict=False))
-            yield Block(columns, tuple(cuts[j] for j in columns), num_leading)
+            yield Subgrid(columns, tuple(cuts[j] for j in columns), num_leading)
 
 
 def as_grid(bins: Bins, orders: int | Iterable[int] | None) -> Grid:
@@ -143,14 +143,14 @@ def as_grid(bins: Bins, orders: int | Iterable[int] | None) -> Grid:
         way_out = f"Pass orders={tuple(range(1, highest + 1))}" if highest else "Use fewer columns"
         raise TooLargeError(
             f"The grid of bins up to order {grid.order} is too large: the limits are {MOST_VALUES:,} values "
-            f"of f, in {_MOST_BLOCKS:,} subsets of the columns. {way_out}, or use fewer bins."
+            f"of f, in {_MOST_SUBGRIDS:,} subsets of the columns. {way_out}, or use fewer bins."
         )
     return grid
 
 
 def _fits(grid: Grid) -> bool:
     # The order comes first, since counting the values of a huge grid would itself take long.
-    return grid.order <= 24 and grid.num_blocks <= _MOST_BLOCKS and grid.num_values <= MOST_VALUES
+    return grid.order <= 24 and grid.num_subgrids <= _MOST_SUBGRIDS and grid.num_values <= MOST_VALUES
 
 
 def _default_grid(bins: Bins, dim: int) -> Grid:
@@ -160,7 +160,7 @@ def _default_grid(bins: Bins, dim: int) -> Grid:
     grid = Grid(bins, 1)
     while grid.order < dim:
         larger = Grid(bins, grid.order + 1)
-        if larger.num_blocks > _DEFAULT_BLOCKS or larger.num_values > _DEFAULT_VALUES:
+        if larger.num_subgrids > _DEFAULT_SUBGRIDS or larger.num_values > _DEFAULT_VALUES:
             break
         grid = larger
     return grid

@@ -35,7 +35,7 @@ from hkjax._terms.black_box import MOST_TRIED, BlackBox
 from hkjax._terms.levels import check_gaps, check_look_ups
 from hkjax._terms.problem import Evaluable
 from hkjax._types import Array, Model, PyTree, Shape
-from hkjax.bounds._binned.cells import Block, Grid
+from hkjax.bounds._binned.cells import Grid, Subgrid
 
 _VALUES_AT_ONCE = 2**20
 _NUM_TRIED = 256  # typical rows, whose predictions show what precision they need
@@ -65,10 +65,10 @@ class BinnedModel:
     bins: Bins
     order: int
     is_truncated: bool
-    _values: np.ndarray  # the blocks' tables end to end, (entry, *output)
-    _starts: np.ndarray  # (block,)
-    _columns: np.ndarray  # (block, order)
-    _strides: np.ndarray  # (block, order)
+    _values: np.ndarray  # the subgrids' tables end to end, (entry, *output)
+    _starts: np.ndarray  # (subgrid,)
+    _columns: np.ndarray  # (subgrid, order)
+    _strides: np.ndarray  # (subgrid, order)
 
     @standard_promotion()
     def __call__(self, x: PyTree) -> Array:
@@ -87,7 +87,7 @@ class BinnedModel:
 
 
 def look_up(model: BinnedModel, located: np.ndarray) -> np.ndarray:
-    """The predictions for rows' bins, a block at a time so that memory stays flat."""
+    """The predictions for rows' bins, a subgrid at a time so that memory stays flat."""
     total = np.zeros(located.shape[:-1] + model._values.shape[1:])
     for start, columns, strides in zip(model._starts, model._columns, model._strides, strict=True):
         total += model._values[start + located[..., columns] @ strides]
@@ -105,13 +105,15 @@ def _check_precision(model: BinnedModel) -> None:
 
 
 def from_tables(grid: Grid, tables: list[np.ndarray], output: Shape) -> BinnedModel:
-    """The predictor with f's values in each block."""
-    blocks = list(grid.blocks())
-    parts = [block.own_part(table).reshape(-1, *output) for block, table in zip(blocks, tables, strict=True)]
+    """The predictor with f's values in each subgrid."""
+    subgrids = list(grid.subgrids())
+    parts = [
+        subgrid.own_part(table).reshape(-1, *output) for subgrid, table in zip(subgrids, tables, strict=True)
+    ]
     starts = np.cumsum([0, *map(len, parts[:-1])], dtype=np.int32)
-    columns = np.array([block.columns for block in blocks], np.int32)
+    columns = np.array([subgrid.columns for subgrid in subgrids], np.int32)
     strides = np.array(
-        [[math.prod(each.shape[k + 1 :]) for k in range(grid.order)] for each in blocks], np.int32
+        [[math.prod(each.shape[k + 1 :]) for k in range(grid.order)] for each in subgrids], np.int32
     )
     return BinnedModel(
         grid.bins, grid.order, grid.is_truncated, np.concatenate(parts), starts, columns, strides
@@ -154,24 +156,24 @@ def output_shape(function: Evaluable, rows: np.ndarray) -> Shape:
 
 
 def tabulate(function: Evaluable, grid: Grid) -> list[np.ndarray]:
-    """f's values in each block, in float64, with the outputs along a last axis."""
-    blocks = list(grid.blocks())
+    """f's values in each subgrid, in float64, with the outputs along a last axis."""
+    subgrids = list(grid.subgrids())
     size = _chunk_size(function, grid.num_values)
-    # Blocks are packed into chunks of one size, so that f compiles once.
+    # Subgrids are packed into chunks of one size, so that f compiles once.
     chunks, pending = [], np.zeros((0, len(grid.anchors)), np.int32)
-    for block in blocks:
-        for start in range(0, count := math.prod(block.shape), size):
+    for subgrid in subgrids:
+        for start in range(0, count := math.prod(subgrid.shape), size):
             pending = np.concatenate(
-                [pending, _cells(grid, block, np.arange(start, min(start + size, count)))]
+                [pending, _cells(grid, subgrid, np.arange(start, min(start + size, count)))]
             )
             if len(pending) >= size:
                 chunks.append(evaluate(function, representatives_of(grid.bins, pending[:size]), size))
                 pending = pending[size:]
     if len(pending):
         chunks.append(evaluate(function, representatives_of(grid.bins, pending), size))
-    ends = np.cumsum([math.prod(block.shape) for block in blocks])
+    ends = np.cumsum([math.prod(subgrid.shape) for subgrid in subgrids])
     parts = np.split(np.concatenate(chunks), ends[:-1])
-    return [part.reshape(*block.shape, -1) for block, part in zip(blocks, parts, strict=True)]
+    return [part.reshape(*subgrid.shape, -1) for subgrid, part in zip(subgrids, parts, strict=True)]
 
 
 def evaluate(function: Evaluable, rows: Array, size: int | None = None) -> np.ndarray:
@@ -192,10 +194,10 @@ def evaluate(function: Evaluable, rows: Array, size: int | None = None) -> np.nd
     return values
 
 
-def _cells(grid: Grid, block: Block, entries: np.ndarray) -> np.ndarray:
+def _cells(grid: Grid, subgrid: Subgrid, entries: np.ndarray) -> np.ndarray:
     located = np.tile(grid.anchors, (len(entries), 1))
-    if block.columns:
-        located[:, block.columns] = np.transpose(np.unravel_index(entries, block.shape))
+    if subgrid.columns:
+        located[:, subgrid.columns] = np.transpose(np.unravel_index(entries, subgrid.shape))
     return located
 
 

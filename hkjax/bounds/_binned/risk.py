@@ -291,14 +291,14 @@ def _check_work(function: Evaluable, grid: Grid, num_outputs: int, num_rows: int
         in_f = _cost.seconds_for(grid.num_values * footprint(function.graph).work, platform_of())
     else:
         in_f = grid.num_values * function.seconds_per_row
-    on_host = num_values * _OPERATIONS_PER_VALUE + num_rows * grid.num_blocks * _OPERATIONS_PER_LOOK_UP
+    on_host = num_values * _OPERATIONS_PER_VALUE + num_rows * grid.num_subgrids * _OPERATIONS_PER_LOOK_UP
     seconds = in_f + _cost.seconds_for(on_host, "cpu")
     _cost.check_budget(seconds, budget, f"Tabulating f on {grid.num_values:,} cells", way_out)
 
 
 def _decompose(grid: Grid, tables: list[np.ndarray], located: np.ndarray, delta: float) -> _Cells:
-    blocks, n = zip(grid.blocks(), tables, strict=True), len(located)
-    coefficients = np.concatenate([block.coefficients(table) for block, table in blocks])
+    subgrids, n = zip(grid.subgrids(), tables, strict=True), len(located)
+    coefficients = np.concatenate([subgrid.coefficients(table) for subgrid, table in subgrids])
     magnitudes, num_outputs = np.abs(without_common_part(coefficients)), coefficients.shape[1]
     weights = np.asarray(weights_of(grid, grid.reference_counts, grid.orders, n))
     sizes = contraction(num_outputs) * weights[:, None] * magnitudes
@@ -307,7 +307,7 @@ def _decompose(grid: Grid, tables: list[np.ndarray], located: np.ndarray, delta:
     # A huge value in one cell would round its neighbours' differences away, and hide what they memorise.
     per_step = 2 ** (grid.order + 1) * np.finfo(float).eps * max(np.abs(table).max() for table in tables)
     of_c = per_step * (grid.order + 8) * contraction(num_outputs) * magnitudes.shape[1] * weights.sum()
-    of_outputs = per_step * (grid.order + grid.num_blocks) * grid.num_blocks
+    of_outputs = per_step * (grid.order + grid.num_subgrids) * grid.num_subgrids
     return _Cells(sizes, grid.orders, variation, complexity, of_c, of_outputs)
 
 
@@ -362,11 +362,11 @@ def _shares(cells: _Cells, grid: Grid) -> tuple[tuple[float, ...], tuple[tuple[H
     costs = np.where(cells.orders > 0, cells.sizes.sum(axis=1), 0)
     costs /= costs.sum() or 1
     by_input, start = np.zeros(len(grid.anchors)), 0
-    for block in grid.blocks():
-        for axis, column in enumerate(block.columns):
-            involved = block.is_off_anchor(axis)
+    for subgrid in grid.subgrids():
+        for axis, column in enumerate(subgrid.columns):
+            involved = subgrid.is_off_anchor(axis)
             by_input[column] += costs[start : start + len(involved)] @ involved
-        start += len(block.orders())
+        start += len(subgrid.orders())
     ranked = tuple((grid.bins.names[j], float(by_input[j])) for j in np.argsort(-by_input, kind="stable"))
     return tuple(np.bincount(cells.orders, costs)[1:].tolist()), ranked
 

@@ -1,4 +1,4 @@
-"""A function's computation, cut into blocks that each take one array and give one array."""
+"""A function's computation, cut into segments that each take one array and give one array."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -45,7 +45,7 @@ class Constant:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Source:
+class Varying:
     """A value that depends on the input."""
 
     slot: Slot
@@ -56,12 +56,12 @@ class Source:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Node(Source):
+class Node(Varying):
     """Such a value with the step that makes it, of whose results it is number `position`."""
 
     step: Step
     position: int
-    operands: tuple[Source | Constant, ...]
+    operands: tuple[Varying | Constant, ...]
 
     @property
     def name(self) -> str:
@@ -76,9 +76,9 @@ class Node(Source):
         return known(self.name)
 
     @property
-    def parents(self) -> list[Source]:
+    def parents(self) -> list[Varying]:
         """The operands that depend on the input."""
-        return [operand for operand in self.operands if isinstance(operand, Source)]
+        return [operand for operand in self.operands if isinstance(operand, Varying)]
 
     @property
     def is_identity(self) -> bool:
@@ -89,29 +89,29 @@ class Node(Source):
 
 
 @dataclasses.dataclass(frozen=True)
-class Block:
+class Segment:
     """The operations between two values through which all of the dependence on the input passes."""
 
-    source: Source
+    source: Varying
     nodes: tuple[Node, ...]
 
     @property
     def is_fixed(self) -> bool:
-        """Whether the block holds no array, which training could have changed. Indices and masks count."""
+        """Whether the segment holds no array, which training could have changed. Indices and masks count."""
         return all(x.is_in_code for node in self.nodes for x in node.operands if isinstance(x, Constant))
 
     def __call__(self, flat: Array) -> jax.Array:
-        """Run the block on a flattened value."""
+        """Run the segment on a flattened value."""
         values = {
             self.source: jnp.asarray(flat).reshape(self.source.slot.shape).astype(self.source.slot.dtype)
         }
         for node in self.nodes:
-            operands = [values[x] if isinstance(x, Source) else x.array for x in node.operands]
+            operands = [values[x] if isinstance(x, Varying) else x.array for x in node.operands]
             values[node] = node.step.bind(*operands)[node.position]
         return values[self.nodes[-1]].ravel().astype(jax.dtypes.canonicalize_dtype(flat.dtype))
 
 
-Value = Source | Constant
+Value = Varying | Constant
 
 
 class _Expressions(Domain[Value]):
@@ -157,14 +157,14 @@ def _constant(value: Array | None, slot: Slot, is_in_code: bool) -> Constant:
     return Constant(np.asarray(value).item() if is_number and is_concrete(value) else value, slot, is_in_code)
 
 
-def trace_blocks(f: Function, input_shape: Sequence[int]) -> list[Block]:
-    """The blocks of `f`, in the order in which they run, less those that only reshape."""
+def trace_segments(f: Function, input_shape: Sequence[int]) -> list[Segment]:
+    """The segments of `f`, in the order in which they run, less those that only reshape."""
     example = jax.ShapeDtypeStruct(tuple(input_shape), jnp.result_type(float))
     # A fresh callable, since tracing caches on identity and would return stale weights.
     program = as_program(jax.make_jaxpr(lambda x: f(x))(example))
-    source, expressions = Source(program.graph.input), _Expressions(program)
+    source, expressions = Varying(program.graph.input), _Expressions(program)
     outputs = interpret(program, expressions, source)
-    if len(outputs) != 1 or not isinstance(outputs[0], Source):
+    if len(outputs) != 1 or not isinstance(outputs[0], Varying):
         raise UnsupportedArchitectureError(
             "network must return one array that depends on its input. Wrap it in a function that does."
         )
@@ -172,11 +172,11 @@ def trace_blocks(f: Function, input_shape: Sequence[int]) -> list[Block]:
         raise UnsupportedArchitectureError(
             "network computes with complex numbers, and layers are read as real."
         )
-    blocks = _cut(source, _ancestors(outputs[0], expressions.nodes))
-    return [block for block in blocks if not all(node.is_identity for node in block.nodes)]
+    segments = _cut(source, _ancestors(outputs[0], expressions.nodes))
+    return [segment for segment in segments if not all(node.is_identity for node in segment.nodes)]
 
 
-def _ancestors(output: Source, nodes: list[Node]) -> list[Node]:
+def _ancestors(output: Varying, nodes: list[Node]) -> list[Node]:
     """The nodes that the output depends on. A step that is needed may have results that are not."""
     needed = {output}
     for node in reversed(nodes):
@@ -185,14 +185,14 @@ def _ancestors(output: Source, nodes: list[Node]) -> list[Node]:
     return [node for node in nodes if node in needed]
 
 
-def _cut(source: Source, nodes: list[Node]) -> list[Block]:
-    """A block ends wherever no later node reads anything made before its last one."""
+def _cut(source: Varying, nodes: list[Node]) -> list[Segment]:
+    """A segment ends wherever no later node reads anything made before its last one."""
     last_use = {parent: index for index, node in enumerate(nodes) for parent in node.parents}
-    blocks = []
+    segments = []
     start, needed_until = 0, last_use.get(source, 0)
     for index, node in enumerate(nodes):
         if needed_until <= index:
-            blocks.append(Block(source, tuple(nodes[start : index + 1])))
+            segments.append(Segment(source, tuple(nodes[start : index + 1])))
             source, start = node, index + 1
         needed_until = max(needed_until, last_use.get(node, 0))
-    return blocks
+    return segments
