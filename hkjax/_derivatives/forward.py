@@ -28,7 +28,9 @@ def partials(
 
     def with_gradients(x: Array) -> tuple[jax.Array, jax.Array]:
         values, pull_back = jax.vjp(outputs, x)
-        return values, jax.vmap(pull_back)(cotangents)[0]
+        assert cotangents is not None
+        # Inside shard_map, the zeros make them vary over the same devices as the outputs.
+        return values, jax.vmap(pull_back)(cotangents + jnp.zeros_like(values)[None])[0]
 
     if cotangents is None:
         chain = nested_partials(outputs, x, directions)

@@ -93,6 +93,12 @@ def check_inside_shard_map():
         (weights, jnp.abs, {"orders": (1, 2), "grid_size": 4}),
         (wide, jnp.tanh, {"orders": 2, "num_samples": 2}),
     ]
+
+    def penalty(w):
+        return hkjax.variation_penalty(net(w[0]), 5, keys[0])[None]
+
+    found = jax.jit(jax.shard_map(penalty, mesh=mesh, in_specs=split, out_specs=split))(weights)
+    assert_same(found[3:4], jax.jit(penalty)(weights[3:]))
     for number, (w, activation, options) in enumerate(cases):
 
         def variation(w, key, activation=activation, options=options):
