@@ -19,12 +19,16 @@ from hkjax._types import Array, Function
 
 _TAME = 2.0**8  # an operand within this factor of 1 is left as it is
 _POWERS = ("integer_pow", "pow", "sqrt", "rsqrt", "cbrt")
+_EXPONENTIALS = ("exp", "exp2", "sinh", "cosh")
 
 
 @functools.lru_cache(maxsize=64)
-def has_quotient(graph: Graph) -> bool:
-    """Whether the function or its derivative divides by a value that the input reaches."""
-    return any(_divides(step, graph) for step in graph.main.all_steps())
+def may_cancel(graph: Graph) -> bool:
+    """Whether the input reaches a divisor or an exponential, whose high partials may be large and cancel."""
+    return any(
+        _divides(step, graph) or (step.name in _EXPONENTIALS and step.inputs[0] in graph.varying)
+        for step in graph.main.all_steps()
+    )
 
 
 def _divides(step: Step, graph: Graph) -> bool:
@@ -55,8 +59,8 @@ class InOwnUnits(Arrays):
             factor = _towards_one(others[0], least=1 / _TAME)
             return [lax.div(lax.mul(x, factor), others[0] * factor)]
         if step.name in _POWERS:
-            # Near 0 a power may be smooth, and a large factor would make its partials overflow.
-            factor = _towards_one(x, least=0)
+            # Near 0 a positive power may be smooth, and a large factor would make its partials overflow.
+            factor = _towards_one(x, least=1 / _TAME if step.name in ("integer_pow", "rsqrt") else 0)
             return [at(x * factor) * at(1 / factor)]
         return super().apply(step, operands) if others else [_through_slope(at)(x)]
 
@@ -77,7 +81,10 @@ def _through_slope(function: Function) -> Function:
 
 
 def _towards_one(x: Array, least: float) -> Array:
-    """1/|x| where that is far from 1 and an ordinary number, and else 1. It has no derivative."""
-    size, tiny = jnp.abs(lax.stop_gradient(x)), float(jnp.finfo(x.dtype).tiny)
+    """About 1/|x| where that is far from 1 and an ordinary number, and else 1. It has no derivative."""
+    size, limits = jnp.abs(lax.stop_gradient(x)), jnp.finfo(x.dtype)
+    tiny = float(limits.tiny)
     is_far = ((size < least) & (size > tiny)) | ((size > _TAME) & (size < 1 / tiny))
-    return jnp.where(is_far, 1 / size, 1).astype(x.dtype)
+    # A power of two adds no rounding of its own.
+    factor = lax.reduce_precision(1 / size, exponent_bits=limits.nexp, mantissa_bits=0)
+    return jnp.where(is_far, factor, 1).astype(x.dtype)

@@ -56,7 +56,7 @@ def estimate_each(problem: Problem, plan: Plan, is_traced: bool = False) -> Esti
     flags = doubts.of_values(problem, plan.subsets, values, by_input, found.unseen, num_draws)
     flags |= doubts.of_samples(problem, plan, found.samples, found.unexplained)
     if plan.options.rtol:
-        flags[Doubt.RTOL] = ~_is_accurate(problem, plan, found)
+        flags[Doubt.RTOL] = ~_is_accurate(problem, plan, found, found.samples.rounding.sum())
     if corners is not None:
         flags[Doubt.SINGULAR] |= corners.has_pole
         flags[Doubt.NOISY] = doubts.is_noise(problem, found.samples, corners.negligible)
@@ -82,11 +82,12 @@ def _read(problem: Problem, plan: Plan, finds: AllFinds, corners: Corners | None
     return _Found(samples, errors._replace(rounding=errors.rounding + samples.rounding), unexplained, unseen)
 
 
-def _is_accurate(problem: Problem, plan: Plan, found: _Found) -> Array:
+def _is_accurate(problem: Problem, plan: Plan, found: _Found, rounding: Array | int = 0) -> Array:
+    """More samples do not lessen the `rounding`, so refining leaves it out."""
     # The L2 norm's terms are squares, and a root halves the relative error.
     tolerance = (plan.options.rtol or math.inf) * problem.reduction.power
     (error,) = found.errors.of_sums(np.ones((1, len(found.samples.values)), bool))
-    return ~(error > tolerance * found.samples.values.sum())
+    return ~(error + rounding > tolerance * found.samples.values.sum())
 
 
 def _refine(problem: Problem, finds: AllFinds, corners: Corners | None, plan: Plan, is_traced: bool) -> Done:

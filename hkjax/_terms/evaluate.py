@@ -15,6 +15,7 @@ from hkjax import _devices
 from hkjax._arrays import array_library, segment_sum, take_rows
 from hkjax._differences import corner_sum, corners_of
 from hkjax._jaxpr.compiling import jit_by_graph
+from hkjax._terms import echo
 from hkjax._terms.black_box import BlackBox
 from hkjax._terms.draws import DRAWN, draw_from, resolve_draws
 from hkjax._terms.problem import Evaluable
@@ -107,7 +108,11 @@ def _on_items(recipe: Recipe, work: Work, items: Items) -> tuple[Tally, tuple[Ar
     shape = len(items.slots), jax.tree.leaves(work.sequences)[0].shape[1]
 
     def by_point(array: Array) -> Array:
-        return take_rows(array, items.sequences).reshape(math.prod(shape), *array.shape[2:])
+        if items.is_echo is None:
+            own = take_rows(array, items.sequences)
+        else:
+            own = echo.take_halves(array, items.sequences, items.is_echo)
+        return own.reshape(math.prod(shape), *array.shape[2:])
 
     def by_item(array: Array) -> Array:
         return array.reshape(*shape, *array.shape[1:])
@@ -116,9 +121,11 @@ def _on_items(recipe: Recipe, work: Work, items: Items) -> tuple[Tally, tuple[Ar
     slots, counts, fractions, draws = _draw(stencil, work, slots, given)
     moved, along = slots[:, : stencil.num_moved], slots[:, stencil.num_moved :]
     corners, factors = cells_of(work.axes, draws, moved)
-    run = shape[1] if work.pools is None else 1
-    is_echo = None if items.is_echo is None else jnp.tile(items.is_echo.repeat(shape[1]), len(corners))
-    at = At(work.function, work.axes, corners, along, fractions, recipe.platform, run, is_echo)
+    run, is_stretched = shape[1], None
+    if items.is_echo is not None:
+        run, is_stretched = run // 2, jnp.tile(echo.stretched_points(items.is_echo, run), len(corners))
+    run = run if work.pools is None else 1
+    at = At(work.function, work.axes, corners, along, fractions, recipe.platform, run, is_stretched)
     tables = stencil.tables(at)
 
     tallies = []
@@ -126,7 +133,10 @@ def _on_items(recipe: Recipe, work: Work, items: Items) -> tuple[Tally, tuple[Ar
         samples = _counted(work.reduction(terms), table.counts, counts, draws.weights)
         signed = signed_total(terms.values.swapaxes(-1, -2)) if kept.signs else None
         noise = _counted(work.reduction.of_rounding(rounding), draws.weights) if kept.rounding else None
-        tally = Tally.of(kept.spread, *jax.tree.map(by_item, (samples, signed, noise)))
+        sizes, signed, noise = jax.tree.map(by_item, (samples, signed, noise))
+        if items.is_echo is not None:
+            sizes, noise = echo.compared(sizes, noise, items.is_echo)
+        tally = Tally.of(kept.spread, sizes, signed, noise)
         # Flattening the table any earlier would keep XLA from vectorising the totals.
         tallies.append(jax.tree.map(functools.partial(_picked, table.picks), tally))
     joined = jax.tree.map(lambda *parts: array_library(parts).concatenate(parts, axis=1), *tallies)

@@ -45,7 +45,7 @@ class LowOrders(Stencil):
 
     def tables(self, at: At) -> list[Partials]:
         firsts = np.arange(self.num_columns - 1, dtype=np.int32)
-        by_order = self._at_points(at)(at.points, at.is_echo, firsts)
+        by_order = self._at_points(at)(at.points, at.is_stretched, firsts)
         tables = []
         for order in self.orders:
             rows = [take_rows(at.axes.inputs, columns)[None, :, None] for columns in self._rows(order)]
@@ -56,7 +56,7 @@ class LowOrders(Stencil):
     def _at_points(self, at: At) -> Callable[[Array, Array | None, Array], list[jax.Array]]:
         return jax.vmap(functools.partial(self._at_point, at), (0, 0, None))
 
-    def _at_point(self, at: At, x: Array, is_echo: Array | None, firsts: Array) -> list[jax.Array]:
+    def _at_point(self, at: At, x: Array, is_stretched: Array | None, firsts: Array) -> list[jax.Array]:
         """For each order, a table shaped (row, output, column). Up to pairs, the rows are along `firsts`."""
         program, scales = at.program, at.axes.scales
         in_memory = footprint(program.graph).gradients_in_memory(at.platform)
@@ -64,12 +64,12 @@ class LowOrders(Stencil):
         columns = np.arange(self.num_columns, dtype=np.int32)
         outputs = np.eye(self.num_outputs, dtype=program.graph.output.dtype)[None]
         # The points share their directions, so the echo stretches the cotangents.
-        cotangents = echo.stretched(outputs, is_echo, 1)
+        cotangents = echo.stretched(outputs, is_stretched, 1)
 
         def chain(*along: Array) -> list[jax.Array]:
             directions = [jnp.where(columns == column, scales, 0)[None] for column in along]
             found = partials(program, x[None], directions, leading(range(len(along) + 1)), cotangents)
-            return [gradient[0] * echo.stretched(scales[None], is_echo, -1) for gradient in found]
+            return [gradient[0] * echo.stretched(scales[None], is_stretched, -1) for gradient in found]
 
         def within(half: Array) -> list[jax.Array]:
             # What depends on one of the two directions alone is computed once for all of the other.
@@ -139,8 +139,8 @@ class HessianRows(LowOrders):
     def tables(self, at: At) -> list[Partials]:
         # What depends on the directions alone, such as a first layer's slopes, is computed once for a run.
         points = at.points.reshape(-1, at.run, self.num_columns)
-        is_echo = None if at.is_echo is None else at.is_echo.reshape(-1, at.run)
-        found = jax.vmap(self._at_points(at))(points, is_echo, at.along[:: at.run])
+        is_stretched = None if at.is_stretched is None else at.is_stretched.reshape(-1, at.run)
+        found = jax.vmap(self._at_points(at))(points, is_stretched, at.along[:: at.run])
         gradients, rows = (each.reshape(-1, *each.shape[2:]) for each in found)
         last = at.axes.inputs[None, None]
         tables = Partials(gradients, [last], 1), Partials(rows, [at.along[:, :, None], last], 2)

@@ -197,8 +197,12 @@ def plan_each(problem: Problem, rules: Rules, subsets: Subsets, options: Options
     if are_blocks and isinstance(problem.source, Faces) and sum(counts) >= _FEWEST_TO_ALLOT:
         groups = allot(groups, problem.dim)
     has_differences = any(group.stencil.num_moved for group in groups)
-    has_echo = len(counts) > 1 and echo.is_needed(problem) and any(group.stencil.top for group in groups)
-    kept = Kept(spread=True, signs=problem.is_anchored, rounding=has_differences, echo=has_echo)
+    has_echo = (
+        min(len(counts), max(counts)) > 1
+        and echo.is_needed(problem)
+        and any(group.stencil.top for group in groups)
+    )
+    kept = Kept(spread=True, signs=problem.is_anchored, rounding=has_differences or has_echo, echo=has_echo)
     growth = min(options.budget / seconds, _MAX_GROWTH) if options.rtol else 1
     rounds = []
     for number, group in enumerate(groups):
@@ -291,6 +295,7 @@ def _cut_into_rounds(
     room = values // (num_replicates * size)
     chunk = _points_at_once(problem, group, options)
     run = _run_within(min(chunk, room), int(lengths.min()), is_padded=isinstance(problem.source, HostSource))
+    run = max(run, 2) if kept.echo else run  # an echo has two halves
 
     total, most = int((-(-lengths // run)).sum()), max(room // run, 1)
     if group.shares_points:

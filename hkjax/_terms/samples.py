@@ -8,7 +8,6 @@ import numpy as np
 from hkjax._arrays import array_library, stop_gradient
 from hkjax._terms import echo
 from hkjax._terms.evaluate import Totals
-from hkjax._terms.groups import Group
 from hkjax._terms.plan import Plan, Rounds
 from hkjax._terms.tally import Tally
 from hkjax._types import Array
@@ -48,12 +47,7 @@ def read_samples(plan: Plan, done: Done) -> Samples:
         array = by_group[0] if len(by_group) == 1 else array_library(by_group).concatenate(by_group, axis=-1)
         return array if plan.positions is None else array[..., plan.positions]
 
-    def by_term(rounds: Rounds, totals: Totals, runs: Array) -> Tally:
-        lengths = runs * rounds.sequences.run
-        tally = echo.as_rounding(totals.tally, lengths) if rounds.recipe.kept.echo else totals.tally
-        return _by_term(rounds.group, tally)
-
-    tallies = map(by_term, plan.rounds, done.totals, done.runs)
+    tallies = (_by_term(rounds, each.tally) for rounds, each in zip(plan.rounds, done.totals, strict=True))
     tally: Tally = jax.tree.map(joined, *tallies)
     dtype = tally.sums.dtype
     longest = joined(
@@ -73,8 +67,9 @@ def read_samples(plan: Plan, done: Done) -> Samples:
     )
 
 
-def _by_term(group: Group, tally: Tally) -> Tally:
+def _by_term(rounds: Rounds, tally: Tally) -> Tally:
     """Shaped (replicate, term), with one row for the spread. A term's several ways are pooled."""
+    group, tally = rounds.group, echo.as_rounding(tally) if rounds.recipe.kept.echo else tally
     flat = jax.tree.map(lambda totals: totals.swapaxes(0, 1).reshape(totals.shape[1], -1), tally)
     flat = flat.with_pooled_spread()
     if group.entries is None:

@@ -68,8 +68,8 @@ class At(NamedTuple):
     along: Array  # (point, direction): inputs
     fractions: Array  # (point, `num_fractions`)
     platform: str
-    run: int  # so many points in a row have one slot
-    is_echo: Array | None  # for each of the `points`; None if there is no echo
+    run: int  # so many points in a row have one slot, and one stretch
+    is_stretched: Array | None  # for each of the `points`; None if there is no echo
 
     @property
     def program(self) -> Program:
@@ -90,7 +90,9 @@ class At(NamedTuple):
 
     def stretched(self, directions: Array) -> Array:
         """From one direction for each run, or one for all."""
-        return echo.stretched(directions, None if self.is_echo is None else self.is_echo[:: self.run], 1)
+        return echo.stretched(
+            directions, None if self.is_stretched is None else self.is_stretched[:: self.run], 1
+        )
 
 
 class Partials(NamedTuple):
@@ -175,7 +177,7 @@ class OneSubset(Stencil):
         chain = partials(at.program, at.points, at.directions(), leading(self.orders))
         counts, own = at.for_each_corner(orders[:, 0]), jnp.zeros_like(chain[0])
         for order, partial in zip(self.orders, chain, strict=True):
-            own = jnp.where(counts == order, echo.stretched(partial, at.is_echo, -order), own)
+            own = jnp.where(counts == order, echo.stretched(partial, at.is_stretched, -order), own)
         return [Partials(own[:, None, :, None], inputs, orders)]
 
 
@@ -196,7 +198,9 @@ class AllSubsets(Stencil):
         directions = [at.stretched(along[None]) for along in jnp.diag(at.axes.scales)]
         found = jnp.asarray(partials(at.program, at.points, directions, tuple(masks[by_mask].tolist())))
         inputs, orders = members_of(subsets[by_mask][None, :, None], dim)
-        table = echo.stretched(found.swapaxes(0, 1)[..., None], at.is_echo, -np.asarray(orders)[..., None])
+        table = echo.stretched(
+            found.swapaxes(0, 1)[..., None], at.is_stretched, -np.asarray(orders)[..., None]
+        )
         return [Partials(table, inputs, orders, picks=np.argsort(by_mask))]
 
 

@@ -39,7 +39,7 @@ def test_a_partial_is_the_same_in_large_and_small_units(name, order, has_gradien
     run = jax.jit(lambda program: partials(program, x, axes, leading([order]), cotangents)[0])
     further = order + has_gradient - 1
     truth = factor * falling(power, further) * 1.5 ** (power - further)
-    for unit in (1, 1e3, 1e12, *[1e-12] * (name in ("quotient", "log", "log2"))):
+    for unit in (1, 1e3, 1e12, *[1e-12] * (name in ("quotient", "log", "log2", "rsqrt"))):
         c = np.array([unit], np.float32)
         program = trace(lambda x, c=c: function(x.sum(), c), x[0], origin="x")
         np.testing.assert_allclose(run(program), truth, rtol=2e-4, err_msg=f"unit {unit}")
@@ -52,6 +52,16 @@ def test_a_function_that_becomes_a_logarithm_has_its_partials(function, order):
         np.full(order, 2 / order, "f")
     )
     assert float(found) == pytest.approx(falling(-1, order - 1) / 2**order, rel=1e-4)
+
+
+def test_the_change_of_units_adds_no_rounding():
+    def f(s):
+        return 1000 * s / (1 + 1000 * s)
+
+    # The partial keeps its sign, so its integral is the corner sum.
+    truth = abs(sum((-1) ** k * math.comb(4, k) * f(2.0**k) for k in range(5)))
+    v = hkjax.vitali(lambda x: f((1 + x).prod()), 4, num_samples=2**14)
+    assert v.value == pytest.approx(truth, rel=5e-4)
 
 
 def test_a_softplus_by_hand_has_no_high_terms_where_it_is_linear():

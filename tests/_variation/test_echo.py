@@ -19,6 +19,7 @@ SATURATED = {
     "softmax": lambda x: jax.nn.softmax(logits(x)),
     "by hand": lambda x: jnp.exp(logits(x) - 50) / jnp.exp(logits(x) - 50).sum(),
     "a logarithm": lambda x: jnp.log(jnp.exp(logits(x) - 50).sum()) - logits(x)[0] + 50,
+    "a product": lambda x: jnp.cosh(12 + 13 * x.sum()) * jnp.exp(-12 - 13 * x.sum()),
 }
 CALLS = {
     "all subsets": lambda f: hkjax.hardy_krause(f, 5, anchor=None, num_samples=256),
@@ -31,7 +32,7 @@ CALLS = {
 
 @pytest.mark.parametrize(
     ("function", "call"),
-    [*(("softmax", call) for call in CALLS), ("by hand", "all subsets"), ("a logarithm", "all subsets")],
+    [*(("softmax", call) for call in CALLS), *((name, "all subsets") for name in list(SATURATED)[1:])],
 )
 @pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
 def test_rounding_is_not_passed_off_as_variation(function, call):
@@ -62,7 +63,33 @@ def test_a_sound_quotient_keeps_its_small_error(anchor, orders):
     assert v.reliable
 
 
+def nearly_sure(x):
+    return jax.nn.softmax((x - 0.5) @ (W / 5) + np.array([12, 0, 0], np.float32))
+
+
+def test_a_little_rounding_widens_the_error_a_little():
+    v = hkjax.vitali(nearly_sure, 5, num_samples=2**14)
+    with jax.enable_x64(True), jax.numpy_dtype_promotion("standard"):
+        truth = float(hkjax.vitali(nearly_sure, hkjax.Box(np.zeros(5), np.ones(5)), num_samples=2**14).value)
+    assert abs(v.value - truth) < 3 * v.stderr < 0.2 * truth
+    assert v.reliable
+
+
+def test_rtol_is_not_reached_while_rounding_is_above_it():
+    with pytest.warns(hkjax.UnreliableWarning, match="rtol"):
+        v = hkjax.vitali(lambda x: jnp.log((1 + x).prod()), 3, rtol=0.1)
+    assert v.stderr > 0.1 * v.value
+
+
 def test_a_partial_that_is_zero_but_for_a_trace_of_rounding_is_reliable():
     v = hkjax.vitali(lambda x: jnp.log((1 + x).prod()), 3, num_samples=1024)
     assert v.interval(0.999)[0] <= 0 <= v.value < 1e-6
     assert v.reliable
+
+
+def test_the_echo_is_in_no_gradient():
+    def variation(w):
+        return hkjax.hardy_krause(lambda x: w / (1 + x).prod(), 3, anchor=None, num_samples=64).value
+
+    value, slope = map(float, jax.jit(jax.value_and_grad(variation))(2.0))
+    assert slope == pytest.approx(value / 2, rel=1e-5)
