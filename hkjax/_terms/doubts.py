@@ -110,9 +110,8 @@ def of_samples(problem: Problem, plan: Plan, samples: Samples, unexplained: Arra
 def is_noise(problem: Problem, samples: Samples, negligible: Array) -> Array:
     """Whether rounding may be much of the total, unless the total is then `negligible`."""
     rounding = samples.rounding.sum()
-    return (rounding > _MOST_ROUNDING * _total(samples.values)) & (
-        rounding > negligible**problem.reduction.power
-    )
+    is_much = rounding > _MOST_ROUNDING * _total(samples.values)
+    return is_much & (rounding > negligible**problem.reduction.power)
 
 
 def of_grids(

@@ -106,9 +106,8 @@ def _on_runs(problem: Problem, plan: Plan, rounds: Rounds, finds: AllFinds, runs
     own_slots = take_rows(slots, slot if group.shares_points else runs.sites[run])
     is_echo = replicate == sequences.num_replicates
     sequence = run * sequences.num_replicates + replicate % sequences.num_replicates
-    items = Items(
-        sequence, own_slots, runs.is_real[run] & ~is_echo, is_echo if rounds.recipe.kept.echo else None
-    )
+    is_real = runs.is_real[run] & ~is_echo
+    items = Items(sequence, own_slots, is_real, is_echo if rounds.recipe.kept.echo else None)
     return evaluate(work, items, rounds.recipe, shape[:2])
 
 

@@ -197,11 +197,9 @@ def plan_each(problem: Problem, rules: Rules, subsets: Subsets, options: Options
     if are_blocks and isinstance(problem.source, Faces) and sum(counts) >= _FEWEST_TO_ALLOT:
         groups = allot(groups, problem.dim)
     has_differences = any(group.stencil.num_moved for group in groups)
-    has_echo = (
-        min(len(counts), max(counts)) > 1
-        and echo.is_needed(problem)
-        and any(group.stencil.top for group in groups)
-    )
+    has_partials = any(group.stencil.top for group in groups)
+    # One replicate has no error to add to, and one point no halves.
+    has_echo = has_partials and min(len(counts), max(counts)) > 1 and echo.is_needed(problem)
     kept = Kept(spread=True, signs=problem.is_anchored, rounding=has_differences or has_echo, echo=has_echo)
     growth = min(options.budget / seconds, _MAX_GROWTH) if options.rtol else 1
     rounds = []

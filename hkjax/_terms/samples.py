@@ -28,7 +28,7 @@ class Samples(NamedTuple):
         peaks: the largest sample.
         squares: the sum of the samples' squares, with the peak as the unit.
         signed: like `replicates`, but of the terms with their signs, where there is an anchor.
-        rounding: what it may add to the value, in corner sums and in the partials of a quotient.
+        rounding: what it may add to the value, in corner sums and in partials that cancel.
     """
 
     values: Array
@@ -69,7 +69,9 @@ def read_samples(plan: Plan, done: Done) -> Samples:
 
 def _by_term(rounds: Rounds, tally: Tally) -> Tally:
     """Shaped (replicate, term), with one row for the spread. A term's several ways are pooled."""
-    group, tally = rounds.group, echo.as_rounding(tally) if rounds.recipe.kept.echo else tally
+    group = rounds.group
+    if rounds.recipe.kept.echo:
+        tally = echo.as_rounding(tally)
     flat = jax.tree.map(lambda totals: totals.swapaxes(0, 1).reshape(totals.shape[1], -1), tally)
     flat = flat.with_pooled_spread()
     if group.entries is None:

@@ -90,9 +90,8 @@ class At(NamedTuple):
 
     def stretched(self, directions: Array) -> Array:
         """From one direction for each run, or one for all."""
-        return echo.stretched(
-            directions, None if self.is_stretched is None else self.is_stretched[:: self.run], 1
-        )
+        by_run = None if self.is_stretched is None else self.is_stretched[:: self.run]
+        return echo.stretched(directions, by_run, 1)
 
 
 class Partials(NamedTuple):
@@ -198,9 +197,8 @@ class AllSubsets(Stencil):
         directions = [at.stretched(along[None]) for along in jnp.diag(at.axes.scales)]
         found = jnp.asarray(partials(at.program, at.points, directions, tuple(masks[by_mask].tolist())))
         inputs, orders = members_of(subsets[by_mask][None, :, None], dim)
-        table = echo.stretched(
-            found.swapaxes(0, 1)[..., None], at.is_stretched, -np.asarray(orders)[..., None]
-        )
+        powers = -np.asarray(orders)[..., None]
+        table = echo.stretched(found.swapaxes(0, 1)[..., None], at.is_stretched, powers)
         return [Partials(table, inputs, orders, picks=np.argsort(by_mask))]
 
 
