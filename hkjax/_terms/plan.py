@@ -260,8 +260,15 @@ def _default_samples(problem: Problem, groups: Sequence[Group], options: Options
     num_rows = len(problem.source.table) if isinstance(problem.source, DealtRows) and is_program else 0
     count = num_rows if count < num_rows <= SECONDS_FOR_AN_ORDER * affordable else count
     seconds = _MARGIN * evaluations_of(groups) * problem.measured_seconds
-    if count * seconds > options.budget:
-        return max(_cost.power_of_two_below(int(options.budget / seconds)), _FEWEST_IN_A_BUDGET)
+
+    def fits(asked: int) -> bool:
+        # A source may round the count up, as a table does to whole uses of its rows.
+        return bool(
+            problem.source.counts(asked, options.num_replicates or 1).sum() * seconds <= options.budget
+        )
+
+    while count > _FEWEST_IN_A_BUDGET and not fits(count):
+        count = _cost.power_of_two_below(count - 1)
     return count
 
 

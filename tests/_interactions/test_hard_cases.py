@@ -11,6 +11,7 @@ from scipy import stats
 
 import hkjax
 from hkjax import interactions, measures
+from hkjax._terms.black_box import BlackBox
 
 X = np.random.default_rng(0).normal(size=(2000, 4))
 
@@ -212,3 +213,13 @@ def test_a_missing_value_is_a_state_of_its_own():
 def test_a_pair_that_rounding_makes_up_lies_within_its_error(offset):
     found = interactions(lambda x: (offset + np.sin(x).sum(axis=1)).astype(np.float32), X, black_box="batch")
     assert 0 < pair(found) < 2 * found.stderr_by_subset[0, 1]
+
+
+@pytest.mark.parametrize("seconds", np.geomspace(0.002, 0.03, 8))
+def test_a_slow_black_box_gets_a_default_that_fits_its_budget(monkeypatch, seconds):
+    monkeypatch.setattr(BlackBox, "try_out", lambda self, *_: setattr(self, "seconds_per_row", seconds))
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.normal(size=250), rng.integers(2, size=250)])
+    found = hkjax.interactions(lambda rows: np.prod(rows, axis=1), x, black_box="batch", budget=200)
+    assert 20 < 8 * seconds * found.num_samples <= 200  # the three terms have eight corners
+    assert found.by_subset[0, 1] == pytest.approx(0.5, rel=0.3)
