@@ -3,7 +3,7 @@
 The partials of a quotient are differences of terms that grow with each order. Where they cancel, as in a
 saturated softmax, rounding is all that is left, and more samples only pin it down. So a run gets one more
 replicate, the echo. It takes half of the first one's points twice, the second time along stretched
-directions. The true partials are the same, but they round otherwise.
+directions, and on a box a few floats away. The true partials are all but the same, and round otherwise.
 """
 
 import jax
@@ -19,6 +19,7 @@ from hkjax._terms.tally import Tally
 from hkjax._types import Array
 
 _STRETCH = 1.2345
+_NUDGE = np.uint32(2**12)  # of a fraction's 2^32 steps
 _PLAIN = 64  # times eps; by this share any two samples may differ
 _MARGIN = 3  # since two roundings may happen to agree
 
@@ -36,6 +37,11 @@ def take_halves(sequences: Array, numbers: Array, is_echo: Array) -> Array:
 def stretched_points(is_echo: Array, count: int) -> jax.Array:
     """For each of the `count` points of every item in turn, whether it is stretched."""
     return jnp.logical_and(is_echo[:, None], np.arange(count)[None] >= count // 2).ravel()
+
+
+def nudged(fractions: Array, is_stretched: Array) -> jax.Array:
+    """The marked points' fractions, moved up or down so that f's intermediate values round otherwise too."""
+    return jnp.where(is_stretched[:, None], fractions ^ _NUDGE, fractions)
 
 
 def stretched(array: Array, is_stretched: Array | None, power: int | np.ndarray) -> Array:

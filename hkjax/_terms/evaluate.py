@@ -118,6 +118,8 @@ def _on_items(recipe: Recipe, work: Work, items: Items) -> tuple[Tally, tuple[Ar
         return array.reshape(*shape, *array.shape[1:])
 
     slots, given = items.slots.repeat(shape[1], axis=0), jax.tree.map(by_point, work.sequences)
+    if items.is_echo is not None and not isinstance(given, Draws):
+        given = echo.nudged(given, echo.stretched_points(items.is_echo, shape[1]))
     slots, counts, fractions, draws = _draw(stencil, work, slots, given)
     moved, along = slots[:, : stencil.num_moved], slots[:, stencil.num_moved :]
     corners, factors = cells_of(work.axes, draws, moved)

@@ -16,7 +16,6 @@ def logits(x):
 
 
 SATURATED = {
-    "softmax": lambda x: jax.nn.softmax(logits(x)),
     "by hand": lambda x: jnp.exp(logits(x) - 50) / jnp.exp(logits(x) - 50).sum(),
     "a logarithm": lambda x: jnp.log(jnp.exp(logits(x) - 50).sum()) - logits(x)[0] + 50,
     "a product": lambda x: jnp.cosh(12 + 13 * x.sum()) * jnp.exp(-12 - 13 * x.sum()),
@@ -32,7 +31,7 @@ CALLS = {
 
 @pytest.mark.parametrize(
     ("function", "call"),
-    [*(("softmax", call) for call in CALLS), *((name, "all subsets") for name in list(SATURATED)[1:])],
+    [*(("a product", call) for call in CALLS), ("by hand", "all subsets"), ("a logarithm", "all subsets")],
 )
 @pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
 def test_rounding_is_not_passed_off_as_variation(function, call):
@@ -40,6 +39,22 @@ def test_rounding_is_not_passed_off_as_variation(function, call):
     assert v.interval(0.999)[0] < 1e-6
     assert not v.reliable
     assert "rounding is large" in repr(v)
+
+
+@pytest.mark.parametrize("call", ["all subsets", "anchored"])
+@pytest.mark.filterwarnings("ignore::hkjax.UnreliableWarning")
+def test_the_error_of_jaxs_softmax_covers_the_truth(call):
+    """How much of it is rounding depends on the version of JAX."""
+    assert CALLS[call](lambda x: jax.nn.softmax(logits(x))).interval(0.999)[0] < 1e-6
+
+
+@pytest.mark.parametrize("slope", [9.1, 10.4, 11.7])
+def test_the_rounding_of_intermediate_values_counts_too(slope):
+    def f(x):
+        return jnp.cosh(12 + slope * x.sum()) * jnp.exp(-12 - slope * x.sum())
+
+    with pytest.warns(hkjax.UnreliableWarning, match="rounding is large"):
+        assert hkjax.vitali(f, 5, num_samples=256).interval()[0] < 1e-6
 
 
 @pytest.mark.parametrize("orders", [3, 4])
