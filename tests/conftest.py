@@ -15,6 +15,8 @@ jax.config.update("jax_numpy_rank_promotion", os.environ["JAX_NUMPY_RANK_PROMOTI
 jax.config.update("jax_numpy_dtype_promotion", os.environ["JAX_NUMPY_DTYPE_PROMOTION"])
 # Parallel test processes share one accelerator, if there is one.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# They share the cores too, where OpenMP's waiting threads can slow a call of scikit-learn a hundredfold.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 _TEST_NUMBERS = itertools.count(1)
 

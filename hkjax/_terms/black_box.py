@@ -63,6 +63,7 @@ class BlackBox:
         """Run f twice on more and more of these rows, to time it and to refuse it if it is noisy."""
         count, began = 2, time.perf_counter()
         last_count, last_seconds, trials = 0, np.inf if self.is_batched else 0.0, []
+        grew_before = not self.is_batched
         while True:
             some = rows[:count]
             (forward, first), (backward, second) = self._timed(some), self._timed(some[::-1])
@@ -71,11 +72,14 @@ class BlackBox:
             # A batch has a cost for each call too, which does not grow with the rows.
             per_call = last_seconds if last_seconds <= seconds else 0
             self.seconds_per_row = (seconds - per_call) / (len(some) - last_count * bool(per_call))
-            is_timed = seconds > 2 * last_seconds and 2 * _GROWTH * seconds > _SECONDS_TO_TRY
-            is_costly = _GROWTH * (time.perf_counter() - began) > budget and seconds > 2 * last_seconds
+            # One slow batch may have met a busy machine, so the time has to grow with the rows twice.
+            grew = seconds > 2 * last_seconds
+            is_timed = grew and grew_before and 2 * _GROWTH * seconds > _SECONDS_TO_TRY
+            is_costly = grew and _GROWTH * (time.perf_counter() - began) > budget
             if count >= len(rows) or is_timed or is_costly or 4 * seconds > budget:
                 return _check_repeatable(trials)
             count, last_count, last_seconds = _GROWTH * count, count, seconds
+            grew_before = grew
 
     def _timed(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
         began = time.perf_counter()

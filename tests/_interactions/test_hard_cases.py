@@ -223,3 +223,14 @@ def test_a_slow_black_box_gets_a_default_that_fits_its_budget(monkeypatch, secon
     found = hkjax.interactions(lambda rows: np.prod(rows, axis=1), x, black_box="batch", budget=200)
     assert 20 < 8 * seconds * found.num_samples <= 200  # the three terms have eight corners
     assert found.by_subset[0, 1] == pytest.approx(0.5, rel=0.3)
+
+
+def test_a_busy_spell_does_not_make_a_quick_batch_look_slow(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
+
+    def f(rows):
+        clock[0] += 3 if len(rows) == 16 else 0.001
+        return np.prod(rows[:, :2], axis=1)
+
+    assert hkjax.effect(f, X, (0, 1), black_box="batch").share == pytest.approx(1, abs=0.1)
