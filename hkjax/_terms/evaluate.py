@@ -118,14 +118,15 @@ def _on_items(recipe: Recipe, work: Work, items: Items) -> tuple[Tally, tuple[Ar
         return array.reshape(*shape, *array.shape[1:])
 
     slots, given = items.slots.repeat(shape[1], axis=0), jax.tree.map(by_point, work.sequences)
-    if items.is_echo is not None and not isinstance(given, Draws):
-        given = echo.nudged(given, echo.stretched_points(items.is_echo, shape[1]))
+    is_stretched = None if items.is_echo is None else echo.stretched_points(items.is_echo, shape[1])
+    if is_stretched is not None and not isinstance(given, Draws):
+        given = echo.nudged(given, is_stretched)
     slots, counts, fractions, draws = _draw(stencil, work, slots, given)
     moved, along = slots[:, : stencil.num_moved], slots[:, stencil.num_moved :]
     corners, factors = cells_of(work.axes, draws, moved)
-    run, is_stretched = shape[1], None
-    if items.is_echo is not None:
-        run, is_stretched = run // 2, jnp.tile(echo.stretched_points(items.is_echo, run), len(corners))
+    run = shape[1]
+    if is_stretched is not None:
+        run, is_stretched = run // 2, jnp.tile(is_stretched, len(corners))
     run = run if work.pools is None else 1
     at = At(work.function, work.axes, corners, along, fractions, recipe.platform, run, is_stretched)
     tables = stencil.tables(at)
