@@ -119,9 +119,7 @@ def _on_items(recipe: Recipe, work: Work, items: Items) -> tuple[Tally, tuple[Ar
 
     slots, given = items.slots.repeat(shape[1], axis=0), jax.tree.map(by_point, work.sequences)
     is_stretched = None if items.is_echo is None else echo.stretched_points(items.is_echo, shape[1])
-    if is_stretched is not None and not isinstance(given, Draws):
-        given = echo.nudged(given, is_stretched)
-    slots, counts, fractions, draws = _draw(stencil, work, slots, given)
+    slots, counts, fractions, draws = _draw(stencil, work, slots, given, is_stretched)
     moved, along = slots[:, : stencil.num_moved], slots[:, stencil.num_moved :]
     corners, factors = cells_of(work.axes, draws, moved)
     run = shape[1]
@@ -148,7 +146,7 @@ def _on_items(recipe: Recipe, work: Work, items: Items) -> tuple[Tally, tuple[Ar
 
 
 def _draw(
-    stencil: Stencil, work: Work, slots: Array, given: Array | Draws
+    stencil: Stencil, work: Work, slots: Array, given: Array | Draws, is_stretched: Array | None
 ) -> tuple[Array, Array | None, Array, Draws]:
     """Each point's slot, how many slots that stands for, the stencil's own fractions, and the point."""
     if isinstance(given, Draws):
@@ -160,6 +158,9 @@ def _draw(
         slots, counts = _resolve(stencil, work.pools, slots, given[:, :width])
         given = given[:, width:]
     fractions, given = given[:, : stencil.num_fractions], given[:, stencil.num_fractions :]
+    if is_stretched is not None:
+        # The point alone moves. Other fractions make choices, and another subset would pass for rounding.
+        given = echo.nudged(given, is_stretched)
     return slots, counts, fractions, work.source.draw(given, slots, stencil.num_moved > 0)
 
 

@@ -1,5 +1,8 @@
 """Where the partials of a quotient cancel to rounding, the error bar says so. Elsewhere it is as it was."""
 
+import itertools
+import math
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -75,6 +78,15 @@ def test_a_sound_quotient_keeps_its_small_error(anchor, orders):
     }
     truth = terms[orders] if orders else sum(terms.values())
     assert abs(v.value - truth) < 5 * v.stderr < 0.005 * truth
+    assert v.reliable
+
+
+def test_the_echo_draws_the_same_subsets():
+    """A search finds the strong triples of 20 inputs. The others are drawn, and differ greatly in size."""
+    rates = np.arange(1, 21, dtype=np.float32) ** -2
+    truth = sum(map(math.prod, itertools.combinations(-np.expm1(-rates), 3)))
+    v = hkjax.hardy_krause(lambda x: jnp.exp((x - 1) @ rates), 20, orders=(3,), num_samples=64)
+    assert abs(v.value - truth) < 4 * v.stderr < 0.04 * truth
     assert v.reliable
 
 
