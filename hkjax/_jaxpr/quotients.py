@@ -6,16 +6,18 @@ counts as a constant.
 """
 
 import functools
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.custom_derivatives import SymbolicZero
 
 from hkjax._jaxpr.builder import as_program
-from hkjax._jaxpr.graph import Graph, Step
-from hkjax._jaxpr.interpreter import Arrays, interpret
+from hkjax._jaxpr.graph import Bind, Graph, Step, replace_at
+from hkjax._jaxpr.interpreter import Arrays, Interpreter
 from hkjax._jaxpr.registry import Role, known
-from hkjax._types import Array, Function
+from hkjax._types import Array
 
 _TAME = 2.0**8  # an operand within this factor of 1 is left as it is
 _POWERS = ("integer_pow", "pow", "sqrt", "rsqrt", "cbrt")
@@ -35,6 +37,8 @@ def _divides(step: Step, graph: Graph) -> bool:
     record = known(step.name)
     if record.role is Role.DIVIDE:
         return step.inputs[1] in graph.varying
+    if step.name == "atan2":
+        return not graph.varying.isdisjoint(step.inputs)
     is_inverse = step.name == "integer_pow" and step.params["y"] < 0
     # Logarithms and roots have a cut. So has a softplus, whose derivative is a plain sigmoid.
     has_pole = is_inverse or (record.has_branch_cut and record.role is not Role.LOG_OF_SUM)
@@ -48,7 +52,8 @@ class InOwnUnits(Arrays):
         self.graph = graph
 
     def apply(self, step: Step, operands: list[Array]) -> list[Array]:
-        if not _divides(step, self.graph) or not self.graph.slots[step.outputs[0]].is_float:
+        has_floats = all(self.graph.slots[slot].is_float for slot in step.outputs)
+        if not has_floats or not any(_divides(each, self.graph) for each in _differentiated_as(step)):
             return super().apply(step, operands)
         x, *others = operands
 
@@ -62,21 +67,30 @@ class InOwnUnits(Arrays):
             # Near 0 a positive power may be smooth, and a large factor would make its partials overflow.
             factor = _towards_one(x, least=1 / _TAME if step.name in ("integer_pow", "rsqrt") else 0)
             return [at(x * factor) * at(1 / factor)]
-        return super().apply(step, operands) if others else [_through_slope(at)(x)]
+        return _with_rule_in_own_units(step.bind)(*operands)
 
 
-def _through_slope(function: Function) -> Function:
-    """An elementwise function such as a logarithm, whose slope is evaluated in its own units in turn."""
+def _differentiated_as(step: Step) -> list[Step]:
+    """The step itself, or for a call the steps of any custom rule."""
+    return [each for rule in step.bodies[1:] for each in rule.all_steps()] if step.is_call else [step]
 
-    def slope(x: jax.Array) -> jax.Array:
-        return jax.jvp(function, (x,), (jnp.ones_like(x),))[1]
 
-    def rule(tangent: jax.Array, _: jax.Array, x: jax.Array) -> jax.Array:
-        program = as_program(jax.make_jaxpr(slope)(x))
-        return tangent * interpret(program, InOwnUnits(program.graph), x)[0]
+def _with_rule_in_own_units(bind: Bind) -> Callable[..., list[Array]]:
+    """A step whose derivative rule divides, as a logarithm's does. The rule is read as a program in turn."""
 
-    wrapped = jax.custom_jvp(function)
-    wrapped.defjvps(rule)
+    def rule(primals: Sequence[Array], tangents: Sequence[Array]) -> tuple[list[Array], list[Array]]:
+        moving = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
+        values, changes = ([each[i] for i in moving] for each in (primals, tangents))
+
+        def along(*moved: Array) -> list[Array]:
+            return list(bind(*replace_at(primals, moving, moved)))
+
+        program = as_program(jax.make_jaxpr(lambda *moved: jax.jvp(along, list(moved), changes)[1])(*values))
+        interpreter = Interpreter(program, InOwnUnits(program.graph))
+        return wrapped(*primals), interpreter.run_block(program.graph.main, values)
+
+    wrapped = jax.custom_jvp(lambda *operands: list(bind(*operands)))
+    wrapped.defjvp(rule, symbolic_zeros=True)
     return wrapped
 
 

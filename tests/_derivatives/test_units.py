@@ -16,6 +16,9 @@ def falling(power, order):
     return math.prod(power - j for j in range(order))
 
 
+own_log = jax.custom_jvp(lambda x: jnp.log(x))
+own_log.defjvps(lambda tangent, _, x: tangent / x)
+
 # Each is a function of s in the unit c. Its derivative is a factor times that of this power of s.
 FUNCTIONS = {
     "quotient": (lambda s, c: c * (s + 1) / (c * s), -1, -2),
@@ -23,6 +26,8 @@ FUNCTIONS = {
     "log": (lambda s, c: jnp.log(c * s), 1, -1),
     "log2": (lambda s, c: jnp.log2(c * s), 1 / math.log(2), -1),
     "log1p": (lambda s, c: jnp.log1p(c * s - 1), 1, -1),
+    "a custom rule": (lambda s, c: own_log(c * s), 1, -1),
+    "xlogy": (lambda s, c: jax.scipy.special.xlogy(2 * c, c * s) / c, 2, -1),
     "sqrt": (lambda s, c: jnp.sqrt(c * s) / c**0.5, 1 / 2, -1 / 2),
     "rsqrt": (lambda s, c: jax.lax.rsqrt(c * s) * c**0.5, -1 / 2, -3 / 2),
     "cbrt": (lambda s, c: jnp.cbrt(c * s) / c ** (1 / 3), 1 / 3, -2 / 3),
@@ -52,6 +57,14 @@ def test_a_function_that_becomes_a_logarithm_has_its_partials(function, order):
         np.full(order, 2 / order, "f")
     )
     assert float(found) == pytest.approx(falling(-1, order - 1) / 2**order, rel=1e-4)
+
+
+@pytest.mark.parametrize("order", [3, 5])
+def test_an_angle_has_its_partials_far_from_the_origin(order):
+    found = hkjax.mixed_partial(lambda x: jnp.arctan2(1e10 * x.sum(), 1e10), range(order))
+    # The angle is the imaginary part of log(1 + i s).
+    truth = (falling(-1, order - 1) * (1j / (1 + 2j)) ** order).imag
+    assert float(found(np.full(order, 2 / order, "f"))) == pytest.approx(truth, rel=1e-4)
 
 
 def test_the_change_of_units_adds_no_rounding():
