@@ -29,13 +29,14 @@ UNITS = {
     },
     **{
         f"inputs × {name}": Case(Loop(), scale)
-        for name, scale in (("1/30", 1 / 30), ("1/5", 0.2), ("30", 30))
+        for name, scale in (("1/30", 1 / 30), ("1/5", 0.2), ("5", 5), ("30", 30))
     },
     "both × 1/30": Case(Loop(), 1 / 30, 1 / 30),
     "both × 30": Case(Loop(), 30, 30),
     "columns from 1/30 to 30": Case(Loop(), _MIXED),
     "summed loss": Case(Loop(loss="sum")),
     "Gaussian likelihood": Case(Loop(loss="likelihood")),
+    "the same, passing the squared error": Case(Loop(loss="likelihood", passes_squared_error=True)),
     "cross-entropy": Case(_CLASSES),
     "cross-entropy, inputs × 1/30": Case(_CLASSES, 1 / 30),
     "cross-entropy, inputs × 30": Case(_CLASSES, 30),

@@ -35,6 +35,7 @@ class Loop:
         accumulated: so many batches make one update.
         style: how the net and its optimiser are kept. A `TrainState` holds the MLP, in Linen.
         sharding: what spreads a batch over all the devices. `shard_map` needs a `TrainState`.
+        passes_squared_error: whether the penalty gets that in place of a likelihood, and is rescaled.
     """
 
     model: str = "MLP"
@@ -45,6 +46,7 @@ class Loop:
     steps: int = 1500
     style: Literal["NNX", "TrainState"] = "NNX"
     sharding: Literal["jit", "shard_map"] | None = None
+    passes_squared_error: bool = False
 
     @property
     def is_on_digits(self) -> bool:
@@ -158,7 +160,11 @@ def errors(loop: Loop, has_penalty: bool, data: list[Rows], decay: float, key: j
     """The validation and the test error of the checkpoint that is best on validation."""
 
     def objective(model: Function, params: PyTree, batch: Rows, key: jax.Array) -> jax.Array:
-        loss = _training_loss(loop, model(batch.x), batch.y)
+        outputs = model(batch.x)
+        loss = _training_loss(loop, outputs, batch.y)
+        if has_penalty and loop.passes_squared_error:
+            error = lax.stop_gradient(jnp.mean((outputs[:, 0] - batch.y) ** 2))
+            return loss + hkjax.data_penalty(model, batch.x, key, error, n=loop.rows) / (2 * error)
         if has_penalty:
             return loss + hkjax.data_penalty(model, batch.x, key, loss, n=loop.rows)
         return loss + decay * sum(jnp.sum(each**2) for each in jax.tree.leaves(params) if each.size > 64)

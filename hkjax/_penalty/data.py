@@ -253,15 +253,18 @@ def _spread_out(source: DrawnRows) -> DrawnRows:
 def _unit_variance(variance: Array) -> jax.Array:
     """A small variance as it is, and 1 from about 0.4 on, where the data count as standardised.
 
-    Large units are left alone: the net then needs large weights, which a decay that grew too would prevent.
+    A target in large units is left alone: it needs large weights, which a growing decay would prevent.
     """
     return jnp.clip(variance * (1 + 4 * variance), _LEAST_VARIANCE, 1)
 
 
 def _squares(matrices: list[Matrix]) -> jax.Array:
-    """Inputs in small units need large weights, in their own rows and in later layers. Those count less."""
+    """A first layer's weights count as they would for standardised inputs.
+
+    Small inputs need large weights in the later layers too, so those count less.
+    """
     by_entry = [_input_variances(matrix) for matrix in matrices]
-    means = [variances.mean() for variances in by_entry if variances is not None]
+    means = [jnp.minimum(variances, 1).mean() for variances in by_entry if variances is not None]
     overall = jnp.stack(means).mean() if means else 1
     sizes = [
         (jnp.square(jnp.abs(matrix.array)) * (overall if variances is None else variances)).sum()
@@ -271,7 +274,7 @@ def _squares(matrices: list[Matrix]) -> jax.Array:
 
 
 def _input_variances(matrix: Matrix) -> Array | None:
-    """For each entry of a first layer's matrix, the `_unit_variance` of what it multiplies."""
+    """For each entry of a first layer's matrix, the variance of what it multiplies; 1 if that is near 1."""
     if matrix.inputs is None or matrix.spread is None:
         return None
     inputs = lax.stop_gradient(matrix.inputs)
@@ -281,7 +284,8 @@ def _input_variances(matrix: Matrix) -> Array | None:
     variances = jnp.where(
         is_indicator, 1, jnp.nan_to_num(jnp.maximum(inputs.var(axis=0), _least_variance(inputs)), nan=1)
     )
-    return matrix.spread(_unit_variance(variances))
+    # A batch of standardised rows seldom has a variance above 2.
+    return matrix.spread(_unit_variance(variances) * jnp.maximum(variances - 1, 1))
 
 
 @jax.custom_jvp

@@ -79,6 +79,14 @@ def test_the_decay_follows_the_units_that_the_first_matrix_sees():
     assert squares_in(net(LAYERS), X / 100) == pytest.approx(expected, rel=1e-2)
 
 
+def test_a_first_layer_is_decayed_alike_in_large_units():
+    (kernel, bias), *later = LAYERS
+    units = np.float32([30, 1, 1000])
+    standard = X / X.std(axis=0)
+    found = squares_in(net([(kernel / units[:, None], bias), *later]), standard * units)
+    assert found == pytest.approx(SQUARES, rel=1e-3)
+
+
 @pytest.mark.parametrize("is_centred", [False, True])
 def test_indicators_of_rare_levels_are_not_taken_for_small_units(is_centred):
     indicators = (np.arange(64)[:, None] == np.array([3, 5, 99])).astype(np.float32)
@@ -181,9 +189,10 @@ def test_the_outer_train_state_is_refused(wrap):
 
 
 @pytest.mark.parametrize(
-    ("model", "inputs", "target", "most"), [("MLP", 1 / 30, 1 / 30, 1.1), ("MLP with BatchNorm", 1, 1, 0.1)]
+    ("model", "inputs", "target", "most"),
+    [("MLP", 1 / 30, 1 / 30, 1.1), ("MLP", 8, 1, 0.1), ("MLP with BatchNorm", 1, 1, 0.1)],
 )
-def test_training_gains_in_small_units_and_with_batch_norm(model, inputs, target, most):
+def test_training_gains_in_other_units_and_with_batch_norm(model, inputs, target, most):
     loop = Loop(model)
     data = [Rows(x * inputs, y * target) for x, y in draw(loop, "Friedman", 0)]
     plain, penalised = (errors(loop, has_penalty, data, 0.0, KEY)[1] for has_penalty in (False, True))
