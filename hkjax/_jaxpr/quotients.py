@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 
@@ -52,7 +53,7 @@ class InOwnUnits(Arrays):
         self.graph = graph
 
     def apply(self, step: Step, operands: list[Array]) -> list[Array]:
-        has_floats = all(self.graph.slots[slot].is_float for slot in step.outputs)
+        has_floats = any(self.graph.slots[slot].is_float for slot in step.outputs)
         if not has_floats or not any(_divides(each, self.graph) for each in _differentiated_as(step)):
             return super().apply(step, operands)
         x, *others = operands
@@ -85,9 +86,16 @@ def _with_rule_in_own_units(bind: Bind) -> Callable[..., list[Array]]:
         def along(*moved: Array) -> list[Array]:
             return list(bind(*replace_at(primals, moving, moved)))
 
-        program = as_program(jax.make_jaxpr(lambda *moved: jax.jvp(along, list(moved), changes)[1])(*values))
-        interpreter = Interpreter(program, InOwnUnits(program.graph))
-        return wrapped(*primals), interpreter.run_block(program.graph.main, values)
+        def with_tangents(*moved: Array) -> tuple[list[Array], list[Array]]:
+            results, slopes = jax.jvp(along, list(moved), changes)
+            return results, [slope for slope in slopes if slope.dtype != jax.dtypes.float0]
+
+        jaxpr, (results, _) = jax.make_jaxpr(with_tangents, return_shape=True)(*values)
+        program = as_program(jaxpr)
+        found = Interpreter(program, InOwnUnits(program.graph)).run_block(program.graph.main, values)
+        inexact = [i for i, result in enumerate(results) if jnp.issubdtype(result.dtype, jnp.inexact)]
+        none: list[Array] = [np.zeros(result.shape, jax.dtypes.float0) for result in results]
+        return found[: len(results)], replace_at(none, inexact, found[len(results) :])
 
     wrapped = jax.custom_jvp(lambda *operands: list(bind(*operands)))
     wrapped.defjvp(rule, symbolic_zeros=True)

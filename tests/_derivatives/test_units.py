@@ -19,6 +19,9 @@ def falling(power, order):
 own_log = jax.custom_jvp(lambda x: jnp.log(x))
 own_log.defjvps(lambda tangent, _, x: tangent / x)
 
+log_and_count = jax.custom_jvp(lambda x: (jnp.log(x), jnp.int32(3)))
+log_and_count.defjvp(lambda x, t: (log_and_count(*x), (t[0] / x[0], np.zeros((), jax.dtypes.float0))))
+
 # Each is a function of s in the unit c. Its derivative is a factor times that of this power of s.
 FUNCTIONS = {
     "quotient": (lambda s, c: c * (s + 1) / (c * s), -1, -2),
@@ -27,6 +30,7 @@ FUNCTIONS = {
     "log2": (lambda s, c: jnp.log2(c * s), 1 / math.log(2), -1),
     "log1p": (lambda s, c: jnp.log1p(c * s - 1), 1, -1),
     "a custom rule": (lambda s, c: own_log(c * s), 1, -1),
+    "a rule with an integer result": (lambda s, c: log_and_count(c * s)[0], 1, -1),
     "xlogy": (lambda s, c: jax.scipy.special.xlogy(2 * c, c * s) / c, 2, -1),
     "sqrt": (lambda s, c: jnp.sqrt(c * s) / c**0.5, 1 / 2, -1 / 2),
     "rsqrt": (lambda s, c: jax.lax.rsqrt(c * s) * c**0.5, -1 / 2, -3 / 2),
@@ -65,6 +69,18 @@ def test_an_angle_has_its_partials_far_from_the_origin(order):
     # The angle is the imaginary part of log(1 + i s).
     truth = (falling(-1, order - 1) * (1j / (1 + 2j)) ** order).imag
     assert float(found(np.full(order, 2 / order, "f"))) == pytest.approx(truth, rel=1e-4)
+
+
+def test_a_rule_that_does_not_call_its_function_is_followed_as_jax_does():
+    surrogate = jax.custom_jvp(lambda x: jnp.log(x))
+    surrogate.defjvp(lambda x, t: (jnp.log(x[0]), 2 * t[0] / x[0]))
+
+    def f(x):
+        return surrogate(1 + x.sum() + x.prod()) ** 2
+
+    x = np.float32([0.3, 0.6])
+    truth = float(jax.jacfwd(jax.jacfwd(f))(x)[0, 1])
+    assert float(hkjax.mixed_partial(f, (0, 1))(x)) == pytest.approx(truth, rel=1e-5)
 
 
 def test_the_change_of_units_adds_no_rounding():
