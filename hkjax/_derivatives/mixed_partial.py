@@ -59,6 +59,8 @@ def check_in_range(indices: Array, dim: int) -> None:
 def _at_point(program: Program, x: jax.Array, indices: Array) -> jax.Array:
     dim = math.prod(x.shape)
     directions = jax.nn.one_hot(indices % dim, dim, dtype=x.dtype)[:, None]
+    # Inside shard_map, the zeros make them vary over the same devices as the point.
+    directions += jnp.zeros_like(x).reshape(1, 1, dim)
     result = partials(program, x.reshape(1, dim), list(directions), leading((len(indices),)))[0]
     result = result.reshape(program.graph.output.shape)
     return jnp.where(((indices < -dim) | (indices >= dim)).any(), jnp.nan, result)

@@ -99,6 +99,11 @@ def check_inside_shard_map():
 
     found = jax.jit(jax.shard_map(penalty, mesh=mesh, in_specs=split, out_specs=split))(weights)
     assert_same(found[3:4], jax.jit(penalty)(weights[3:]))
+    partials = jax.vmap(hkjax.mixed_partial(lambda x: x[0] * x[1] * x[2], (0, 1)))
+    points = weights[:, :3, 0]
+    assert_same(
+        jax.jit(jax.shard_map(partials, mesh=mesh, in_specs=split, out_specs=split))(points), points[:, 2]
+    )
     for number, (w, activation, options) in enumerate(cases):
 
         def variation(w, key, activation=activation, options=options):
