@@ -11,6 +11,7 @@ from hkjax._data.discreteness import find_levels
 from hkjax._stored import stored
 
 _APART = 100.0  # between the positions of cells that have no order
+_WIDE = 2  # times the next bin's width
 
 
 class Places(NamedTuple):
@@ -119,8 +120,13 @@ def of_levels(
     return Axis(name, columns, levels[order], length, _median(totals[order][:length]), has_levels=True)
 
 
-def of_numbers(name: Hashable, column: int, values: np.ndarray, masses: np.ndarray, num_bins: int) -> Axis:
-    """Knots at the quantiles, which are values that the column takes."""
+def of_numbers(
+    name: Hashable, column: int, values: np.ndarray, masses: np.ndarray, num_bins: int, least_share: float
+) -> Axis:
+    """Knots at the quantiles, which are values that the column takes.
+
+    A long tail gets more, down to bins with the `least_share` of the masses.
+    """
     is_present = ~np.isnan(values)
     if not is_present.any():
         return Axis(name, (column,), np.full((1, 1), np.nan), 1, 0, has_levels=True)
@@ -130,9 +136,28 @@ def of_numbers(name: Hashable, column: int, values: np.ndarray, masses: np.ndarr
     shares = counted.cumsum() / counted.sum()
     chosen = np.union1d([0], np.searchsorted(shares, np.arange(1, num_bins + 1) / num_bins - 1e-9))
     chosen = np.union1d(chosen, [len(distinct) - 1])
+    last, fewest = len(distinct) - 1, least_share * totals.sum()
+    lower = _in_the_tail(distinct, totals, chosen, fewest)
+    upper = last - _in_the_tail(-distinct[::-1], totals[::-1], last - chosen[::-1], fewest)
+    chosen = np.union1d(chosen, np.append(lower, upper))
     knots = np.append(distinct[chosen], [np.nan] * (not is_present.all()))
     anchor = int(np.searchsorted(chosen, _median(totals)))
     return Axis(name, (column,), knots[:, None], len(chosen), anchor, has_levels=False)
+
+
+def _in_the_tail(ascending: np.ndarray, masses: np.ndarray, knots: np.ndarray, fewest: float) -> np.ndarray:
+    """Further knots that halve the first bin's mass, while that bin is far wider than the next.
+
+    More rows put the least value further out, and a straight line to it then misses the others.
+    """
+    found, totals = knots[1:3].tolist(), masses.cumsum()
+    while len(found) > 1 and totals[found[0]] >= 2 * fewest:
+        own, neighbour = np.diff(ascending[[0, *found[:2]]])
+        middle = max(int(np.searchsorted(totals, totals[found[0]] / 2)), 1)
+        if own <= _WIDE * neighbour or middle >= found[0]:
+            break
+        found.insert(0, middle)
+    return np.array(found, int)
 
 
 def _median(masses: np.ndarray) -> int:

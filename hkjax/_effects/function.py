@@ -51,7 +51,7 @@ def effect(
         subset: one input or a pair of them, by name or index.
         categorical, groups, sample_weight, black_box: as in `interactions`.
         num_bins: the most bins of a numeric input. By default a cell has eight rows or more, and there are
-            at most 64 bins, or 32 for each input of a pair.
+            at most 64 bins, or 32 for each input of a pair, and some more in a long tail.
         num_samples: the rows to use; by default all of them, or 8,192 points of a box or a measure.
         budget: the most work to start, roughly in seconds. More is refused.
 

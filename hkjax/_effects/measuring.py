@@ -78,9 +78,13 @@ def axes_of(
     numeric = [j for j in subset if j not in found]
     cells = count / _ROWS_PER_CELL / math.prod(max(axis.num_cells, 1) for axis in found.values())
     usual = min(max(int(cells ** (1 / max(len(numeric), 1))), _FEWEST_BINS), _MOST_BINS[len(subset)])
+    # A number of bins that the caller gave is kept to.
+    least_share = 1 if num_bins else _ROWS_PER_CELL * len(subset) / count
     for j in numeric:
         column = int(variables.first_columns[j])
-        found[j] = axes.of_numbers(variables.names[j], column, rows[:, column], masses, num_bins or usual)
+        found[j] = axes.of_numbers(
+            variables.names[j], column, rows[:, column], masses, num_bins or usual, least_share
+        )
     if (size := math.prod(len(axis.knots) for axis in found.values())) > _MOST_CELLS:
         raise TooLargeError(
             f"subset has {size:,} cells, above the limit of 2^22. Lower num_bins, or merge levels."

@@ -180,3 +180,16 @@ def test_curves_and_bars_have_the_columns_names_and_units():
     bars = sorted(plot.effect(found).patches, key=lambda bar: bar.get_x())
     assert [bar.get_height() for bar in bars] == pytest.approx(BY_SITE - BY_SITE[CODES].mean(), abs=1e-4)
     assert "<b>$a" not in found._repr_html_()
+
+
+@pytest.mark.parametrize(
+    ("f", "subset", "truth"),
+    [
+        (lambda x: x[0] ** 2 + x[2], 0, 2 / 3),
+        (lambda x: (x[0] ** 2 - 1) * (x[1] ** 2 - 1) + 2 * x[2], (0, 1), 1 / 2),
+    ],
+)
+def test_a_share_is_right_where_f_bends_in_a_long_tail(f, subset, truth):
+    x = np.random.default_rng(0).normal(size=(100_000, 3)).astype(np.float32)
+    found = effect(f, x, subset)
+    assert abs(found.share - truth) < 3 * found.stderr < 0.06
