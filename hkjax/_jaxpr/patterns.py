@@ -61,16 +61,18 @@ def is_variance(step: Step, graph: Graph) -> bool:
     return (_squared(squares, graph), layout) == mean
 
 
-def _squared(slot: int, graph: Graph) -> int | None:
-    """The slot whose square this one is."""
-    if (step := graph.producers.get(slot)) is None:
-        return None
-    is_square = (
+def is_square(step: Step) -> bool:
+    return (
         step.name == "square"
         or (step.name == "integer_pow" and step.params["y"] == 2)
         or (step.name == "mul" and step.inputs[0] == step.inputs[1])
     )
-    return step.inputs[0] if is_square else None
+
+
+def _squared(slot: int, graph: Graph) -> int | None:
+    """The slot whose square this one is."""
+    step = graph.producers.get(slot)
+    return step.inputs[0] if step is not None and is_square(step) else None
 
 
 def is_mean(step: Step, graph: Graph) -> bool:

@@ -36,6 +36,7 @@ _NUM_SAMPLES = 16
 _ROWS_FOR_OUTPUTS, _ROWS_FOR_STATISTICS = 16, 256
 _FEWEST_FOR_SPREAD = 8  # rows
 _LEAST_VARIANCE = 1e-30
+_MOST_VARIANCE = 1e3  # a net that trains on larger inputs still must be normalising them further on
 _LOSS_FLOOR = 0.01  # keeps a net that interpolates from switching its own penalty off
 
 
@@ -259,7 +260,7 @@ def _unit_variance(variance: Array) -> jax.Array:
 
 
 def _squares(matrices: list[Matrix]) -> jax.Array:
-    """A first layer's weights count as they would for standardised inputs.
+    """A first layer's weights count as they would for standardised inputs, if an activation feels the units.
 
     Small inputs need large weights in the later layers too, so those count less.
     """
@@ -284,8 +285,16 @@ def _input_variances(matrix: Matrix) -> Array | None:
     variances = jnp.where(
         is_indicator, 1, jnp.nan_to_num(jnp.maximum(inputs.var(axis=0), _least_variance(inputs)), nan=1)
     )
-    # A batch of standardised rows seldom has a variance above 2.
-    return matrix.spread(_unit_variance(variances) * jnp.maximum(variances - 1, 1))
+    return matrix.spread(_unit_variance(variances) * (_excess_variance(inputs) if matrix.is_activated else 1))
+
+
+def _excess_variance(inputs: Array) -> Array | int:
+    """A large variance nearly as it is, and 1 up to 2, which a batch of standardised rows seldom passes."""
+    if len(inputs) < _FEWEST_FOR_SPREAD:
+        return 1
+    # One wild row lies in only one half.
+    halves = inputs[: len(inputs) // 2 * 2].reshape(-1, 2, *inputs.shape[1:])
+    return jnp.clip(jnp.nan_to_num(halves.var(axis=0).min(axis=0)) - 1, 1, _MOST_VARIANCE)
 
 
 @jax.custom_jvp

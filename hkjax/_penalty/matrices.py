@@ -10,6 +10,7 @@ import numpy as np
 
 from hkjax._jaxpr.graph import Graph, Step, replace_at
 from hkjax._jaxpr.interpreter import Body, Loop, Program, VisitingDomain, interpret
+from hkjax._jaxpr.patterns import is_square
 from hkjax._jaxpr.registry import Form, Role, known
 from hkjax._types import Array
 
@@ -22,11 +23,13 @@ class Matrix(NamedTuple):
     Attributes:
         inputs: for a first layer, what it multiplies on each of the rows; NaN where that has passed a matrix.
         spread: maps a number for each of one row's `inputs` to their mean for each entry of the matrix.
+        is_activated: whether an activation takes its product as it is, and not normalised or rescaled.
     """
 
     array: Array
     inputs: Array | None = None
     spread: Callable[[Array], Array] | None = None
+    is_activated: bool = False
 
 
 def find_matrices(program: Program, rows: Array) -> list[Matrix]:
@@ -106,7 +109,7 @@ class _Finder(VisitingDomain[_Value]):
         matrix = Matrix(fixed.compute())
         if isinstance(other, _Shallow) and known(step.name).form is Form.BILINEAR:
             spread = functools.partial(_spread, step, position, matrix.array)
-            matrix = Matrix(matrix.array, other.compute(), spread)
+            matrix = Matrix(matrix.array, other.compute(), spread, _is_activated(step, self.graph))
         self.matrices[fixed.name] = matrix
 
     def _on_rows(self, step: Step, operands: Sequence[_Value]) -> list[jax.Array]:
@@ -136,6 +139,24 @@ class _Finder(VisitingDomain[_Value]):
 
 def _picking(results: Callable[[], Sequence[Array]], number: int) -> Callable[[], Array]:
     return lambda: results()[number]
+
+
+def _is_activated(product: Step, graph: Graph) -> bool:
+    reached = set(product.outputs)
+    for step in graph.main.all_steps():
+        if reached.isdisjoint(step.inputs):
+            continue
+        record = known(step.name)
+        if record.role in (Role.ADD, Role.SUBTRACT) or record.copies_elements:
+            reached.update(step.outputs)
+        elif step.is_call or (record.is_elementwise and not _is_scaling(step)):
+            return True
+    return False
+
+
+def _is_scaling(step: Step) -> bool:
+    """Whether it is one of a normalisation's steps: a square, a product or a quotient."""
+    return is_square(step) or known(step.name).role in (Role.MULTIPLY, Role.DIVIDE)
 
 
 def _spread(step: Step, position: int, matrix: Array, by_input: Array) -> Array:

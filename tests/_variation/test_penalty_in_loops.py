@@ -79,12 +79,40 @@ def test_the_decay_follows_the_units_that_the_first_matrix_sees():
     assert squares_in(net(LAYERS), X / 100) == pytest.approx(expected, rel=1e-2)
 
 
-def test_a_first_layer_is_decayed_alike_in_large_units():
-    (kernel, bias), *later = LAYERS
-    units = np.float32([30, 1, 1000])
-    standard = X / X.std(axis=0)
-    found = squares_in(net([(kernel / units[:, None], bias), *later]), standard * units)
-    assert found == pytest.approx(SQUARES, rel=1e-3)
+# Rows come in pairs, so that the odd and the even ones have the same spread.
+STANDARD = np.repeat(X[:32] / X[:32].std(axis=0), 2, axis=0)
+
+
+def two_layers(between, units=1):
+    return lambda x: between(x @ (LAYERS[0][0] / units) + LAYERS[0][1]) @ LAYERS[3][0]
+
+
+@pytest.mark.parametrize("activation", [jnp.tanh, nnx.relu, nnx.silu, nnx.gelu, nnx.softplus, nnx.elu])
+def test_a_first_layer_is_decayed_alike_in_large_units(activation):
+    units = np.float32([30, 1, 20])
+    found = squares_in(two_layers(activation, units[:, None]), STANDARD * units)
+    assert found == pytest.approx(squares_in(two_layers(activation), STANDARD), rel=3e-3)
+
+
+RESCALING = {
+    "LayerNorm": lambda: nnx.LayerNorm(4, rngs=nnx.Rngs(0)),
+    "RMSNorm": lambda: nnx.RMSNorm(4, rngs=nnx.Rngs(0)),
+    "BatchNorm": lambda: nnx.BatchNorm(4, rngs=nnx.Rngs(0)),
+    "standardize": lambda: jax.nn.standardize,
+    "a constant": lambda: lambda hidden: hidden / 1000,
+}
+
+
+@pytest.mark.parametrize("name", RESCALING)
+def test_large_units_that_the_net_undoes_add_no_decay(name):
+    model = nnx.Sequential(nnx.Linear(3, 4, rngs=nnx.Rngs(0)), RESCALING[name](), jnp.tanh)
+    assert squares_in(model, 1000 * STANDARD) == pytest.approx(squares_in(model, STANDARD), rel=1e-5)
+
+
+def test_one_wild_row_is_not_taken_for_large_units():
+    rows = STANDARD.copy()
+    rows[3, 0] = 1000
+    assert squares_in(net(LAYERS), rows) == pytest.approx(SQUARES, rel=1e-5)
 
 
 @pytest.mark.parametrize("is_centred", [False, True])
