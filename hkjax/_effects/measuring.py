@@ -76,10 +76,12 @@ def axes_of(
                 "too few for an average in each. Merge the rare ones, or pass more rows."
             )
     numeric = [j for j in subset if j not in found]
-    cells = count / _ROWS_PER_CELL / math.prod(max(axis.num_cells, 1) for axis in found.values())
+    across_levels = math.prod(max(axis.num_cells, 1) for axis in found.values())
+    cells = count / _ROWS_PER_CELL / across_levels
     usual = min(max(int(cells ** (1 / max(len(numeric), 1))), _FEWEST_BINS), _MOST_BINS[len(subset)])
-    # A number of bins that the caller gave is kept to.
-    least_share = 1 if num_bins else _ROWS_PER_CELL * len(subset) / count
+    # A tail's bin needs rows at each level, while cells along a numeric input can borrow from neighbours.
+    fewest_rows = _ROWS_PER_CELL * max(len(subset), across_levels)
+    least_share = 1 if num_bins else fewest_rows / count
     for j in numeric:
         column = int(variables.first_columns[j])
         found[j] = axes.of_numbers(
