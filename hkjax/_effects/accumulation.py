@@ -11,6 +11,8 @@ import scipy
 
 from hkjax._effects.axes import Axis, Places
 
+_MOST_GROWTH = 4  # of a filled cell's term; about what a tail's cells grow by from one to the next
+
 
 class Located(NamedTuple):
     """Rows along one axis."""
@@ -80,6 +82,6 @@ def _fill(means: np.ndarray, is_empty: np.ndarray, axes: Sequence[Axis]) -> None
         len(means), -1
     )
     distances, nearest = scipy.spatial.KDTree(positions[~is_empty]).query(positions[is_empty])
-    # A narrow cell's mean may be one jump, which must not be blown up to the size of a wide one.
-    scales = np.minimum(areas[is_empty] / areas[~is_empty][nearest], 1)
+    # A narrow cell's mean may be one jump, which must not be blown up to the size of a far wider one.
+    scales = np.minimum(areas[is_empty] / areas[~is_empty][nearest], _MOST_GROWTH)
     means[is_empty] = np.where(distances[:, None] < len(axes), scales * means[~is_empty][nearest], 0)
