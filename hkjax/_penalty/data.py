@@ -36,7 +36,7 @@ _NUM_SAMPLES = 16
 _ROWS_FOR_OUTPUTS, _ROWS_FOR_STATISTICS = 16, 256
 _FEWEST_FOR_SPREAD = 8  # rows
 _LEAST_VARIANCE = 1e-30
-_MOST_VARIANCE = 1e3  # a net that trains on larger inputs still must be normalising them further on
+_MOST_VARIANCE = 1e3  # a net that trains on larger inputs normalises them in a later layer
 _LOSS_FLOOR = 0.01  # keeps a net that interpolates from switching its own penalty off
 
 
@@ -275,7 +275,7 @@ def _squares(matrices: list[Matrix]) -> jax.Array:
 
 
 def _input_variances(matrix: Matrix) -> Array | None:
-    """For each entry of a first layer's matrix, the variance of what it multiplies; 1 if that is near 1."""
+    """For each entry of a first layer's matrix, what its square counts for in the units of its input."""
     if matrix.inputs is None or matrix.spread is None:
         return None
     inputs = lax.stop_gradient(matrix.inputs)
